@@ -1,0 +1,1 @@
+"""The base config, its groups and the experiment files."""

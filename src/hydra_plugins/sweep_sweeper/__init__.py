@@ -1,0 +1,1 @@
+"""Makes `hydra/sweeper=sweep` known to Hydra."""

@@ -1,0 +1,1 @@
+"""Starting on Slurm, MPI, AWS and Kubernetes."""

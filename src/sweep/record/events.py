@@ -1,0 +1,137 @@
+"""The journal's records. Times are Unix seconds, and paths are relative to the sweep's folder."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+FORMAT = 1
+
+Ending = Literal["completed", "pruned", "diverged", "failed", "timed_out"]
+Metrics = dict[str, float | None]  # None stands for NaN or infinity, which JSON lacks
+
+
+class Worker(Struct, frozen=True):
+    rank: int
+    node: str
+    gpus: list[str]
+    host: str = ""
+    pid: int = 0
+
+
+class NodeSeen(Struct, frozen=True):
+    id: str
+    name: str
+    cpus: float
+    gpus: float
+
+
+class _Event(Struct, tag_field="event", kw_only=True, omit_defaults=True, gc=False):
+    time: float
+
+
+class DriverStarted(_Event, tag="driver_started"):
+    """Opens each run of a driver: the first, and every resume."""
+
+    job: dict[str, Any]  # sweep.config.job.Job.to_dict()
+    metric: str
+    direction: Literal["min", "max"]
+    trials: int
+    max_time: float | None
+    keep_best: int
+    mode: str
+    isolation: str
+    searcher: str
+    pruner: dict[str, Any]  # the fields of PrunerSettings
+    host: str
+    pid: int
+    command: list[str]
+    versions: dict[str, str]
+    git_commit: str | None
+
+
+class ClusterSeen(_Event, tag="cluster_seen"):
+    """The nodes that trials may use and how many trials run at once, whenever that changes."""
+
+    nodes: list[NodeSeen]
+    concurrency: int
+
+
+class WarmStarted(_Event, tag="warm_started"):
+    """A trial of an earlier sweep, known to the searcher only."""
+
+    params: dict[str, Any]
+    status: Ending
+    curve: list[tuple[int, float]]
+
+
+class TrialCreated(_Event, tag="trial_created"):
+    trial: int
+    params: dict[str, Any]
+    seed: int
+
+
+class AttemptStarted(_Event, tag="attempt_started"):
+    """Every worker has said where it is. The trial goes on from `step` steps done."""
+
+    trial: int
+    step: int
+    workers: list[Worker]
+
+
+class Reported(_Event, tag="reported"):
+    """One step. It replaces whatever the trial had reported at this step or later."""
+
+    trial: int
+    step: int
+    metrics: Metrics
+    checkpoint: str | None = None
+    last: bool = False  # the task knows that no step follows
+
+
+class AttemptEnded(_Event, tag="attempt_ended"):
+    """The attempt's processes are gone. A trial that has not ended is now `interrupted`."""
+
+    trial: int
+    lost: bool = False  # a node or worker went away; counts against sweep.retries
+    cause: str | None = None
+
+
+class TrialEnded(_Event, tag="trial_ended"):
+    trial: int
+    status: Ending
+    cause: str | None = None
+
+
+class TrialReset(_Event, tag="trial_reset"):
+    """The trial is `pending` again and forgets its reports and losses, to run from the start."""
+
+    trial: int
+
+
+class UnusedParametersFound(_Event, tag="unused_parameters_found"):
+    """From here on DDP looks for unused parameters."""
+
+
+class Heartbeat(_Event, tag="heartbeat"):
+    """Written in quiet spells, so that the time used survives a kill."""
+
+
+class DriverStopped(_Event, tag="driver_stopped"):
+    state: Literal["finished", "interrupted", "failed"]
+    cause: str | None = None
+
+
+Event = (
+    DriverStarted
+    | ClusterSeen
+    | WarmStarted
+    | TrialCreated
+    | AttemptStarted
+    | Reported
+    | AttemptEnded
+    | TrialEnded
+    | TrialReset
+    | UnusedParametersFound
+    | Heartbeat
+    | DriverStopped
+)

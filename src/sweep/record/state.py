@@ -1,0 +1,139 @@
+"""A sweep's state: a fold over its journal."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from sweep.record import events as ev
+
+Status = Literal["pending", "running", "paused", "interrupted"] | ev.Ending
+UNFINISHED = frozenset({"pending", "running", "paused", "interrupted"})
+CANNOT_WIN = frozenset({"diverged", "failed", "timed_out"})
+
+
+@dataclass(slots=True)
+class Attempt:
+    started: float
+    step: int
+    workers: list[ev.Worker]
+    ended: float | None = None
+    cause: str | None = None
+
+
+@dataclass(slots=True)
+class Trial:
+    number: int
+    params: dict[str, Any]
+    seed: int
+    status: Status = "pending"
+    cause: str | None = None
+    reports: list[ev.Reported] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    losses: int = 0
+    score: float | None = None
+    best_report: ev.Reported | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in UNFINISHED
+
+    @property
+    def resume_point(self) -> ev.Reported | None:
+        """The newest report that has a checkpoint."""
+        return next((r for r in reversed(self.reports) if r.checkpoint), None)
+
+
+@dataclass
+class SweepState:
+    drivers: list[ev.DriverStarted] = field(default_factory=list)
+    clusters: list[ev.ClusterSeen] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list)  # indexed by number
+    warm: list[ev.WarmStarted] = field(default_factory=list)
+    state: Literal["running", "finished", "interrupted", "failed"] = "interrupted"
+    cause: str | None = None
+    find_unused_parameters: bool = False
+    time_used: float = 0.0  # while a driver ran
+    updated: float = 0.0
+
+    @property
+    def driver(self) -> ev.DriverStarted:
+        return self.drivers[-1]
+
+    def loss(self, score: float) -> float:
+        """A score turned so that lower is better."""
+        return score if self.driver.direction == "min" else -score
+
+    def ranking(self) -> list[Trial]:
+        """The trials that can win, best first; the earlier trial wins a tie."""
+        scored = [t for t in self.trials if t.score is not None and t.status not in CANNOT_WIN]
+        return sorted(scored, key=lambda trial: self.loss(trial.score or 0.0))
+
+    @property
+    def best(self) -> Trial | None:
+        return next(iter(self.ranking()), None)
+
+    def apply(self, event: ev.Event) -> None:
+        if isinstance(event, ev.DriverStarted):
+            self.interrupt()
+        elif event.time > self.updated:
+            self.time_used += event.time - self.updated
+        self.updated = event.time
+        match event:
+            case ev.Reported():
+                self._add_report(self.trials[event.trial], event)
+            case ev.TrialCreated():
+                self.trials.append(Trial(event.trial, event.params, event.seed))
+            case ev.AttemptStarted():
+                trial = self.trials[event.trial]
+                trial.status = "running"
+                trial.attempts.append(Attempt(event.time, event.step, event.workers))
+            case ev.AttemptEnded():
+                trial = self.trials[event.trial]
+                trial.losses += event.lost
+                self._close_attempt(trial, event.cause)
+            case ev.TrialEnded():
+                trial = self.trials[event.trial]
+                trial.status, trial.cause = event.status, event.cause
+            case ev.TrialReset():
+                old = self.trials[event.trial]
+                self.trials[event.trial] = Trial(
+                    old.number, old.params, old.seed, attempts=old.attempts
+                )
+            case ev.DriverStarted():
+                self.drivers.append(event)
+                self.state, self.cause = "running", None
+            case ev.DriverStopped():
+                self.interrupt()
+                self.state, self.cause = event.state, event.cause
+            case ev.ClusterSeen():
+                self.clusters.append(event)
+            case ev.WarmStarted():
+                self.warm.append(event)
+            case ev.UnusedParametersFound():
+                self.find_unused_parameters = True
+
+    def interrupt(self) -> None:
+        """The driver is gone: whatever it was running ended with its last record."""
+        if self.state == "running":
+            self.state = "interrupted"
+            for trial in self.trials:
+                self._close_attempt(trial, None)
+
+    def _close_attempt(self, trial: Trial, cause: str | None) -> None:
+        if trial.attempts and trial.attempts[-1].ended is None:
+            trial.attempts[-1].ended, trial.attempts[-1].cause = self.updated, cause
+        if trial.status == "running":
+            trial.status = "interrupted"
+
+    def _add_report(self, trial: Trial, report: ev.Reported) -> None:
+        unscored = [report]
+        if trial.reports and trial.reports[-1].step >= report.step:
+            trial.reports = [r for r in trial.reports if r.step < report.step]
+            trial.score = trial.best_report = None
+            unscored = [*trial.reports, report]
+        trial.reports.append(report)
+        for candidate in unscored:
+            value = candidate.metrics.get(self.driver.metric)
+            if value is not None and (
+                trial.score is None or self.loss(value) < self.loss(trial.score)
+            ):
+                trial.score, trial.best_report = value, candidate

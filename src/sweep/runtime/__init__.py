@@ -1,0 +1,1 @@
+"""The only importer of Ray: clusters, Tune adapters and the two modes."""

@@ -1,0 +1,1 @@
+"""What to try next and whom to stop. No I/O."""

@@ -1,0 +1,38 @@
+"""What searchers and pruners see, and what they answer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+Params = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Observation:
+    """One trial so far. Losses are finite, and lower is better whatever the sweep's direction."""
+
+    params: Params
+    status: Literal["running", "completed", "pruned", "failed"] = "running"
+    steps: list[int] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)
+    seconds: float | None = None  # spent on these steps; None where time is not the budget
+
+
+class Searcher(Protocol):
+    def suggest(self, history: Sequence[Observation]) -> Params | None:
+        """The next point, or None when the space is used up.
+
+        The answer depends on the seed and the history alone, which is why a resumed sweep
+        goes on as an unbroken one would have.
+        """
+
+
+class Pruner(Protocol):
+    def record(self, trial: int, step: int, loss: float) -> None:
+        """Take note of a step. It replaces what the trial reported at this step or later."""
+
+    def forget(self, trial: int) -> None:
+        """Drop all that the trial has reported."""
+
+    def should_stop(self, trial: int, step: int) -> bool:
+        """Whether the trial ends at this step, which has just been recorded."""
