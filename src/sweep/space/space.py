@@ -1,0 +1,158 @@
+"""Dimensions, and the conditions under which each is used."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import cached_property
+from graphlib import TopologicalSorter
+from typing import Any
+
+from sweep.errors import UsageError, did_you_mean
+from sweep.space.dimensions import Choice, Dimension, spell
+
+Params = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Space:
+    dimensions: dict[str, Dimension]
+    # A parameter is used only when each key that it lists has one of the listed values.
+    conditions: dict[str, dict[str, Choice]] = field(default_factory=dict)
+
+    @cached_property
+    def order(self) -> list[str]:
+        """The keys, each after those that its condition names."""
+        graph = {key: self.conditions.get(key, ()) for key in self.dimensions}
+        return list(TopologicalSorter(graph).static_order())
+
+    @cached_property
+    def size(self) -> int | None:
+        """The number of points, or None if there is no end to them."""
+        if any(dimension.size is None for dimension in self.dimensions.values()):
+            return None
+        # Points so far, counted by the set of later parameters that they have switched off.
+        counts: Counter[frozenset[str]] = Counter({frozenset(): 1})
+        for key in self.order:
+            children = {c: when[key] for c, when in self.conditions.items() if key in when}
+            dimension = self.dimensions[key]
+            effects: Counter[frozenset[str]] = Counter({frozenset(): dimension.size or 0})
+            if children:
+                effects = Counter(
+                    frozenset(c for c, allowed in children.items() if not _lists(allowed, value))
+                    for value in dimension.values
+                )
+            before, counts = counts, Counter()
+            for off, count in before.items():
+                for more, ways in ({frozenset(children): 1} if key in off else effects).items():
+                    counts[(off | more) - {key}] += count * ways
+        return counts.total()
+
+    def is_active(self, key: str, params: Mapping[str, Any]) -> bool:
+        return all(
+            parent in params and _lists(allowed, params[parent])
+            for parent, allowed in self.conditions.get(key, {}).items()
+        )
+
+    def from_unit(self, units: Sequence[float], given: Mapping[str, Any] | None = None) -> Params:
+        """The point at one coordinate in [0, 1] per dimension, except for the values given."""
+        coordinates = dict(zip(self.dimensions, units, strict=True))
+        params: Params = {}
+        for key in self.order:
+            if self.is_active(key, params):
+                dimension = self.dimensions[key]
+                if given and key in given:
+                    params[key] = dimension.member(given[key])
+                else:
+                    params[key] = dimension.from_unit(float(coordinates[key]))
+        return self._tidy(params)
+
+    def to_unit(self, params: Mapping[str, Any]) -> list[float]:
+        """A point's coordinates, with NaN for the parameters that it does not use."""
+        return [
+            d.to_unit(params[k]) if k in params else math.nan for k, d in self.dimensions.items()
+        ]
+
+    def points(self) -> Iterator[Params]:
+        """Every point of a finite space, the last key varying fastest."""
+
+        def extend(params: Params, keys: list[str]) -> Iterator[Params]:
+            if not keys:
+                yield self._tidy(params)
+            elif not self.is_active(keys[0], params):
+                yield from extend(params, keys[1:])
+            else:
+                for value in self.dimensions[keys[0]].values:
+                    yield from extend({**params, keys[0]: value}, keys[1:])
+
+        return extend({}, self.order)
+
+    def contains(self, params: Mapping[str, Any]) -> bool:
+        return not self.faults(params)
+
+    def faults(self, params: Mapping[str, Any], partial: bool = False) -> list[str]:
+        """Why this is not a point of the space, or with `partial` a part of one."""
+        faults = []
+        for key, value in params.items():
+            if key not in self.dimensions:
+                faults.append(f"{key} is not swept.{did_you_mean(str(key), self.dimensions)}")
+            elif not self.is_active(key, params):
+                faults.append(f"{key} is used only {self._when(key)}. Set that too, or drop it.")
+            else:
+                try:
+                    self.dimensions[key].member(value)
+                except ValueError:
+                    domain = self.dimensions[key].describe()
+                    faults.append(f"{key}={spell(value)} is outside its domain: {domain}.")
+        if not partial:
+            missing = (k for k in self.dimensions if k not in params and self.is_active(k, params))
+            faults += [f"{key} has no value." for key in missing]
+        return faults
+
+    def check_points(self, points: Sequence[Mapping[str, Any]]) -> list[Params]:
+        """First points, which may leave keys out, with nested keys turned into dotted ones."""
+        faults, checked = [], []
+        for index, point in enumerate(points):
+            if isinstance(point, Mapping):
+                checked.append(self._flatten(point))
+                found = self.faults(checked[-1], partial=True)
+            else:
+                found = [f"{spell(point)} is not a mapping such as {{model.lr: 0.01}}."]
+            faults += [f"  sweep.first_points[{index}]: {fault}" for fault in found]
+        if faults:
+            raise UsageError("\n".join(["First points must lie in the search space:", *faults]))
+        return checked
+
+    def describe(self) -> list[tuple[str, str]]:
+        return [
+            (key, d.describe() + (f"; {self._when(key)}" if key in self.conditions else ""))
+            for key, d in self.dimensions.items()
+        ]
+
+    def _when(self, key: str) -> str:
+        return "when " + " and ".join(
+            f"{parent} is {'one of ' * (allowed.size > 1)}{allowed.describe()}"
+            for parent, allowed in self.conditions[key].items()
+        )
+
+    def _tidy(self, params: Params) -> Params:
+        return {key: deepcopy(params[key]) for key in self.dimensions if key in params}
+
+    def _flatten(self, point: Mapping[str, Any], prefix: str = "") -> Params:
+        flat: Params = {}
+        for name, value in point.items():
+            key = f"{prefix}{name}"
+            if key not in self.dimensions and isinstance(value, Mapping) and value:
+                flat |= self._flatten(value, f"{key}.")
+            else:
+                flat[key] = value
+        return flat
+
+
+def _lists(allowed: Choice, value: Any) -> bool:
+    try:
+        allowed.rank(value)
+    except ValueError:
+        return False
+    return True
