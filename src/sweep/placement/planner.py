@@ -1,0 +1,45 @@
+"""From nodes, a request and a policy to slots, or to the reason why there are none."""
+
+from collections.abc import Sequence
+
+from sweep.config.settings import Settings
+from sweep.errors import UsageError
+from sweep.placement.model import Node, Plan, Refusal, Shape
+from sweep.placement.packing import eligible, pack
+from sweep.placement.policy import conflict
+from sweep.placement.refusal import refuse
+from sweep.placement.sizing import resolve
+from sweep.placement.wording import fix_lines
+
+
+def check_policy(settings: Settings) -> None:
+    """Refuse a senseless request before an embedded Ray is started for it.
+
+    Where the fix depends on the nodes (a running cluster, or how to divide GPUs), the refusal is
+    left to `plan`, which shows them.
+    """
+    gpus = settings.resources.gpus
+    if settings.cluster.address or (gpus != "auto" and gpus % 1):
+        return
+    if clash := conflict(settings):
+        raise UsageError("\n".join([clash.problem, *fix_lines(list(clash.fixes.items()))]))
+
+
+def plan(nodes: Sequence[Node], settings: Settings, shape: Shape | None = None) -> Plan | Refusal:
+    """Where trials fit. Pass an earlier plan's `shape` to keep it when nodes come and go."""
+    shape = shape or resolve(eligible(nodes, settings.resources), settings)
+    return _fit(nodes, settings, shape) or refuse(nodes, settings, shape, _fit)
+
+
+def _fit(nodes: Sequence[Node], settings: Settings, shape: Shape | None = None) -> Plan | None:
+    if conflict(settings):
+        return None
+    matching = eligible(nodes, settings.resources)
+    shape = shape or resolve(matching, settings)
+    slots, future = pack(matching, shape, settings.isolation)
+    if not slots and not future:
+        return None
+    concurrency = min(len(slots) + len(future), settings.sweep.trials)
+    if settings.sweep.concurrency != "auto":
+        concurrency = min(concurrency, settings.sweep.concurrency)
+    return Plan(shape, settings.mode, settings.isolation, matching, slots, future, concurrency)

@@ -1,0 +1,209 @@
+"""A sweep's folder, on disk or in a bucket. Paths inside it are relative, with `/`."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
+
+from sweep.errors import SweepError, UsageError
+
+Names = list[str]
+_NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+_BAD_PLACE = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.ENAMETOOLONG}
+
+
+class DiskFull(SweepError):
+    """No room or no quota is left. What was written before is whole."""
+
+
+def trial_path(number: int) -> str:
+    return f"trials/{number:04d}"
+
+
+def log_path(number: int, rank: int = 0) -> str:
+    return f"{trial_path(number)}/{f'rank-{rank}' if rank else 'output'}.log"
+
+
+def checkpoint_path(number: int, step: int, attempt: int) -> str:
+    """Named by attempt too, so that a repeated step never overwrites a journalled checkpoint."""
+    return f"{trial_path(number)}/checkpoints/step-{step}.{attempt}"
+
+
+class Folder:
+    """A folder on disk. For an s3:// location, `Folder(...)` gives a `Bucket` instead."""
+
+    is_local = True
+
+    def __new__(cls, location: str | os.PathLike[str]) -> "Folder":
+        scheme, is_url, _ = os.fspath(location).partition("://")
+        if not is_url or scheme == "file":
+            return super().__new__(cls)
+        if scheme != "s3":
+            raise UsageError(
+                f"A sweep's folder is a path or an s3:// URL, but {location} is neither."
+                " Mount that storage and give its path."
+            )
+        from sweep.record.bucket import Bucket
+
+        return super().__new__(Bucket)
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        path = os.fspath(location).removeprefix("file://")
+        self.location = os.path.abspath(os.path.expanduser(path))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Folder, (self.location,)
+
+    def __repr__(self) -> str:
+        return f"Folder({self.location!r})"
+
+    def __str__(self) -> str:
+        return self.location
+
+    def uri(self, rel: str = "") -> str:
+        return f"{self.location}/{rel}" if rel else self.location
+
+    def exists(self, rel: str) -> bool:
+        return os.path.exists(self.uri(rel))
+
+    def list(self, rel: str = "") -> Names:
+        """The sorted names directly in a folder; none if it is absent."""
+        with self.explained("read", rel), suppress(FileNotFoundError, NotADirectoryError):
+            return sorted(os.listdir(self.uri(rel)))
+        return []
+
+    def files(self, rel: str) -> Names:
+        """The paths of all files below a folder."""
+        found = Path(self.uri(rel)).rglob("*")
+        return sorted(
+            path.relative_to(self.location).as_posix() for path in found if path.is_file()
+        )
+
+    def read_bytes(self, rel: str) -> bytes:
+        """Raises FileNotFoundError if the file is absent."""
+        with self.explained("read", rel):
+            return Path(self.uri(rel)).read_bytes()
+
+    def modified(self, rel: str) -> float | None:
+        """When a file was last written, by the storage's clock."""
+        # Opened first, because NFS answers a bare stat from its cache.
+        with (
+            self.explained("read", rel),
+            suppress(FileNotFoundError),
+            open(self.uri(rel), "rb") as file,
+        ):
+            return os.fstat(file.fileno()).st_mtime
+        return None
+
+    def touch(self, rel: str) -> None:
+        with self.explained("write", rel):
+            Path(self.uri(rel)).touch()
+
+    def write_bytes(self, rel: str, data: bytes) -> None:
+        """Atomic and durable."""
+        with self._staged(rel) as partial:
+            partial.write_bytes(data)
+
+    def put(self, source: str | os.PathLike[str], rel: str) -> None:
+        """Copy a file or a folder in, in place of what is there. It appears whole or not at all."""
+        with self._staged(rel) as partial:
+            _copy(Path(source), partial)
+
+    def fetch(self, rel: str, scratch: Path) -> Path:
+        """A local path with this content. Raises FileNotFoundError if there is none."""
+        os.stat(self.uri(rel))
+        return Path(self.uri(rel))
+
+    def remove(self, rel: str) -> None:
+        with self.explained("remove", rel):
+            _remove(Path(self.uri(rel)))
+
+    def arrow(self) -> tuple[Any, str]:
+        """A pyarrow filesystem, and this folder's path in it."""
+        from pyarrow.fs import LocalFileSystem
+
+        return LocalFileSystem(), self.location
+
+    @contextmanager
+    def explained(self, verb: str, rel: str) -> Iterator[None]:
+        """Turn the system's errors into ones that name the place and the fix."""
+        try:
+            yield
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            failure = f"Cannot {verb} {self.uri(rel)}: {error.strerror or error}."
+            if error.errno in _NO_ROOM:
+                raise DiskFull(
+                    f"The disk is full. {failure}\nWhat was recorded is whole. Free some space or"
+                    f" move the folder, then:  python -m sweep resume {self.location}"
+                ) from error
+            if error.errno in _BAD_PLACE:
+                raise UsageError(
+                    f"{failure} Check the path and its permissions, or choose another sweep.dir."
+                ) from error
+            raise SweepError(failure) from error
+
+    @contextmanager
+    def _staged(self, rel: str) -> Iterator[Path]:
+        target = Path(self.uri(rel))
+        partial, old = (target.with_name(f".{target.name}.{token_hex(4)}.partial") for _ in "12")
+        with self.explained("write", rel):
+            _make_folder(target.parent)
+            try:
+                yield partial
+                for path in [*partial.rglob("*"), partial]:
+                    sync(path)
+                if target.is_dir() or (partial.is_dir() and target.exists()):
+                    target.rename(old)
+                partial.replace(target)
+                sync(target.parent)
+            finally:
+                _remove(partial)
+                _remove(old)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _make_folder(path: Path) -> None:
+    if not path.exists():
+        _make_folder(path.parent)
+        try:
+            path.mkdir(exist_ok=True)
+        except FileNotFoundError as error:  # under /proc, or below a dangling link
+            raise NotADirectoryError(errno.ENOTDIR, f"{path} cannot be created") from error
+        with suppress(PermissionError):
+            sync(path.parent)
+    elif not path.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, f"{path} is not a folder")
+
+
+def _copy(source: Path, target: Path) -> None:
+    # Not copytree, which folds its errors into one that hides a full disk.
+    if source.is_dir():
+        target.mkdir()
+        for child in source.iterdir():
+            _copy(child, target / child.name)
+    else:
+        shutil.copyfile(source, target)
+
+
+def _remove(path: Path) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()

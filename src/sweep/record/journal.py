@@ -1,0 +1,170 @@
+"""The journal: written by the one driver that holds the lock, read by anyone."""
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Self
+
+from sweep.errors import SweepError, UsageError
+from sweep.record import events as ev
+from sweep.record import lines, storage
+from sweep.record.folder import DiskFull, Folder
+from sweep.record.lock import LEASE, Lock, is_held
+from sweep.record.reader import Damaged, Reader
+from sweep.record.state import SweepState
+
+Notice = Callable[[str], None]
+_OVERWRITTEN = ("trials", "report.html")  # what a sweep writes over, or removes from
+
+
+def to_stderr(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def holds_sweep(folder: Folder) -> bool:
+    """Whether a driver has started there. Raises if the journal's start cannot be read."""
+    reader = Reader(folder)
+    return any(reader.state.drivers for _ in reader.advance())
+
+
+def load_state(folder: Folder, notice: Notice = to_stderr) -> SweepState:
+    """The sweep as it is now. Takes no lock and writes nothing."""
+    reader = _read(folder)
+    if (reader.torn or reader.state.state == "running") and not is_held(folder):
+        for _ in reader.advance():  # the driver may have ended in good order just now
+            pass
+        reader.state.interrupt()
+        _mention_tear(reader, notice)
+    if not reader.state.drivers:
+        raise UsageError(_no_sweep(folder))
+    return reader.state
+
+
+class Follower:
+    """Reads a journal as it grows. `state` is empty until the first `poll`."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._reader = Reader(folder)
+        self._unseen: list[ev.Event] = []  # kept if a poll fails halfway
+
+    @property
+    def state(self) -> SweepState:
+        return self._reader.state
+
+    def poll(self) -> list[ev.Event]:
+        """The events since the last poll, which `state` now includes."""
+        try:
+            for events in self._reader.advance():
+                self._unseen += events
+        except Damaged:
+            # What was read may have been a write that failed and was taken back.
+            seen, reader = self.state.updated, Reader(self._reader.folder)
+            self._unseen += [e for events in reader.advance() for e in events if e.time > seen]
+            self._reader = reader
+        events, self._unseen = self._unseen, []
+        return events
+
+
+class Journal:
+    """A context manager that holds the folder's lock, and appends to its journal."""
+
+    state: SweepState
+
+    def __init__(self, folder: Folder, notice: Notice = to_stderr, lease: float = LEASE) -> None:
+        self.folder, self._notice = folder, notice
+        self._lock = Lock(folder, notice, lease)
+        self._appending = threading.Lock()
+
+    def __enter__(self) -> Self:
+        if not holds_sweep(self.folder):
+            self._check_unused()
+        with ExitStack() as stack:
+            self._lock.acquire()
+            stack.callback(self._lock.release)
+            self._reader = reader = _read(self.folder)
+            _mention_tear(reader, self._notice)
+            self._lock.check()
+            self._writer = storage.open_writer(
+                self.folder, reader.length, lines.HEADER, fence=self._lock.outwaited
+            )
+            stack.callback(self._writer.close)
+            if not reader.length:
+                reader.passed(lines.HEADER)
+            self.state = reader.state
+            self.state.interrupt()
+            self._close = stack.pop_all().close
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._close()
+
+    def append(self, *events: ev.Event) -> None:
+        """Make the events durable, all or none, and then apply them to `state`."""
+        with self._appending:
+            data = lines.encode(events, self._reader.crc)
+            stored = self._readable(events, data)
+            if not stored:
+                return
+            self._lock.check()
+            try:
+                self._writer.append(data)
+            except DiskFull:
+                if not isinstance(events[-1], ev.DriverStopped):
+                    raise
+                self._writer.append(data)  # into the room that the failure has freed
+            self._reader.passed(data)
+            # Whoever takes the lock later reads the journal later, so has these events.
+            self._lock.check()
+            for event, read_back in zip(events, stored, strict=True):
+                self.state.apply(event if event == read_back else read_back)
+
+    def _readable(self, events: Sequence[ev.Event], data: bytes) -> list[ev.Event]:
+        """The events as a reader will see them. One that no reader could fold is not written."""
+        try:
+            stored = lines.decode(data, self._reader.crc)
+        except lines.BadLine as bad:
+            raise SweepError(f"Cannot record {events!r:.300}: {bad.reason}.") from None
+        trials = len(self.state.trials)
+        for event in stored:
+            if isinstance(event, ev.TrialCreated):
+                known, trials = event.trial == trials, trials + 1
+            else:
+                known = not hasattr(event, "trial") or 0 <= event.trial < trials
+            if not known:
+                raise SweepError(f"Cannot record {event!r:.300}: no trial has that number.")
+        return stored
+
+    def _check_unused(self) -> None:
+        taken = [name for name in self.folder.list() if name in _OVERWRITTEN]
+        # A driver that started in the meantime is for the lock to refuse.
+        if taken and not holds_sweep(self.folder):
+            raise UsageError(
+                f"{self.folder} holds no sweep, but has {' and '.join(taken)}, which a sweep would"
+                " write over. Nothing was changed. Choose another folder:  sweep.dir=NEW_FOLDER"
+            )
+
+
+def _read(folder: Folder) -> Reader:
+    reader = Reader(folder)
+    for _ in reader.advance():
+        pass
+    return reader
+
+
+def _mention_tear(reader: Reader, notice: Notice) -> None:
+    if reader.torn:
+        notice(
+            f"Dropped a torn last record of {reader.source} ({reader.torn} bytes from byte"
+            f" {reader.length}): it was never completely written."
+        )
+
+
+def _no_sweep(folder: Folder) -> str:
+    if not folder.exists(""):
+        return f"There is no sweep in {folder}: the folder does not exist."
+    if folder.exists(storage.JOURNAL):
+        return f"There is no sweep in {folder}: its journal ends before the first record."
+    inside = [name for name in folder.list()[-50:] if folder.exists(f"{name}/{storage.JOURNAL}")]
+    hint = f" Did you mean {folder.uri(inside[-1])}?" if inside else " Give a sweep's sweep.dir."
+    return f"There is no sweep in {folder}: it has no {storage.JOURNAL}.{hint}"

@@ -1,0 +1,184 @@
+"""One driver a folder.
+
+A driver writes a claim under a name of its own and then looks for others; it holds the lock if it
+sees none. That needs only storage that lists what was written: no flock, no conditional write.
+A claim is never rewritten, so one that was taken away stays away.
+"""
+
+import os
+import random
+import re
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from secrets import token_hex
+
+import msgspec
+import psutil
+
+from sweep.errors import SweepError, UsageError
+from sweep.record.folder import Folder
+
+LOCKS = ".lock"
+LEASE = 15.0  # seconds without a sign of life after which a driver elsewhere counts as dead
+_BEATS_PER_LEASE = 8
+
+
+class Claim(msgspec.Struct):
+    host: str
+    pid: int
+    machine: str  # within which the pid means something
+    born: float  # the process's start, in seconds since boot
+    place: str  # tells the folder from a copy of it
+    since: float
+    lease: float
+
+    def __str__(self) -> str:
+        since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(self.since))
+        return f"process {self.pid} on {self.host}, since {since}"
+
+
+class Lock:
+    def __init__(self, folder: Folder, notice: Callable[[str], None], lease: float = LEASE) -> None:
+        self._folder, self._notice, self._lease = folder, notice, lease
+        self._name = ""
+        self._released = threading.Event()
+        self._renewer = threading.Thread(target=self._renew, name="sweep-lock", daemon=True)
+        self.outwaited = False  # the last holder went silent, and may yet wake
+
+    def acquire(self) -> None:
+        folder, pid = self._folder, os.getpid()
+        while True:
+            for name, claim in _claims(folder).items():
+                self._evict(name, claim)
+            self._name = f"{LOCKS}/{token_hex(8)}"
+            try:
+                folder.write_bytes(f"{self._name}.beat", b"")
+                host, place = socket.gethostname(), _place(folder)
+                mine = Claim(host, pid, _machine(), _born(pid), place, time.time(), self._lease)
+                folder.write_bytes(f"{self._name}.json", msgspec.json.encode(mine))
+                if list(_claims(folder)) == [self._name]:
+                    break
+            except BaseException:
+                self.release()
+                raise
+            _withdraw(folder, self._name)  # two came at once: both step back
+            time.sleep(random.SystemRandom().uniform(0, 0.3))
+        self._renewer.start()
+
+    def check(self) -> None:
+        if self._folder.modified(f"{self._name}.json") is None:
+            others = [str(claim) for claim in _claims(self._folder).values() if claim]
+            cause = f"it passed to {others[0]}" if others else "it was taken, moved or deleted"
+            raise SweepError(f"This driver lost its lock on {self._folder} and stops: {cause}.")
+
+    def release(self) -> None:
+        self._released.set()
+        if self._renewer.is_alive():
+            self._renewer.join()
+        with suppress(SweepError):  # a claim that stays behind is taken over like any dead one
+            _withdraw(self._folder, self._name)
+
+    def _evict(self, name: str, claim: Claim | None) -> None:
+        alive = _is_alive(self._folder, claim)
+        if claim and alive is None:
+            self._notice(
+                f"{self._folder} is locked by {claim}. Waiting up to {claim.lease:g} s to see"
+                " whether that driver is alive."
+            )
+            alive = self._beats(name, claim.lease)
+            self.outwaited = True
+        elif claim and alive:
+            time.sleep(0.2)  # it may be a newcomer about to step back, or just killed
+            alive = _is_alive(self._folder, claim)
+        if alive and self._folder.exists(f"{name}.json"):
+            raise UsageError(
+                f"Another driver is running the sweep in {self._folder}: {claim}.\n"
+                f"Watch it:             python -m sweep status {self._folder}\n"
+                "Run a second sweep:   sweep.dir=ANOTHER_FOLDER"
+            )
+        _withdraw(self._folder, name)
+
+    def _beats(self, name: str, lease: float) -> bool:
+        """Watches for a change, so that the two hosts' clocks need not agree."""
+        first = self._folder.modified(f"{name}.beat")
+        deadline = time.monotonic() + lease
+        while time.monotonic() < deadline and self._folder.exists(f"{name}.json"):
+            time.sleep(lease / _BEATS_PER_LEASE / 4)
+            if self._folder.modified(f"{name}.beat") not in (first, None):
+                return True
+        return False
+
+    def _renew(self) -> None:
+        while not self._released.wait(self._lease / _BEATS_PER_LEASE):
+            with suppress(SweepError, OSError):  # the next append says what is wrong
+                self.check()
+                self._folder.touch(f"{self._name}.beat")
+
+
+def is_held(folder: Folder) -> bool:
+    """Whether a driver seems to be alive. Writes nothing and does not wait."""
+    for name, claim in _claims(folder).items():
+        alive = _is_alive(folder, claim)
+        if claim and alive is None:
+            alive = time.time() - (folder.modified(f"{name}.beat") or 0) < 2 * claim.lease
+        if alive:
+            return True
+    return False
+
+
+def _claims(folder: Folder) -> dict[str, Claim | None]:
+    claims: dict[str, Claim | None] = {}
+    for file in folder.list(LOCKS):
+        if re.fullmatch(r"[0-9a-f]{16}\.json", file):
+            name = f"{LOCKS}/{file.removesuffix('.json')}"
+            try:
+                claims[name] = msgspec.json.decode(folder.read_bytes(f"{name}.json"), type=Claim)
+            except FileNotFoundError:
+                continue
+            except msgspec.DecodeError:
+                claims[name] = None
+    return claims
+
+
+def _withdraw(folder: Folder, name: str) -> None:
+    folder.remove(f"{name}.json")
+    folder.remove(f"{name}.beat")
+
+
+def _is_alive(folder: Folder, claim: Claim | None) -> bool | None:
+    """None where only the lease can tell."""
+    if claim is None:
+        return False
+    if claim.machine != _machine():
+        return None
+    if claim.place != _place(folder) or not psutil.pid_exists(claim.pid):
+        return False
+    try:
+        zombie = psutil.Process(claim.pid).status() == psutil.STATUS_ZOMBIE
+        return not zombie and abs(_born(claim.pid) - claim.born) < 1.5
+    except psutil.Error:  # another user's process may be hidden
+        return None if psutil.pid_exists(claim.pid) else False
+
+
+def _born(pid: int) -> float:
+    boot = psutil.boot_time()  # both move when the clock is set
+    return psutil.Process(pid).create_time() - boot
+
+
+def _machine() -> str:
+    parts = [socket.gethostname()]
+    with suppress(OSError):
+        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text().strip())
+        parts.append(os.readlink("/proc/self/ns/pid"))
+    return " ".join(parts)
+
+
+def _place(folder: Folder) -> str:
+    if not folder.is_local:
+        return folder.location
+    # Not the device: two mounts of one share differ in it.
+    return f"inode {os.stat(folder.uri(LOCKS)).st_ino}"

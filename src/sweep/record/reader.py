@@ -1,0 +1,101 @@
+"""Folds a journal's bytes into a state, and says where they are damaged."""
+
+from collections.abc import Iterator
+from zlib import crc32
+
+from sweep.errors import SweepError, UsageError
+from sweep.record import events as ev
+from sweep.record import lines, segments, storage
+from sweep.record.folder import Folder
+from sweep.record.state import SweepState
+
+
+class Damaged(SweepError):
+    """The journal is not as it was written."""
+
+
+class Reader:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.state = SweepState()
+        self.length = 0  # of what has been folded
+        self.crc = 0
+        self.torn = 0  # bytes after that, which are no whole append
+
+    @property
+    def source(self) -> str:
+        segmented = storage.is_segmented(self.folder)
+        return self.folder.uri(segments.SEGMENTS if segmented else storage.JOURNAL)
+
+    def advance(self) -> Iterator[list[ev.Event]]:
+        """Fold what is new, and yield it piece by piece."""
+        data = b""
+        for piece in storage.read(self.folder, self.length):
+            data += piece
+            if not self.length:
+                if len(data) < len(lines.HEADER) and lines.HEADER.startswith(data):
+                    continue
+                self._check_header(data)
+                self.passed(lines.HEADER)
+                data = data[len(lines.HEADER) :]
+            end = lines.whole_length(data)
+            yield self._fold(data[:end])
+            data = data[end:]
+        if data and lines.is_sealed(data[:-1] + b"\n", self.crc):
+            raise self._damaged(self.length + data.rfind(b"\n", 0, -1) + 1, "its end was changed")
+        self.torn = len(data)
+
+    def passed(self, data: bytes) -> None:
+        self.length, self.crc = self.length + len(data), crc32(data, self.crc)
+
+    def _fold(self, data: bytes) -> list[ev.Event]:
+        try:
+            events = lines.decode(data, self.crc)
+        except lines.BadLine as bad:
+            raise self._damaged(self.length + bad.offset, bad.reason) from None
+        apply = self.state.apply
+        try:
+            for event in events:
+                apply(event)
+        except IndexError:
+            before = next(index for index, each in enumerate(events) if each is event)
+            offset = sum(len(line) + 1 for line in data.split(b"\n")[:before])
+            raise self._damaged(self.length + offset, "it names what never began") from None
+        self.passed(data)
+        return events
+
+    def _check_header(self, data: bytes) -> None:
+        if data.startswith(lines.HEADER):
+            return
+        version = lines.format_of(data)
+        if version is not None and version > ev.FORMAT:
+            raise UsageError(
+                f"{self.source} has format {version}, and this version of sweep reads formats up to"
+                f" {ev.FORMAT}. Nothing was changed. Upgrade:  pip install -U hydra-ray-sweep"
+            )
+        if version is None and b'"crc":"' not in data:
+            raise UsageError(
+                f"{self.source} is not a sweep's journal (line 1 is not its header). Nothing was"
+                " changed. Move that file away, or choose another sweep.dir."
+            )
+        raise Damaged(
+            f"{self.source} is damaged at line 1 (byte 0). Nothing was changed. Restore it from a"
+            f" copy. The line should be:\n{lines.HEADER.decode().strip()}"
+        )
+
+    def _damaged(self, offset: int, reason: str) -> Damaged:
+        line, left = 1, offset
+        for piece in storage.read(self.folder):
+            line, left = line + piece.count(b"\n", 0, left), left - len(piece)
+            if left <= 0:
+                break
+        message = (
+            f"{self.source} is damaged at line {line} (byte {offset}): {reason}. Nothing was"
+            " changed.\nRestore it from a copy"
+        )
+        if not self.folder.is_local or storage.is_segmented(self.folder):
+            return Damaged(f"{message}. The objects there are named for the bytes they hold.")
+        return Damaged(
+            f"{message}, or give up all that was recorded from that line on:\n"
+            f"  cp {self.source} {self.source}.damaged && truncate -s {offset} {self.source}"
+        )
