@@ -1,1 +1,1 @@
-"""Views of a record: terminal, HTML, tables and trackers."""
+"""Views of a sweep's record: terminal, report, tables and trackers. None changes the journal."""

@@ -1,0 +1,203 @@
+"""What a sweep's results suggest doing next. Each rule keeps quiet unless the data is clear."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import StatisticsError, correlation, median
+from typing import NamedTuple
+
+from sweep.config.job import Job
+from sweep.config.settings import Settings
+from sweep.record.state import CANNOT_WIN, SweepState, Trial
+from sweep.space import Choice, Dimension, Interval, Space
+from sweep.views import lines, usage
+from sweep.views.sampling import evenly
+from sweep.views.text import clip, count, printable, value_text
+
+FEWEST_TRIALS = 8
+
+
+class Advice(NamedTuple):
+    title: str
+    body: str
+    override: str = ""
+
+
+def advise(state: SweepState, job: Job) -> list[Advice]:
+    ranking = [trial for trial in state.ranking() if trial.finished]
+    return [
+        *_failures(state),
+        *_bounds(ranking, job.space),
+        *_early_ranks(state, ranking, job.settings),
+        *_idle_gpus(state, job.settings),
+    ]
+
+
+def _failures(state: SweepState) -> Iterator[Advice]:
+    finished = [trial for trial in state.trials if trial.finished]
+    bad = [trial for trial in finished if trial.status in CANNOT_WIN]
+    if len(bad) >= max(2, len(finished) / 5):
+        ((cause, times),) = Counter(trial.cause or trial.status for trial in bad).most_common(1)
+        yield Advice(
+            f"{len(bad):,} of {len(finished):,} trials ended badly.",
+            f"The most common cause, in {count(times, 'trial')}: {clip(printable(cause), 300)}",
+        )
+
+
+def _bounds(ranking: list[Trial], space: Space) -> Iterator[Advice]:
+    """The winner is at an edge, the leaders are near it, and scores improve toward it."""
+    for key, dimension in space.dimensions.items():
+        users = [trial for trial in ranking if key in trial.params]
+        numeric = isinstance(dimension, Interval) or dimension.ordered
+        if not numeric or (dimension.size or 3) < 3:
+            continue
+        if len(users) < FEWEST_TRIALS or users[0] is not ranking[0]:
+            continue
+        value = users[0].params[key]
+        units = [dimension.to_unit(trial.params[key]) for trial in users]
+        upper = units[0] > 0.5
+        bound = _ends(dimension)[upper]
+        distances = [1 - unit if upper else unit for unit in units]
+        leaders = distances[: min(max(len(users) // 5, 3), 10)]
+        near = value == bound or distances[0] <= max(0.05, 1 / len(users))
+        trend = _rank_correlation(distances, _places(users)) or 0.0
+        if near and median(leaders) <= 1 / 3 and trend * math.sqrt(len(users) - 1) >= 2:
+            side = "upper" if upper else "lower"
+            yield Advice(
+                f"The best {printable(key)} lies at its {side} bound.",
+                f"The winner has {value_text(value)}, the bound is {value_text(bound)}, and scores "
+                "improve toward it. If values beyond it make sense, widen the range in a new "
+                "sweep, with sweep.warm_start set to this one.",
+            )
+
+
+def _ends(dimension: Dimension) -> tuple[float, float]:
+    if isinstance(dimension, Choice):
+        return min(dimension.values), max(dimension.values)
+    return dimension.low, dimension.high
+
+
+def _places(ranking: list[Trial]) -> list[float]:
+    """Losses in all but scale: the distance of each score from the best."""
+    return [abs((trial.score or 0.0) - (ranking[0].score or 0.0)) for trial in ranking]
+
+
+def _early_ranks(state: SweepState, ranking: list[Trial], settings: Settings) -> Iterator[Advice]:
+    """Ranks at the first rung say little about the end, and a leader was behind there.
+
+    Survivors of pruning are alike, so a weak correlation among them proves nothing by itself.
+    """
+    grace = settings.pruner.grace
+    complete = [
+        trial
+        for trial in ranking
+        if trial.status == "completed"
+        and lines.last_step(trial) > grace
+        and _loss_at(state, trial, grace) is not None
+    ]
+    if len(complete) < FEWEST_TRIALS:
+        return
+    everyone = sorted(x for t in ranking if (x := _loss_at(state, t, grace)) is not None)
+    if all((_loss_at(state, t, grace) or 0.0) <= median(everyone) for t in complete[:3]):
+        return
+    complete = evenly(complete, 500)
+
+    def agreement(step: int) -> float | None:
+        pairs = zip((_loss_at(state, t, step) for t in complete), _places(complete), strict=True)
+        known = [(early, late) for early, late in pairs if early is not None]
+        return _rank_correlation([early for early, _ in known], [late for _, late in known])
+
+    first = agreement(grace)
+    if first is None or first >= 0.3:
+        return
+    later = evenly([r.step for r in complete[0].reports[:-1] if r.step > grace], 30)
+    enough = next((step for step in later if (agreement(step) or 0.0) >= 0.7), None)
+    risk = "may have stopped" if settings.pruner.name == "asha" else "would stop"
+    fix = f"From step {enough} on ranks agree well:" if enough else "No earlier step does well:"
+    yield Advice(
+        "Early ranks do not predict late ones.",
+        f"Among {len(complete):,} trials that ran to the end, ranks at step {grace} and final "
+        f"ranks have a correlation of {first:.2f}, so ASHA {risk} good trials. {fix}",
+        f"pruner.grace={enough}" if enough else "pruner=none",
+    )
+
+
+def _loss_at(state: SweepState, trial: Trial, step: int) -> float | None:
+    """By the first report at or past the step, as ASHA judges."""
+    index = bisect_left(trial.reports, step, key=lambda report: report.step)
+    if index == len(trial.reports):
+        return None
+    value = trial.reports[index].metrics.get(state.driver.metric)
+    return None if value is None else state.loss(value)
+
+
+def _rank_correlation(first: Sequence[float], second: Sequence[float]) -> float | None:
+    """Spearman's, or None where one side is constant. scipy's takes a second to import."""
+
+    def ranks(values: Sequence[float]) -> list[int]:
+        ordered = sorted(values)
+        return [bisect_left(ordered, x) + bisect_right(ordered, x) for x in values]
+
+    try:
+        return correlation(ranks(first), ranks(second))
+    except StatisticsError:
+        return None
+
+
+def _idle_gpus(state: SweepState, settings: Settings) -> Iterator[Advice]:
+    """Idle GPU time has three parts: out of the plan's reach, at the end, and between trials."""
+    attempts = [attempt for trial in state.trials for attempt in trial.attempts]
+    spans = usage.spans(state, [*usage.earlier_run_ends(state), state.updated])
+    offered = usage.offered_seconds(spans, gpus=True)
+    if not attempts or not offered:
+        return
+    if not usage.uses_gpus(state):
+        yield Advice("GPUs sat idle.", "The trials asked for none of them.", "resources.gpus=auto")
+        return
+    idle = 1 - usage.busy_seconds(attempts, 0, state.updated, gpus=True) / offered
+    if idle < 0.2:
+        return
+    each = max(len(usage.devices(attempt)) for attempt in attempts)
+
+    def reachable(since: float) -> float:
+        return sum(
+            max(s.end - max(s.start, since), 0) * min(s.gpus, s.cluster.concurrency * each)
+            for s in spans
+        )
+
+    unreachable = 1 - reachable(0) / offered
+    last_start = max(a.started for a in attempts) if state.state == "finished" else state.updated
+    tail_busy = usage.busy_seconds(attempts, last_start, state.updated, gpus=True)
+    tail = (reachable(last_start) - tail_busy) / offered
+    limit, override = _what_limits(spans[-1], each, settings)
+    parts = [
+        (unreachable, limit),
+        (tail, "at the end, while the last trials ran and none was left to start"),
+        (
+            idle - unreachable - tail,
+            "between trials: starting processes, or waiting for the searcher or for resources",
+        ),
+    ]
+    told = [f"{share:.0%} {why}" for share, why in sorted(parts, reverse=True) if share >= 0.05]
+    yield Advice(
+        f"GPUs sat idle for {idle:.0%} of the time.",
+        f"{'; '.join(told)}.",
+        override if unreachable >= 0.05 else "",
+    )
+
+
+def _what_limits(span: usage.Span, each: int, settings: Settings) -> tuple[str, str]:
+    at_once = span.cluster.concurrency
+    fact = (
+        f"because {count(at_once, 'trial')} at once with {count(each, 'GPU')} each "
+        f"cannot fill {span.gpus:g} GPUs"
+    )
+    if settings.sweep.concurrency == at_once:
+        return f"{fact}, and sweep.concurrency allows no more", "sweep.concurrency=auto"
+    if settings.sweep.trials == at_once:
+        return f"{fact}, and the sweep has no more trials", ""
+    if settings.isolation in ("node", "spread"):
+        fix = "isolation=gpu" if settings.isolation == "node" else ""
+        return f"{fact}, and isolation={settings.isolation} keeps other trials off a node", fix
+    return f"{fact}, and the CPUs, memory or GPUs left on a node do not fit another trial", ""

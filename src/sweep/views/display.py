@@ -1,0 +1,133 @@
+"""What a running sweep shows: a live view on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from contextlib import suppress
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from sweep.record import events as ev
+from sweep.record.folder import Folder
+from sweep.record.state import CANNOT_WIN, SweepState
+from sweep.views import lines
+from sweep.views.frame import frame
+from sweep.views.progress import Progress
+from sweep.views.text import echoed, params_text, printable
+
+FRAME_SECONDS = 0.25
+PLAIN_PROGRESS_SECONDS = 60
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit the process."""
+
+
+class Display:
+    """A terminal that has gone away silences the display, and does not stop the sweep."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._stream = sys.stdout
+        self._progress = Progress()
+        self._waiting: list[Text] = []
+        self._shown_at = time.monotonic()
+        self._live: Live | None = None
+
+    def __enter__(self) -> Self:
+        console = _Console(file=self._stream)
+        if self._stream.isatty() and console.is_interactive and not console.is_dumb_terminal:
+            self._live = Live(
+                console=console,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._shown_at -= FRAME_SECONDS
+            with suppress(OSError):
+                self._live.start()
+                console.show_cursor()  # a killed driver could not bring it back
+        return self
+
+    def __exit__(self, *exc: object) -> None:
+        if self._live:
+            with suppress(OSError):
+                self._live.update("")
+                self._draw(self._live)
+                self._live.stop()
+            self._live = None
+
+    def notice(self, text: str) -> None:
+        for line in text.splitlines():
+            self._say(printable(line), "yellow")
+        if self._live:  # the caller may now block for a long time without a tick
+            self._draw(self._live)
+
+    def output(self, trial_number: int, line: str) -> None:
+        self._say(f"[{trial_number}] {echoed(line)}")
+
+    def event(self, event: ev.Event, state: SweepState) -> None:
+        self._progress.note(event)
+        match event:
+            case ev.AttemptStarted() if not self._live:
+                self._say(_start_text(event, state))
+            case ev.AttemptEnded(lost=True):
+                cause = printable(event.cause or "no cause was recorded")
+                self._say(f"Trial {event.trial} lost a worker: {cause}", "yellow")
+            case ev.TrialEnded():
+                trial = state.trials[event.trial]
+                head, *rest = lines.ending(self._folder, state, trial)
+                style = "red" if trial.status in CANNOT_WIN else "dim"
+                if self._progress.update(state).best is trial:
+                    head, style = f"{head} (best so far)", "green"
+                for line in (head, *rest):
+                    self._say(line, style)
+
+    def tick(self, state: SweepState) -> None:
+        pause = FRAME_SECONDS if self._live else PLAIN_PROGRESS_SECONDS
+        if not state.drivers or time.monotonic() - self._shown_at < pause:
+            return
+        self._shown_at = time.monotonic()
+        progress, now = self._progress.update(state), time.time()
+        if self._live:
+            console = self._live.console
+            width, height = console.size
+            unicode = not console.options.ascii_only
+            self._live.update(self._encodable(frame(progress, now, width, height - 1, unicode)))
+            self._draw(self._live)
+        else:
+            parts = [lines.clock_text(progress, now), lines.counts_text(progress)]
+            parts.append(lines.usage_text(progress, now))
+            self._say(f"{'; '.join(filter(None, parts))}. {lines.best_text(progress)}")
+
+    def _say(self, line: str, style: str = "") -> None:
+        text = self._encodable(Text(line, style=style))
+        if self._live:
+            self._waiting.append(text)  # each print redraws the frame, so print once a frame
+        else:
+            with suppress(OSError):
+                print(text.plain, file=self._stream, flush=True)
+
+    def _draw(self, live: Live) -> None:
+        waiting, self._waiting = self._waiting, []
+        with suppress(OSError):
+            live.refresh()
+            if waiting:
+                live.console.print(Text("\n").join(waiting), soft_wrap=True)
+
+    def _encodable(self, text: Text) -> Text:
+        encoding = getattr(self._stream, "encoding", None) or "utf-8"
+        text.plain = text.plain.encode(encoding, "replace").decode(encoding)
+        return text
+
+
+def _start_text(event: ev.AttemptStarted, state: SweepState) -> str:
+    node, gpus = lines.place(event.workers, lines.node_names(state))
+    verb = f"goes on after step {event.step}" if event.step else "started"
+    where = f"{node}, GPU {gpus}" if gpus else node
+    params = params_text(state.trials[event.trial].params)
+    return f"Trial {event.trial} {verb} on {where}: {params}".removesuffix(": ")

@@ -1,0 +1,66 @@
+"""The live view: one frame that fits the terminal."""
+
+from rich.cells import set_cell_size
+from rich.text import Text
+
+from sweep.record.state import Trial
+from sweep.views import lines
+from sweep.views.progress import Progress
+from sweep.views.text import duration, number, params_text, printable
+
+BAR = 24
+
+
+def frame(progress: Progress, now: float, width: int, height: int, unicode: bool = True) -> Text:
+    """At most `height` lines of at most `width` cells. What matters least is dropped first."""
+    best = progress.best
+    tally = "; ".join(filter(None, [lines.counts_text(progress), lines.usage_text(progress, now)]))
+    rows = [
+        _bar(progress, unicode).append(f" {lines.clock_text(progress, now)}"),
+        Text(tally),
+        Text(lines.best_text(progress), style="bold green" if best else "dim"),
+    ]
+    if best and best.params:
+        rows.append(Text(f"  {params_text(best.params)}", style="green"))
+    rows += _running_table(progress, now, height - len(rows))
+    for row in rows:
+        row.truncate(width, overflow="ellipsis" if unicode else "crop")
+    return Text("\n", no_wrap=True).join(rows[: max(height, 1)])
+
+
+def _bar(progress: Progress, unicode: bool) -> Text:
+    driver = progress.state.driver
+    share = progress.done / max(driver.trials, 1)
+    if driver.max_time:
+        share = max(share, progress.state.time_used / driver.max_time)
+    filled = int(BAR * min(share, 1))
+    full, empty = "━─" if unicode else "#-"
+    return Text.assemble((full * filled, "cyan"), (empty * (BAR - filled), "dim"))
+
+
+def _running_table(progress: Progress, now: float, height: int) -> list[Text]:
+    running = progress.running
+    if not running or height < 2:
+        return []
+    shown = running if len(running) < height else running[: height - 2]
+    names = lines.node_names(progress.state)
+    header = _row("trial", "node", "GPU", "step", "latest", "best", "time")
+    rows = [Text(header, style="dim")]
+    for trial in shown:
+        attempt = trial.attempts[-1]
+        node, gpus = lines.place(attempt.workers, names)
+        step, latest = str(lines.last_step(trial)), _latest(trial, progress.state.driver.metric)
+        cells = (step, latest, number(trial.score), duration(now - attempt.started))
+        rows.append(Text(_row(str(trial.number), node, gpus or "-", *cells)))
+    if len(shown) < len(running):
+        rows.append(Text(f"{'':6} and {len(running) - len(shown)} more", style="dim"))
+    return rows
+
+
+def _latest(trial: Trial, metric: str) -> str:
+    return number(trial.reports[-1].metrics.get(metric) if trial.reports else None)
+
+
+def _row(trial: str, node: str, gpus: str, step: str, latest: str, best: str, time: str) -> str:
+    place = f"{set_cell_size(printable(node), 22)} {set_cell_size(gpus, 8)}"
+    return f"{trial:>6} {place} {step:>7} {latest:>11} {best:>11} {time:>7}"

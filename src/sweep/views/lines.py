@@ -1,0 +1,78 @@
+"""The sentences about a sweep and its trials that all terminal views share."""
+
+from typing import get_args
+
+from sweep.record.events import Ending, Worker
+from sweep.record.folder import Folder, log_path
+from sweep.record.state import CANNOT_WIN, SweepState, Trial
+from sweep.views.progress import Progress
+from sweep.views.text import clip, duration, number, printable, status_text
+
+STATUSES = (*get_args(Ending), "running", "paused", "interrupted", "pending")
+
+
+def sweep_name(folder: Folder) -> str:
+    return printable(folder.location.rstrip("/").rpartition("/")[2])
+
+
+def node_names(state: SweepState) -> dict[str, str]:
+    """A name for each node id. Nodes that share a name get a part of their id as well."""
+    nodes = {node.id: node.name for cluster in state.clusters for node in cluster.nodes}
+    owners: dict[str, int] = {}
+    for name in nodes.values():
+        owners[name] = owners.get(name, 0) + 1
+    return {key: name if owners[name] == 1 else f"{name}/{key[:6]}" for key, name in nodes.items()}
+
+
+def place(workers: list[Worker], names: dict[str, str]) -> tuple[str, str]:
+    """The nodes and the GPUs of an attempt."""
+    nodes = dict.fromkeys(names.get(w.node) or w.host or w.node[:8] for w in workers)
+    gpus = dict.fromkeys((w.node, gpu) for w in workers for gpu in w.gpus)
+    return printable(",".join(nodes)), printable(",".join(gpu for _, gpu in gpus))
+
+
+def last_step(trial: Trial) -> int:
+    return trial.reports[-1].step if trial.reports else 0
+
+
+def score_text(state: SweepState, trial: Trial) -> str:
+    if trial.best_report is None:
+        return "no score"
+    return (
+        f"{printable(state.driver.metric)} {number(trial.score)} at step {trial.best_report.step}"
+    )
+
+
+def ending(folder: Folder, state: SweepState, trial: Trial) -> list[str]:
+    """How a trial ended: if badly, with its cause and its log."""
+    head = f"Trial {trial.number} {status_text(trial.status)}"
+    if trial.status in CANNOT_WIN:
+        return [
+            f"{head}: {clip(printable(trial.cause or 'no cause was recorded'), 400)}",
+            f"  log: {printable(folder.uri(log_path(trial.number)))}",
+        ]
+    return [f"{head} at step {last_step(trial)}, best {score_text(state, trial)}"]
+
+
+def counts_text(progress: Progress) -> str:
+    counts = progress.counts
+    return ", ".join(f"{counts[s]:,} {status_text(s)}" for s in STATUSES if counts[s])
+
+
+def clock_text(progress: Progress, now: float) -> str:
+    text = f"{progress.done:,}/{progress.state.driver.trials:,} trials"
+    text += f" in {duration(progress.time_used(now))}"
+    left = progress.time_left(now) if progress.state.state == "running" else None
+    return f"{text}, about {duration(left)} left" if left else text
+
+
+def usage_text(progress: Progress, now: float) -> str:
+    share = progress.share_in_use(now)
+    return "" if share is None else f"{'GPU' if progress.gpus else 'slot'} time {share:.0%} in use"
+
+
+def best_text(progress: Progress) -> str:
+    best = progress.best
+    if best is None:
+        return "No trial has a score yet."
+    return f"Best: trial {best.number}, {score_text(progress.state, best)}"

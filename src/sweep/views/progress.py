@@ -1,0 +1,102 @@
+"""A sweep's running totals, kept at a cost that does not grow with its finished trials."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from sweep.record import events as ev
+from sweep.record.state import CANNOT_WIN, Attempt, SweepState, Trial
+from sweep.views import usage
+
+
+class Progress:
+    """Call `note` with each event and `update` before reading."""
+
+    def __init__(self) -> None:
+        self.state = SweepState()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._known = 0
+        self._open: list[Trial] = []
+        self._ended: Counter[str] = Counter()
+        self._best: Trial | None = None
+        self._busy = self._busy_until = 0.0
+        self._run_ends: list[float] | None = None
+        self.gpus = False
+
+    def note(self, event: ev.Event) -> None:
+        if isinstance(event, ev.TrialReset | ev.DriverStarted):
+            self._forget()
+
+    def update(self, state: SweepState) -> "Progress":
+        if state is not self.state:
+            self.state = state
+            self._forget()
+        if self._run_ends is None:
+            self._run_ends = usage.earlier_run_ends(state)
+        self._open += state.trials[self._known :]
+        self._known = len(state.trials)
+        self.gpus = self.gpus or any(map(usage.devices, self._attempts()))
+        self._busy += self._busy_since_update(state.updated)
+        self._busy_until = state.updated
+        settled = [trial for trial in self._open if _settled(trial)]
+        self._open = [trial for trial in self._open if not _settled(trial)]
+        self._ended.update(trial.status for trial in settled)
+        self._best = self._best_with(settled)
+        return self
+
+    @property
+    def best(self) -> Trial | None:
+        return self._best_with(self._open)
+
+    @property
+    def running(self) -> list[Trial]:
+        return [trial for trial in self._open if trial.status == "running"]
+
+    @property
+    def counts(self) -> Counter[str]:
+        return self._ended + Counter(trial.status for trial in self._open)
+
+    @property
+    def done(self) -> int:
+        return self._ended.total() + sum(trial.finished for trial in self._open)
+
+    def time_used(self, now: float) -> float:
+        return self.state.time_used + self._horizon(now) - self.state.updated
+
+    def time_left(self, now: float) -> float | None:
+        """At the pace so far, or what the time budget leaves if that is less."""
+        driver, done = self.state.driver, self.done
+        limits = []
+        if done:
+            limits.append(self.state.time_used / done * (driver.trials - done))
+        if driver.max_time is not None:
+            limits.append(driver.max_time - self.time_used(now))
+        return max(min(limits), 0.0) if limits else None
+
+    def share_in_use(self, now: float) -> float | None:
+        until = self._horizon(now)
+        periods = usage.spans(self.state, [*(self._run_ends or ()), until])
+        offered = usage.offered_seconds(periods, self.gpus)
+        busy = self._busy + self._busy_since_update(until)
+        return min(busy / offered, 1.0) if offered and busy else None
+
+    def _horizon(self, now: float) -> float:
+        state = self.state
+        return max(now, state.updated) if state.state == "running" else state.updated
+
+    def _attempts(self) -> list[Attempt]:
+        return [attempt for trial in self._open for attempt in trial.attempts]
+
+    def _busy_since_update(self, until: float) -> float:
+        return usage.busy_seconds(self._attempts(), self._busy_until, until, self.gpus)
+
+    def _best_with(self, trials: Iterable[Trial]) -> Trial | None:
+        rivals = [t for t in trials if t.score is not None and t.status not in CANNOT_WIN]
+        if self._best:
+            rivals.append(self._best)
+        return min(rivals, key=lambda t: (self.state.loss(t.score or 0.0), t.number), default=None)
+
+
+def _settled(trial: Trial) -> bool:
+    return trial.finished and (not trial.attempts or trial.attempts[-1].ended is not None)

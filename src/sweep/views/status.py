@@ -1,0 +1,133 @@
+"""`status`: a sweep's state for people, for programs, and live."""
+
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from sweep.record.checkpoints import best_checkpoint
+from sweep.record.folder import Folder, log_path
+from sweep.record.journal import Follower, holds_sweep, load_state
+from sweep.record.lock import is_held
+from sweep.record.state import CANNOT_WIN, SweepState, Trial
+from sweep.views import lines
+from sweep.views.progress import Progress
+from sweep.views.text import command, count, number, params_text, printable, status_text
+
+LEADERS = 10
+FAILURES = 5
+
+
+def status_json(folder: Folder, state: SweepState) -> Iterator[bytes]:
+    """One JSON document, a trial at a time, so that a large sweep is not held twice."""
+    progress, now, driver = Progress().update(state), time.time(), state.driver
+    head = {
+        "state": state.state,
+        "cause": state.cause,
+        "dir": folder.location,
+        "metric": driver.metric,
+        "direction": driver.direction,
+        "mode": driver.mode,
+        "isolation": driver.isolation,
+        "searcher": driver.searcher,
+        "budget": {"trials": driver.trials, "max_time": driver.max_time},
+        "time_used": progress.time_used(now),
+        "share_in_use": progress.share_in_use(now),
+        "counts": dict(progress.counts),
+        "best": _best_entry(folder, progress.best),
+    }
+    yield msgspec.json.encode(head)[:-1] + b',"trials":['
+    for index, trial in enumerate(state.trials):
+        yield (b",\n" if index else b"\n") + msgspec.json.encode(_trial_entry(folder, trial))
+    yield b"\n]}\n"
+
+
+def _best_entry(folder: Folder, best: Trial | None) -> dict[str, Any] | None:
+    if best is None or best.best_report is None:
+        return None
+    return {
+        "number": best.number,
+        "score": best.score,
+        "step": best.best_report.step,
+        "params": best.params,
+        "checkpoint": best_checkpoint(folder, best),
+    }
+
+
+def _trial_entry(folder: Folder, trial: Trial) -> dict[str, Any]:
+    return {
+        "number": trial.number,
+        "status": trial.status,
+        "params": trial.params,
+        "score": trial.score,
+        "seed": trial.seed,
+        "cause": trial.cause,
+        "log": folder.uri(log_path(trial.number)) if trial.attempts or trial.finished else None,
+        "reports": [{"step": r.step, "metrics": r.metrics} for r in trial.reports],
+        "attempts": trial.attempts,
+    }
+
+
+def status_lines(folder: Folder, state: SweepState, everything: bool = False) -> list[str]:
+    progress, now, driver = Progress().update(state), time.time(), state.driver
+    text = [f"Sweep {state.state}: {lines.clock_text(progress, now)}"]
+    tally = "; ".join(filter(None, [lines.counts_text(progress), lines.usage_text(progress, now)]))
+    text += [f"  {printable(line)}" for line in (tally, *(state.cause or "").splitlines()) if line]
+    text.append(lines.best_text(progress))
+    if progress.best and (checkpoint := best_checkpoint(folder, progress.best)):
+        text.append(f"  checkpoint: {printable(checkpoint)}")
+
+    if progress.running:
+        names = lines.node_names(state)
+        text.append("")
+        for trial in progress.running:
+            node, gpus = lines.place(trial.attempts[-1].workers, names)
+            where = f"{node}, GPU {gpus}" if gpus else node
+            text.append(f"Trial {trial.number} is at step {lines.last_step(trial)} on {where}")
+
+    ranking = state.ranking()
+    ranked = {trial.number for trial in ranking}
+    others = [trial for trial in state.trials if trial.number not in ranked]
+    listed = [*ranking, *others] if everything else ranking[:LEADERS]
+    if listed:
+        title = printable(driver.metric)
+        width = max(len(title), 11)
+        text += ["", f"trial  status       {title:>{width}}  steps  parameters"]
+        text += [
+            f"{t.number:>5}  {status_text(t.status):<11}  {number(t.score):>{width}}"
+            f"  {lines.last_step(t):>5}  {params_text(t.params)}"
+            for t in listed
+        ]
+
+    bad = [trial for trial in others if trial.status in CANNOT_WIN]
+    explained = bad if everything else bad[-FAILURES:]
+    if explained:
+        text += ["", *(line for t in explained for line in lines.ending(folder, state, t))]
+    if not everything and (hidden := max(len(ranking) - LEADERS, 0) + len(bad) - len(explained)):
+        text += [
+            "",
+            f"{count(hidden, 'more trial')}: {command('status', folder.location, '--all')}",
+        ]
+    if state.state == "interrupted":
+        text += ["", f"Continue it with: {command('resume', folder.location)}"]
+    return text
+
+
+def watch(folder: Folder) -> SweepState:
+    """Show what the driver shows, until the sweep stops or its driver dies."""
+    from sweep.views.display import Display
+
+    if holds_sweep(folder) and is_held(folder):
+        follower = Follower(folder)
+        follower.poll()
+        with Display(folder) as display:
+            if not sys.stdout.isatty():
+                print("\n".join(status_lines(folder, follower.state)), flush=True)
+            while follower.state.state == "running" and is_held(folder):
+                display.tick(follower.state)
+                time.sleep(0.25 if folder.is_local else 2)
+                for event in follower.poll():
+                    display.event(event, follower.state)
+    return load_state(folder)

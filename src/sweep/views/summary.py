@@ -1,0 +1,32 @@
+"""What a sweep says when it ends."""
+
+from sweep.record.checkpoints import best_checkpoint
+from sweep.record.folder import Folder, trial_path
+from sweep.record.state import SweepState
+from sweep.views import lines
+from sweep.views.progress import Progress
+from sweep.views.text import command, printable
+from sweep.views.winner import overrides_line
+
+
+def summary(folder: Folder, state: SweepState) -> str:
+    progress, now = Progress().update(state), state.updated
+    tally = [lines.counts_text(progress), lines.usage_text(progress, now)]
+    text = [f"Sweep {state.state}: {lines.clock_text(progress, now)}"]
+    if any(tally):
+        text.append(f"  {'; '.join(filter(None, tally))}")
+    facts = {}
+    if best := progress.best:
+        text.append(lines.best_text(progress))
+        facts["overrides"] = overrides_line(state, best)
+        facts["config"] = folder.uri(f"{trial_path(best.number)}/config.yaml")
+        facts["checkpoint"] = best_checkpoint(folder, best) or "none kept"
+    else:
+        text.append("No trial has a score.")
+    if folder.exists("report.html"):
+        facts["report"] = folder.uri("report.html")
+    facts["folder"] = folder.location
+    text += [f"  {name + ':':<12}{printable(fact)}" for name, fact in facts.items() if fact]
+    if state.state == "interrupted":
+        text.append(f"Continue it with: {command('resume', folder.location)}")
+    return "\n".join(text)

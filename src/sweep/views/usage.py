@@ -1,0 +1,77 @@
+"""How much of the cluster's time went to trials: in GPUs, or in trial slots where it has none."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sweep.record.events import ClusterSeen
+from sweep.record.state import Attempt, SweepState, Trial
+
+
+class Span(NamedTuple):
+    """A time in which a driver ran and the cluster did not change."""
+
+    start: float
+    end: float
+    cluster: ClusterSeen
+
+    @property
+    def gpus(self) -> float:
+        return sum(node.gpus for node in self.cluster.nodes)
+
+
+def devices(attempt: Attempt) -> set[tuple[str, str]]:
+    """The (node, GPU) pairs that an attempt held."""
+    return {(worker.node, gpu) for worker in attempt.workers for gpu in worker.gpus}
+
+
+def trial_seconds(trial: Trial, state: SweepState) -> float:
+    return sum((attempt.ended or state.updated) - attempt.started for attempt in trial.attempts)
+
+
+def uses_gpus(state: SweepState) -> bool:
+    first = next((attempt for trial in state.trials for attempt in trial.attempts), None)
+    return first is not None and bool(devices(first))
+
+
+def earlier_run_ends(state: SweepState) -> list[float]:
+    """When each driver but the latest ended its last attempt."""
+    starts = [driver.time for driver in state.drivers]
+    ends = starts[:-1]
+    for trial in state.trials if ends else ():
+        for attempt in trial.attempts:
+            run = bisect_right(starts, attempt.started) - 1
+            if 0 <= run < len(ends):
+                ends[run] = max(ends[run], attempt.ended or attempt.started)
+    return ends
+
+
+def spans(state: SweepState, run_ends: list[float]) -> list[Span]:
+    found = []
+    for driver, end in zip(state.drivers, run_ends, strict=True):
+        seen = [(c.time, c) for c in state.clusters if driver.time <= c.time <= end]
+        if not seen:
+            seen = [(driver.time, c) for c in state.clusters if c.time < driver.time][-1:]
+        stops = [*(start for start, _ in seen[1:]), end]
+        found += [Span(start, stop, c) for (start, c), stop in zip(seen, stops, strict=False)]
+    return found
+
+
+def offered_seconds(periods: Iterable[Span], gpus: bool) -> float:
+    return sum((s.end - s.start) * (s.gpus if gpus else s.cluster.concurrency) for s in periods)
+
+
+def busy_seconds(attempts: Iterable[Attempt], since: float, until: float, gpus: bool) -> float:
+    """Seconds held within a window. Trials that share a GPU count once."""
+    held: dict[object, list[tuple[float, float]]] = defaultdict(list)
+    for index, attempt in enumerate(attempts):
+        for unit in devices(attempt) if gpus else (index,):
+            held[unit].append((attempt.started, min(attempt.ended or until, until)))
+    total = 0.0
+    for intervals in held.values():
+        reached = since
+        for start, end in sorted(intervals):
+            total += max(end - max(start, reached), 0)
+            reached = max(reached, end)
+    return total
