@@ -1,0 +1,81 @@
+"""The CPUs, GPUs and memory that this process may use."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+
+def expand_counts(text: str) -> list[int]:
+    """Slurm's per-node counts: `2(x3),1` is 2, 2, 2, 1."""
+    counts = []
+    for count, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", text):
+        counts += [int(count)] * int(times or 1)
+    return counts
+
+
+def cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def usable_cpus(env: Mapping[str, str] = os.environ) -> int:
+    limits = [len(cores()), cgroup_cpus(), slurm_cpus(env)]
+    return max(1, int(min(limit for limit in limits if limit)))
+
+
+def slurm_cpus(env: Mapping[str, str]) -> int | None:
+    if here := expand_counts(env.get("SLURM_CPUS_ON_NODE", "")):
+        return here[0]
+    counts = expand_counts(env.get("SLURM_JOB_CPUS_PER_NODE", ""))
+    index = env.get("SLURM_NODEID", "")
+    if index.isdigit() and int(index) < len(counts):
+        return counts[int(index)]
+    return min(counts, default=None)
+
+
+def slurm_memory(env: Mapping[str, str] = os.environ) -> int | None:
+    """Bytes. Slurm writes megabytes, and 0 for all that the node has."""
+    per_node, per_cpu = env.get("SLURM_MEM_PER_NODE", ""), env.get("SLURM_MEM_PER_CPU", "")
+    if per_node.isdigit():
+        return int(per_node) * 2**20 or None
+    if per_cpu.isdigit():
+        return int(per_cpu) * (slurm_cpus(env) or 1) * 2**20 or None
+    return None
+
+
+def cgroup_cpus(
+    root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> float | None:
+    """The tightest CPU quota on this process's control group or on any above it."""
+    quotas = []
+    for line in _read(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        path = Path(group.lstrip("/"))
+        for folder in (root / controllers / part for part in (path, *path.parents)):
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            words = " ".join(_read(folder / name) for name in files).split()
+            if len(words) == 2 and words[0].isdigit():
+                quotas.append(int(words[0]) / int(words[1]))
+    return min(quotas, default=None)
+
+
+def listed_gpus(variable: str, env: Mapping[str, str] = os.environ) -> list[str] | None:
+    """The GPU ids that the launcher granted; None where it set no limit."""
+    for name in (variable, "SLURM_STEP_GPUS", "SLURM_JOB_GPUS"):
+        if name in env:
+            ids = [part.strip() for part in env[name].split(",")]
+            # CUDA stops reading at the first entry that is no device.
+            valid = [bool(re.fullmatch(r"\d+|(GPU|MIG)-.+", part)) for part in ids]
+            return ids[: [*valid, False].index(False)]
+    return None
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

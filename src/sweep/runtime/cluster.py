@@ -1,0 +1,214 @@
+"""The Ray cluster that a sweep runs on: an embedded one, or one that is already running."""
+
+import logging
+import shutil
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from sweep.errors import SweepError
+from sweep.placement.model import Node
+from sweep.runtime import autoscaler, private, remote
+from sweep.runtime.node import LOOPBACK, OBJECT_STORE_BYTES, Guard, Size, local_size
+
+if TYPE_CHECKING:
+    from sweep.config.job import Job
+
+T = TypeVar("T")
+
+_HEAD = "node:__internal_head__"
+
+
+@dataclass(frozen=True)
+class Head:
+    """Makes the embedded Ray the head of a cluster that a launcher's other ranks join."""
+
+    ip: str
+    name: str
+    size: Size
+    gather: Callable[[str, str], None]  # given address and token, returns when all have joined
+
+
+HEAD: ContextVar[Head | None] = ContextVar("head", default=None)
+
+
+class Cluster:
+    """A view of the cluster to which this process is connected."""
+
+    def __init__(self, embedded: bool, own: bool = False) -> None:
+        self.embedded = embedded
+        self._own = own
+
+    def nodes(self) -> list[Node]:
+        """The live nodes, then those that an autoscaler could add."""
+        entries = [entry for entry in ray.nodes() if entry["Alive"]]
+        workers = [_node(entry) for entry in entries if _HEAD not in entry["Resources"]]
+        return [*map(_node, entries), *autoscaler.future_nodes(self._autoscaler or {}, workers)]
+
+    @property
+    def autoscaling(self) -> bool:
+        """Whether nodes may come on demand, even where their sizes are unknown."""
+        return self._autoscaler is not None
+
+    @cached_property
+    def _autoscaler(self) -> dict[str, Any] | None:
+        """Its cluster file, which is empty where we cannot read it."""
+        if self._own or not private.autoscaler_has_run():
+            return None
+        context = ray.get_runtime_context()
+        head = next(e["NodeID"] for e in ray.nodes() if e["Alive"] and _HEAD in e["Resources"])
+        port = context.gcs_address.rpartition(":")[2]
+        if head == context.get_node_id():
+            return autoscaler.running_config(port)
+        try:
+            return on_node(head, autoscaler.running_config, port)
+        except ray.exceptions.RayError:
+            return {}
+
+    def free(self) -> dict[str, dict[str, float]]:
+        return private.free_resources()
+
+    def exclusive_resource(self, node_id: str) -> str:
+        entry = next(entry for entry in ray.nodes() if entry["NodeID"] == node_id)
+        return f"node:{entry['NodeManagerAddress']}"
+
+    @cached_property
+    def logical_gpus(self) -> bool:
+        """Whether the GPUs are only declared, so that training is on the CPU."""
+        for entry in ray.nodes():
+            if entry["Alive"] and entry["Resources"].get("GPU"):
+                detected = any(name.startswith("accelerator_type:") for name in entry["Resources"])
+                return not detected and not on_node(entry["NodeID"], private.installed_gpus)[0]
+        return False
+
+
+@contextmanager
+def connect(job: "Job", notice: Callable[[str], None], log_dir: Path) -> Iterator[Cluster]:
+    """Connect this process to the job's cluster. Ray's own messages go to `log_dir`."""
+    address = job.settings.cluster.address
+    if ray.is_initialized():
+        remote.check_adoptable(address)
+        yield Cluster(embedded=False)
+        return
+    with _logging_to(log_dir), private.plain_driver():
+        if address is None and not private.submitted_job():
+            with _embedded(job, log_dir) as cluster:
+                yield cluster
+        else:
+            with remote.joining(job, notice) as options, _connected(ray.shutdown) as init:
+                with remote.explained(options["address"]):
+                    init(**options)
+                yield Cluster(embedded=False)
+
+
+def on_node(node_id: str, function: Callable[..., T], *args: Any, timeout: float = 60) -> T:
+    """Run a function on that node, reserving nothing."""
+    call = start_on_node(node_id, function, *args)
+    try:
+        return ray.get(call, timeout=timeout)
+    except ray.exceptions.GetTimeoutError:
+        ray.cancel(call, force=True)
+        raise
+
+
+def start_on_node(node_id: str, function: Callable[..., Any], *args: Any) -> Any:
+    there = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    return _call.options(scheduling_strategy=there).remote(function, *args)
+
+
+@ray.remote(num_cpus=0, max_retries=0)
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
+@contextmanager
+def _embedded(job: "Job", log_dir: Path) -> Iterator[Cluster]:
+    head = HEAD.get()
+    size = head.size if head else local_size(job.settings.cluster)
+    with Guard(head.ip if head else LOOPBACK) as guard, _connected(private.disconnect) as init:
+        try:
+            with guard.starting(size.gpus):
+                context = init(
+                    address="local",
+                    num_cpus=size.cpus,
+                    num_gpus=len(size.gpus),
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    _memory=size.memory,
+                    _node_ip_address=guard.ip,
+                    _node_name=head.name if head else socket.gethostname(),
+                    _temp_dir=str(guard.temp_dir),
+                )
+        except Exception as error:
+            for path in guard.temp_dir.glob("session_latest/logs/*.*"):
+                with suppress(OSError):
+                    shutil.copy(path, log_dir)
+            raise SweepError(f"Ray did not start: {error}\nIts logs are in {log_dir}.") from error
+        cluster = Cluster(embedded=head is None, own=True)
+        if head:
+            head.gather(context.address_info["gcs_address"], guard.token)
+        else:
+            cluster.logical_gpus = size.logical
+        yield cluster
+
+
+@contextmanager
+def _connected(disconnect: Callable[[], None]) -> Iterator[Callable[..., Any]]:
+    """Yields a `ray.init` that is undone on the way out."""
+
+    def init(**options: Any) -> Any:
+        with _keeping_sigterm():
+            return ray.init(log_to_driver=False, **options)
+
+    try:
+        yield init
+    finally:
+        with _keeping_sigterm():
+            disconnect()
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray replaces the handler when it connects and when it disconnects."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def _logging_to(log_dir: Path) -> Iterator[None]:
+    log_dir.mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(log_dir / "ray.log", delay=True)
+    logger = logging.getLogger("ray")
+    with ExitStack() as stack:
+        stack.callback(handler.close)
+        stack.callback(setattr, logger, "handlers", logger.handlers)
+        logger.handlers = [handler]
+        yield
+
+
+def _node(entry: dict[str, Any]) -> Node:
+    resources, name = entry["Resources"], entry["NodeName"]
+    if not name or name == entry["NodeManagerAddress"]:
+        name = entry["NodeManagerHostname"]
+    return Node(
+        id=entry["NodeID"],
+        name=name,
+        cpus=resources.get("CPU", 0),
+        gpus=int(resources.get("GPU", 0)),
+        memory=int(resources.get("memory", 0)),
+        labels=dict(entry["Labels"]),
+    )

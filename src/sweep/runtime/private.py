@@ -1,0 +1,158 @@
+"""What starting, joining and describing a cluster needs from Ray's private API."""
+
+import json
+import logging
+import os
+import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray import _raylet
+from ray._private import (
+    accelerators,
+    node,
+    parameter,
+    ray_constants,
+    services,
+    state,
+    utils,
+    worker,
+)
+from ray.experimental import internal_kv
+
+_PRESTARTED_WORKERS = 2
+
+
+def reload_settings() -> None:
+    """Ray reads its variables and its token once, at import or at first use."""
+    _raylet.Config.initialize("")
+    _raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def loopback_only() -> Iterator[None]:
+    """Ray otherwise swaps 127.0.0.1 for the address that leads to the internet."""
+    with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+        yield
+
+
+@contextmanager
+def plain_driver() -> Iterator[None]:
+    """The raylet's messages go to Ray's logger, and `uv run` uploads nothing by itself."""
+
+    def log(data: dict[str, Any], *_: Any, **__: Any) -> None:
+        logging.getLogger("ray").warning("\n".join(data["lines"]))
+
+    with (
+        patch.object(worker, "print_to_stdstream", log),
+        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+    ):
+        yield
+
+
+@contextmanager
+def lean_nodes(started: list[subprocess.Popen]) -> Iterator[None]:
+    """Nodes started inside run only what schedules work, out of reach of the terminal's signals.
+
+    The dashboard's process is the one that asks cloud metadata addresses who it is, even with
+    `include_dashboard=False`, so it is never started.
+    """
+
+    def popen(command: list[str], *, env: dict[str, str], preexec_fn: Any, **options: Any) -> Any:
+        def prepare() -> None:
+            preexec_fn()
+            # Slurm may send its time-limit warning to every process of a step.
+            signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+
+        for index, argument in enumerate(command):
+            flag, _, value = argument.partition("=")
+            if flag == "--num_prestart_python_workers":
+                command[index] = f"{flag}={min(int(value), _PRESTARTED_WORKERS)}"
+            elif flag == "--gcs-address":  # or Ray's helpers pick any cluster on this machine
+                env["RAY_ADDRESS"] = value
+        process = subprocess.Popen(
+            command,
+            env=env,
+            preexec_fn=prepare,
+            start_new_session=True,
+            **{**options, "stdin": options.get("stdin") or subprocess.DEVNULL},
+        )
+        started.append(process)
+        return process
+
+    def no_dashboard(*_: Any, **__: Any) -> None:
+        # With no address at all, each call to Ray's state API would wait 40 s for one.
+        internal_kv._internal_kv_put(
+            ray_constants.DASHBOARD_ADDRESS,
+            "127.0.0.1:0",
+            namespace=ray_constants.KV_NAMESPACE_DASHBOARD,
+        )
+
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(node.Node, "start_api_server", no_dashboard))
+        for name in ("start_monitor", "start_log_monitor"):
+            stack.enter_context(patch.object(node.Node, name, lambda *_, **__: None))
+        stack.enter_context(patch.object(services, "ConsolePopen", popen))
+        # This selects the node agent without metrics and without servers.
+        stack.enter_context(patch.object(utils, "get_dashboard_dependency_error", ImportError))
+        yield
+
+
+def start_worker_node(address: str, ip: str, **options: Any) -> str:
+    """Add this machine to the cluster at `address`, on free ports. Returns the node's id."""
+    settings = parameter.RayParams(
+        gcs_address=address,
+        node_ip_address=ip,
+        node_manager_port=0,
+        min_worker_port=0,
+        max_worker_port=0,
+        dashboard_agent_listen_port=0,
+        **options,
+    )
+    return node.Node(settings, head=False, shutdown_at_exit=False, spawn_reaper=False).node_id
+
+
+def disconnect() -> None:
+    """`ray.shutdown` without its seconds of waiting for processes that the caller kills."""
+    with patch.object(node.Node, "kill_all_processes", lambda *_, **__: None):
+        ray.shutdown()
+
+
+def free_resources() -> dict[str, dict[str, float]]:
+    return state.available_resources_per_node()
+
+
+def installed_gpus() -> tuple[int, str]:
+    """How many GPUs the driver shows, and the variable that narrows them."""
+    manager = accelerators.get_accelerator_manager_for_resource("GPU")
+    if manager is None:
+        return 0, "CUDA_VISIBLE_DEVICES"
+    return (
+        manager.get_current_node_num_accelerators(),
+        manager.get_visible_accelerator_ids_env_var(),
+    )
+
+
+def submitted_job() -> str | None:
+    """The JSON that `ray job submit` hands to its entry point."""
+    return os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")
+
+
+def autoscaler_has_run() -> bool:
+    """True for a real autoscaler, and for the read-only one that `ray start --head` runs."""
+    return internal_kv._internal_kv_exists(b"AutoscalerMetricsAddress")
+
+
+def cluster_file_schema() -> dict[str, Any]:
+    return json.loads((Path(ray.__file__).parent / "autoscaler" / "ray-schema.json").read_text())
+
+
+def joinable(address: str) -> bool:
+    """Whether a node of that cluster runs on this machine. `ray.init` takes minutes to say no."""
+    nodes = _raylet.GcsClient(address=address).get_all_node_info(timeout=30)
+    return not {node_id.hex() for node_id in nodes}.isdisjoint(services.find_node_ids())
