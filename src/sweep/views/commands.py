@@ -84,9 +84,19 @@ def export(argv: Sequence[str]) -> int:
         "--format", action="append", choices=FORMATS, help="may be repeated (default: all)"
     )
     parser.add_argument("--out", metavar="FOLDER", help="write them there instead")
+    parser.add_argument(
+        "--track",
+        nargs="*",
+        metavar="OVERRIDE",
+        help="instead, send the results to the sweep's tracker, or to one such as tracker=mlflow",
+    )
     args = parser.parse_args(argv)
     folder = Folder(args.dir)
     state = load_state(folder)
+    if args.track is not None:
+        from sweep.views.trackers import catch_up
+
+        return 0 if catch_up(folder, state, args.track) else 1
 
     from sweep.views.export import write_exports
 

@@ -1,0 +1,73 @@
+"""Which trial held which GPU when: a lane a GPU, or a lane a slot where trials use none."""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from typing import Any
+
+from sweep.record.state import SweepState
+from sweep.views import lines, usage
+from sweep.views.text import printable
+
+Bar = tuple[float, float, int]  # start, end, trial
+
+
+class Clock:
+    """Seconds of the sweep's own time, which stands still while no driver runs."""
+
+    def __init__(self, state: SweepState) -> None:
+        self._starts = [driver.time for driver in state.drivers]
+        self.ends = [*usage.earlier_run_ends(state), state.updated]
+        self.offsets = [0.0]
+        for start, end in zip(self._starts, self.ends, strict=True):
+            self.offsets.append(self.offsets[-1] + max(end - start, 0))
+
+    def __call__(self, time: float) -> float:
+        run = max(bisect_right(self._starts, time) - 1, 0)
+        return round(self.offsets[run] + min(time, self.ends[run]) - self._starts[run], 3)
+
+
+def timeline(state: SweepState, clock: Clock) -> dict[str, Any]:
+    gpus, names = usage.uses_gpus(state), lines.node_names(state)
+    held: dict[str, dict[str, list[Bar]]] = defaultdict(lambda: defaultdict(list))
+    for trial in state.trials:
+        for attempt in trial.attempts:
+            bar = (clock(attempt.started), clock(attempt.ended or state.updated), trial.number)
+            for node, gpu in usage.devices(attempt) or {(w.node, "") for w in attempt.workers}:
+                held[node][gpu].append(bar)
+
+    offered: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    sizes: dict[str, int] = {}
+    for span in usage.spans(state, clock.ends):
+        for seen in span.cluster.nodes:
+            offered[seen.id].append((clock(span.start), clock(span.end)))
+            sizes[seen.id] = max(sizes.get(seen.id, 0), math.ceil(seen.gpus) if gpus else 1)
+
+    lanes = []
+    for node in dict.fromkeys([*offered, *held]):
+        name = printable(names.get(node, node[:8]))
+        groups: list[tuple[str, list[list[Bar]]]] = []
+        for gpu in sorted(held[node], key=lambda gpu: (len(gpu), gpu)):
+            rows = _side_by_side(held[node][gpu])
+            if gpu:
+                groups.append((f"GPU {printable(gpu)}", rows))
+            else:
+                groups += [(f"slot {index + 1}", [row]) for index, row in enumerate(rows)]
+        groups += [("unused GPU" if gpus else "unused", [])] * (sizes.get(node, 0) - len(groups))
+        lanes += [
+            {"node": name, "unit": unit, "rows": rows, "offered": offered.get(node, [])}
+            for unit, rows in groups
+        ]
+    return {"lanes": lanes, "resumes": clock.offsets[1:-1], "end": clock.offsets[-1]}
+
+
+def _side_by_side(bars: list[Bar]) -> list[list[Bar]]:
+    """The fewest rows in which no two bars overlap."""
+    rows: list[list[Bar]] = []
+    for bar in sorted(bars):
+        row = next((row for row in rows if row[-1][1] <= bar[0]), None)
+        if row is None:
+            rows.append([bar])
+        else:
+            row.append(bar)
+    return rows
