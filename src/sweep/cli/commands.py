@@ -1,0 +1,69 @@
+"""The commands that build a job: `run`, `plan` and `resume`."""
+
+import os
+import sys
+from dataclasses import replace
+
+from sweep.config.changes import check_continuation
+from sweep.config.job import Job
+from sweep.errors import UsageError
+
+
+def run(argv: list[str]) -> int:
+    job = _job_or_config(argv)
+    return drive(job) if job else 0
+
+
+def plan(argv: list[str]) -> int:
+    if not (job := _job_or_config(argv)):
+        return 0
+    from sweep.driver.run import plan_job
+
+    return plan_job(job)
+
+
+def resume(argv: list[str]) -> int:
+    if not argv or argv[0].startswith("-"):
+        raise UsageError("Name the sweep's folder: sweep resume DIR [KEY=VALUE ...]")
+    from sweep.driver.run import stored_job
+
+    stored = stored_job(argv[0])
+    if not os.path.isdir(stored.launch_dir):
+        print(f"{stored.launch_dir} is gone: looking for the task here.", file=sys.stderr)
+        stored = replace(stored, launch_dir=os.getcwd())
+    job = stored.with_overrides(argv[1:])
+    if job.dir != stored.dir:
+        raise UsageError(
+            "resume takes no sweep.dir. To move a sweep, move its folder and resume it there."
+        )
+    check_continuation(stored, job)
+    return drive(job)
+
+
+def drive(job: Job) -> int:
+    from sweep.launch.ranks import under_launcher
+
+    return under_launcher(job, _drive)
+
+
+def _drive(job: Job) -> int:
+    from sweep.driver.run import run_job
+
+    status = run_job(job)
+    if not job.native:
+        from sweep.cli.sweeper_files import write_results
+
+        write_results(job)
+    return status
+
+
+def _job_or_config(argv: list[str]) -> Job | None:
+    """The job, unless --cfg asks only to see its config."""
+    from sweep.config.compose import compose_job, parse_arguments
+    from sweep.config.show import config_text
+
+    job, arguments = compose_job(argv), parse_arguments(argv)
+    if not arguments.cfg:
+        return job
+    print(config_text(job, arguments.cfg, arguments.package, arguments.resolve), end="")
+    return None

@@ -1,0 +1,185 @@
+"""How a process finds the task again: by dotted path, by running a script, or from a pickle."""
+
+import base64
+import importlib
+import os
+import pkgutil
+import runpy
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sweep.errors import UsageError, did_you_mean
+
+Task = Callable[..., Any]
+
+
+class _Done(BaseException):
+    """Leaves a script where its @hydra.main function would have returned."""
+
+
+@dataclass(frozen=True)
+class Script:
+    """A @hydra.main program, run as on the shell up to the call of its main function.
+
+    An import would miss what it sets up under `if __name__ == "__main__"`.
+    """
+
+    target: str  # a file, relative to the launch folder if inside it, or a module
+    is_module: bool = False
+    argv: list[str] = field(default_factory=list)
+
+    def check(self) -> None:
+        if not self.is_module and not Path(self.target).exists():
+            raise UsageError(
+                f"The sweep's script, {self.target}, is not in {Path.cwd()}. Put it back there."
+            )
+
+    def hand_over(self, action: Callable[[Task], Any]) -> Any:
+        from sweep.config.hydra_private import instead_of_hydra_main
+
+        self.check()
+        results = []
+
+        def reached(function: Task) -> None:
+            results.append(action(function))
+            raise _Done
+
+        argv, sys.argv = sys.argv, [self.target, *self.argv]
+        try:
+            with instead_of_hydra_main(reached):
+                if self.is_module:
+                    runpy.run_module(self.target, run_name="__main__", alter_sys=True)
+                else:
+                    sys.path.insert(0, str(Path(self.target).resolve().parent))
+                    runpy.run_path(os.path.abspath(self.target), run_name="__main__")
+        except _Done:
+            pass
+        finally:
+            sys.argv = argv
+        if not results:
+            raise UsageError(f"{self.target} ended without calling its @hydra.main function.")
+        return results[0]
+
+
+def running_script(launch_dir: str) -> Script | None:
+    """The program that is running, if its own top-level code called @hydra.main."""
+    from sweep.config.hydra_private import caller_of_hydra_main
+
+    main = sys.modules["__main__"]
+    path = Path(getattr(main, "__file__", None) or "")
+    if caller_of_hydra_main() != "__main__" or not path.is_file():
+        return None
+    spec = getattr(main, "__spec__", None)
+    module = spec.name.removesuffix(".__main__") if spec and spec.name != "__main__" else None
+    # The script may have taken its own flags out of sys.argv.
+    typed = module or sys.argv[0]
+    argv = sys.argv[1:]
+    if typed in sys.orig_argv[1:]:
+        argv = sys.orig_argv[sys.orig_argv.index(typed, 1) + 1 :]
+    if module:
+        return Script(module, True, argv)
+    path = Path(os.path.abspath(path))
+    inside = path.is_relative_to(launch_dir)
+    return Script(str(path.relative_to(launch_dir) if inside else path), False, argv)
+
+
+def pickled(function: Task, launch_dir: str) -> str:
+    """A function with the OmegaConf resolvers and the import path of this process, as text."""
+    import cloudpickle
+
+    from sweep.config.hydra_private import resolvers
+
+    try:
+        task = cloudpickle.dumps(function)
+    except Exception as error:
+        raise UsageError(
+            f"The task cannot be sent to a trial's process: {error}. Open files, locks and "
+            "connections inside the task, or put it in a module and pass its dotted path."
+        ) from None
+    theirs = {}
+    for name, resolver in resolvers().items():
+        if not name.startswith("oc.") and name not in ("now", "hydra", "python_version"):
+            try:
+                theirs[name] = cloudpickle.dumps(resolver)
+            except Exception:  # a config that needs it gets an error that names it
+                continue
+    installed = (sys.prefix, sys.base_prefix)
+    folders = [os.path.abspath(p) for p in sys.path if not p.startswith(installed)]
+    path = [
+        os.path.relpath(p, launch_dir) if Path(p).is_relative_to(launch_dir) else p for p in folders
+    ]
+    return base64.b64encode(cloudpickle.dumps((path, task, theirs))).decode()
+
+
+def unpickled(text: str) -> Task:
+    import pickle
+
+    from sweep.config.hydra_private import resolvers
+
+    path, task, theirs = pickle.loads(base64.b64decode(text))
+    sys.path += [p for p in map(os.path.abspath, path) if p not in sys.path]
+    function: Task = pickle.loads(task)
+    for name, resolver in theirs.items():
+        resolvers().setdefault(name, pickle.loads(resolver))
+    return function
+
+
+def name_of(function: Task) -> str:
+    named = (
+        function if hasattr(function, "__qualname__") else getattr(function, "func", type(function))
+    )
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+def locate(path: str, key: str) -> Task:
+    """The function at a dotted path. Errors in its module pass through."""
+    parts = path.replace(":", ".").split(".")
+    if len(parts) < 2 or not all(part.isidentifier() for part in parts) or parts[-1] == "py":
+        raise UsageError(
+            f"{key} is {path}, but must be the dotted path of a function. "
+            f"For fit() in models/train.py, write {key}=models.train.fit"
+        )
+    found: Any = None
+    for count, part in enumerate(parts, start=1):
+        name = ".".join(parts[:count])
+        last = count == len(parts)
+        if count > 1 and hasattr(found, part) and (last or not hasattr(found, "__path__")):
+            found = getattr(found, part)
+            continue
+        try:
+            found = importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if error.name != name:
+                raise
+            if count == 1 or not hasattr(found, part):
+                raise UsageError(_not_found(key, parts, count - 1, found)) from None
+            found = getattr(found, part)
+    if not callable(found):
+        inside = (
+            [n for n, v in vars(found).items() if callable(v)] if hasattr(found, "__file__") else []
+        )
+        own = [n for n in inside if getattr(getattr(found, n), "__module__", "") == path]
+        hint = f" Did you mean {' or '.join(f'{path}.{n}' for n in own[:4])}?" if own else ""
+        raise UsageError(
+            f"{key} is {path}, which is a {type(found).__name__}, not a function.{hint}"
+        )
+    return found
+
+
+def _not_found(key: str, parts: list[str], index: int, parent: Any) -> str:
+    folders = getattr(parent, "__path__", []) if index else None
+    names = [module.name for module in pkgutil.iter_modules(folders)]
+    if index:
+        names += [name for name in dir(parent) if not name.startswith("_")]
+        missing = f"{'.'.join(parts[:index])} has no {parts[index]}"
+    else:
+        names += [path.name for path in Path.cwd().iterdir() if path.is_dir()]
+        missing = f"there is no module {parts[0]}, in {Path.cwd()} or installed"
+    hint = did_you_mean(parts[index], names)
+    if hint:
+        nearest = hint.removeprefix(" Did you mean ").removesuffix("?")
+        hint = f" Did you mean {'.'.join([*parts[:index], nearest, *parts[index + 1 :]])}?"
+    return f"{key} is {'.'.join(parts)}, but {missing}.{hint}"

@@ -1,0 +1,77 @@
+"""YAML files as people save them, and the configs that come with the package."""
+
+import codecs
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sweep.config.tree import Tree, plain
+from sweep.errors import UsageError
+
+PACKAGED = Path(__file__).parent.parent / "configs"
+_Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def dump(data: Any) -> str:
+    """Text that `undump` reads back exactly. JSON would lose integer keys and infinities."""
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=2**30)
+
+
+def undump(text: str) -> Any:
+    return yaml.load(text, _Loader)
+
+
+def read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise UsageError(f"{path}, line {line}, is not UTF-8. Save the file as UTF-8.") from None
+
+
+def parse(text: str, path: Path) -> Any:
+    """A file's contents by OmegaConf's rules, under which 1e-4 is a number."""
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    try:
+        return plain(OmegaConf.load(io.StringIO(text)))
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        number = mark.line if mark else 0
+        line = "".join(text.splitlines()[number : number + 1])
+        fix = "Check the indentation, and put quotes around values that hold : { } [ ] # or *."
+        if "\t" in line:
+            fix = "YAML allows no tabs here. Use spaces."
+        elif "duplicate key" in str(error):
+            fix = "Write each key once."
+        problem = " ".join(filter(None, [error.context, error.problem]))
+        raise UsageError(
+            f"{path}, line {number + 1}, is not valid YAML: {problem}.\n  {line}\n{fix}"
+        ) from None
+    except (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError) as error:
+        reason = "; ".join(part.strip() for part in str(error).splitlines()[:2])
+        raise UsageError(f"{path} is not a valid config: {reason}") from None
+
+
+def options(group: str, folders: Sequence[Path] = ()) -> dict[str, Path]:
+    """A config group's files by name. The user's folders come before the package's."""
+    return {
+        path.stem: path
+        for folder in reversed([*folders, PACKAGED])
+        for path in sorted((folder / group).glob("*.yaml"))
+    }
+
+
+def read_mapping(path: Path) -> Tree:
+    data = parse(read_text(path), path)
+    if not isinstance(data, dict):
+        raise UsageError(f"{path} holds a list. Write `key: value` lines.")
+    return data

@@ -1,0 +1,193 @@
+"""Every use of Hydra's and OmegaConf's private API.
+
+Hydra has no public way to learn which files a composition read, or to compose from a copy.
+"""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import ConfigRepository
+from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
+from hydra._internal.core_plugins.importlib_resources_config_source import (
+    ImportlibResourcesConfigSource,
+)
+from hydra._internal.core_plugins.structured_config_source import StructuredConfigSource
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
+from hydra.core.object_type import ObjectType
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.basecontainer import BaseContainer
+
+from sweep.config import files
+from sweep.config.recipe import Recipe
+from sweep.config.tree import Tree, plain
+
+# Takes a config's name and its {"package", "config"}, and may change them.
+Adapt = Callable[[str, Tree], None]
+
+
+def _name(config_path: str) -> str:
+    return config_path.removesuffix(".yaml")
+
+
+class _Copy(ConfigSource):
+    """Serves the files of a recipe."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__("sweep", "stored://the sweep's copy")
+        self.recipe = recipe
+
+    @staticmethod
+    def scheme() -> str:
+        return "stored"
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        entry = self.recipe.files[_name(config_path)]
+        config = OmegaConf.create(entry["config"])
+        return ConfigResult(self.provider, self.path, config, {"package": entry["package"]})
+
+    def available(self) -> bool:
+        return True
+
+    def is_group(self, config_path: str) -> bool:
+        return config_path in self.recipe.groups
+
+    def is_config(self, config_path: str) -> bool:
+        return _name(config_path) in self.recipe.files
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        parts = (name.rpartition("/") for name in self.recipe.files)
+        return [option for group, _, option in parts if group == config_path]
+
+
+class _Copier:
+    """Stands for a source, and copies what is read from it into a recipe."""
+
+    def __init__(self, source: ConfigSource, recipe: Recipe, adapt: Adapt | None) -> None:
+        self.source, self.recipe, self.adapt = source, recipe, adapt
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.source, name)
+
+    def __repr__(self) -> str:
+        return repr(self.source)
+
+    def is_group(self, config_path: str) -> bool:
+        found = self.source.is_group(config_path)
+        if found and config_path not in self.recipe.groups:
+            self.recipe.groups.append(config_path)
+        return found
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        name = _name(config_path)
+        if name not in self.recipe.files:
+            self.recipe.files[name] = self._read(name, config_path)
+        return _Copy(self.recipe).load_config(name)
+
+    def _read(self, name: str, config_path: str) -> Tree:
+        if self.adapt is None or self.source.scheme() != "file":
+            result = self.source.load_config(config_path)
+            return {"package": result.header["package"], "config": plain(result.config)}
+        path = Path(self.source.path, f"{name}.yaml")
+        text = files.read_text(path)
+        # Hydra misses the header behind a byte order mark, a comment or `---`.
+        header = re.match(r"(?:\s*(?:#.*|---)\s*?\n)*?\s*#\s*@package\s+(\S+)", text)
+        entry = {"package": header[1] if header else None, "config": files.parse(text, path)}
+        self.adapt(name, entry)
+        return entry
+
+
+class _Repository(ConfigRepository):
+    def __init__(self, recipe: Recipe, path: ConfigSearchPath | None, adapt: Adapt | None) -> None:
+        self.recipe, self.adapt, self.live = recipe, adapt, path is not None
+        self.initialize_sources(path or ConfigSearchPathImpl())
+
+    def __deepcopy__(self, memo: Any) -> "_Repository":
+        return self
+
+    def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
+        found: list[Any] = []
+        for place in config_search_path.get_path() if self.live else ():
+            if place.provider not in ("hydra", "schema"):
+                kind = SourcesRegistry.instance().resolve(self._get_scheme(place.path))
+                found.append(_Copier(kind(place.provider, place.path), self.recipe, self.adapt))
+        self.sources = [
+            ImportlibResourcesConfigSource("hydra", "pkg://hydra.conf"),
+            *found,
+            _Copy(self.recipe),
+            StructuredConfigSource("schema", "structured://"),
+        ]
+
+
+class Loader(ConfigLoaderImpl):
+    """Composes from a recipe's files. Given a search path, it reads that and fills the recipe."""
+
+    def __init__(
+        self, recipe: Recipe, path: ConfigSearchPath | None = None, adapt: Adapt | None = None
+    ) -> None:
+        self.repository = _Repository(recipe, path, adapt)
+        if path is None:
+            path = ConfigSearchPathImpl()
+            path.append("schema", "structured://")
+        self.config_search_path = path
+
+    def is_group(self, key: str) -> bool:
+        return self.repository.group_exists(key.split("@")[0])
+
+    def copy_option(self, group: str, option: str) -> None:
+        self.repository.load_config(f"{group}/{option}")
+
+
+def search_path(folders: Sequence[Path]) -> ConfigSearchPath:
+    path = create_config_search_path(None)
+    for folder in folders:
+        path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
+    return path
+
+
+def context(loader: ConfigLoader, config: DictConfig) -> HydraContext:
+    return HydraContext(config_loader=loader, callbacks=Callbacks(config))
+
+
+def resolvers() -> dict[str, Any]:
+    """OmegaConf's own registry, to read and to add to."""
+    return BaseContainer._resolvers
+
+
+@contextmanager
+def instead_of_hydra_main(action: Callable[[Callable[..., Any]], None]) -> Iterator[None]:
+    """A function under @hydra.main, when called, is handed to `action` and not run."""
+    module: Any = sys.modules["hydra.main"]
+    original = module._run_hydra
+
+    def once(*, task_function: Callable[..., Any], **_: Any) -> None:
+        module._run_hydra = original
+        action(task_function)
+
+    module._run_hydra = once
+    try:
+        yield
+    finally:
+        module._run_hydra = original
+
+
+def caller_of_hydra_main() -> str | None:
+    """The module whose top-level code led to the running @hydra.main function, if it is one."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_code.co_name != "_run_hydra":
+        frame = frame.f_back
+    while frame and frame.f_code.co_name != "<module>":
+        if frame.f_globals.get("__name__", "").startswith(("_pytest.", "unittest.", "IPython.")):
+            return None
+        frame = frame.f_back
+    return frame.f_globals.get("__name__") if frame else None

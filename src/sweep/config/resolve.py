@@ -1,0 +1,80 @@
+"""Interpolations resolved, except for values from the environment, which may be secrets."""
+
+import re
+from typing import Any
+
+from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from sweep.config.tree import Tree, plain
+from sweep.errors import UsageError
+
+_ENV = re.compile(r"\$\{\s*oc\.env\s*:")
+
+
+def without_secrets(config: DictConfig) -> Tree:
+    """What depends on ${oc.env:...}, or cannot be resolved, stays as it is written."""
+    written = plain(config)
+    blind = OmegaConf.create(_blinded(written))
+    OmegaConf.copy_cache(config, blind)
+    result = _resolved(blind, written)
+    OmegaConf.copy_cache(blind, config)  # so that ${now:...} gives the task the same text
+    return dict(result)
+
+
+def _blinded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _blinded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_blinded(item) for item in value]
+    return _ENV.sub("${no.such.resolver:", value) if isinstance(value, str) else value
+
+
+def _resolved(node: Any, written: Any) -> Any:
+    result = written.copy()
+    for key, value in written.items() if isinstance(written, dict) else enumerate(written):
+        if isinstance(value, dict | list):
+            result[key] = _resolved(node[key], value)
+        elif isinstance(value, str) and "${" in value and not _ENV.search(value):
+            try:
+                result[key] = _escaped(value_of(node, key))
+            except (OmegaConfBaseException, UsageError):
+                continue
+    return result
+
+
+def _escaped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def value_of(node: Any, key: Any) -> Any:
+    """One child, fully resolved and in plain types."""
+    value = node[key]
+    if isinstance(value, DictConfig | ListConfig):
+        value = OmegaConf.to_container(value, resolve=True, enum_to_str=True)
+    return plain(value)
+
+
+def resolve_all(node: Any, written: Tree, faults: list[str], prefix: str = "") -> Tree:
+    """The keys of `written`, resolved in `node`. Those that fail are left out, as faults."""
+    result = {}
+    for key, value in written.items():
+        try:
+            if isinstance(value, dict):
+                result[key] = resolve_all(node[key], value, faults, f"{prefix}{key}.")
+            else:
+                result[key] = value_of(node, key)
+        except OmegaConfBaseException as error:
+            faults.append(unresolvable(f"{prefix}{key}", value, error))
+    return result
+
+
+def unresolvable(key: str, value: Any, error: Exception) -> str:
+    if value == "???":
+        return f"{key} has no value yet. Give it one: {key}=..."
+    reason = str(error).splitlines()[0].split("while resolving interpolation: ")[-1].strip('"')
+    return f"{key} is {value}, which cannot be resolved: {reason}."

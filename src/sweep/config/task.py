@@ -1,0 +1,222 @@
+"""The task and its hooks, called with the config that they would get on the shell."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from inspect import signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from sweep.config import entry, own, tree
+from sweep.config.assemble import group_lines
+from sweep.config.job import Job
+from sweep.config.overrides import spell
+from sweep.errors import SweepError, UsageError
+
+if TYPE_CHECKING:
+    from omegaconf import DictConfig
+
+
+def import_task(job: Job) -> None:
+    """Check in the driver that the task can be found, and put the launch folder on sys.path."""
+    if job.script:
+        with _inside(job):
+            job.script.check()
+        return
+    if not job.settings.task:
+        raise UsageError(
+            "No task is set. Choose an experiment, such as +experiment=quickstart, "
+            "or name your function: task=my_package.train.fit"
+        )
+    function = _import(job, "task", job.settings.task)
+    _check_arguments(function, "task", job.settings.task, "cfg")
+
+
+def run_hook(job: Job, name: Literal["check", "prepare"]) -> None:
+    if path := getattr(job.settings.sweep, name):
+        from hydra.core.hydra_config import HydraConfig
+
+        hook = _import(job, f"sweep.{name}", path)
+        _check_arguments(hook, f"sweep.{name}", path, "cfg", "space")
+
+        def call(_: Any) -> None:
+            config, before = shell_config(job), HydraConfig.instance().cfg
+            HydraConfig.instance().set_config(config)
+            try:
+                hook(job_part(config), job.space)
+            finally:
+                HydraConfig.instance().cfg = before
+
+        with _inside(job):
+            with_task(job, call) if job.script else call(None)
+
+
+def call_task(
+    job: Job,
+    params: Mapping[str, Any],
+    *,
+    number: int,
+    output_dir: Path,
+    code_dir: str | None = None,
+    rank: int = 0,
+) -> Any:
+    """Run one trial in this process, through Hydra's own `run_job`."""
+    output_dir = Path(output_dir).absolute()
+
+    def run(function: entry.Task) -> Any:
+        from hydra.core.utils import run_job
+        from omegaconf import OmegaConf
+
+        from sweep.config import hydra_private
+        from sweep.config.resolve import without_secrets
+
+        def task(cfg: "DictConfig") -> Any:
+            if rank == 0:
+                output_dir.mkdir(parents=True, exist_ok=True)
+                text = OmegaConf.to_yaml(without_secrets(cfg))
+                (output_dir / "config.yaml").write_text(text, encoding="utf-8")
+            return function(cfg)
+
+        config = trial_config(job, params, number)
+        if job.native or rank:
+            config.hydra.output_subdir = None
+        # A Hydra project's trials get the folders that any other sweeper would give them.
+        as_hydra = not job.native and Path(job.settings.sweep.dir, "trials") in output_dir.parents
+        config.hydra.run.dir = _literal(str(output_dir))
+        return run_job(
+            task_function=task,
+            config=config,
+            job_dir_key="hydra.sweep.dir" if as_hydra else "hydra.run.dir",
+            job_subdir_key="hydra.sweep.subdir" if as_hydra else None,
+            hydra_context=hydra_private.context(hydra_private.Loader(job.recipe), config),
+            configure_logging=not job.native,
+        ).return_value
+
+    return with_task(job, run, code_dir)
+
+
+def with_task(job: Job, action: Callable[[entry.Task], Any], code_dir: str | None = None) -> Any:
+    """Load the task in the launch folder, and give it to `action` there."""
+    with _inside(job, code_dir):
+        if job.script:
+            return job.script.hand_over(action)
+        return action(_load(job, "task", job.settings.task))
+
+
+def trial_overrides(job: Job, params: Mapping[str, Any]) -> list[str]:
+    """Hydra overrides that give these params, types kept. They are not quoted for a shell."""
+    lines = []
+    for key, value in params.items():
+        if key in job.pinned:
+            continue
+        if key in job.groups:
+            lines += group_lines(key, value, key in job.added)
+            continue
+        present = tree.lookup(job.config, key)
+        new = key in job.added or (present is tree.ABSENT and not job.groups)
+        prefix = ("+" if present is tree.ABSENT and not job.groups else "++") if new else ""
+        merges = isinstance(present, dict | list) or (job.groups and isinstance(value, dict))
+        if (isinstance(value, dict) and merges) or (
+            isinstance(present, dict) and value is not None
+        ):
+            lines.append(f"{prefix}{key}=null")  # or Hydra would merge the two
+            prefix = "++"
+        elif isinstance(value, dict):
+            prefix = "++"
+        lines.append(f"{prefix}{key}={spell(value)}")
+    return lines
+
+
+def trial_config(job: Job, params: Mapping[str, Any], number: int = 0) -> "DictConfig":
+    """A trial's config with its `hydra` node, from the stored copy alone."""
+    from omegaconf import open_dict
+
+    from sweep.config.hydra_private import Loader
+
+    lines = [*job.recipe.overrides, *trial_overrides(job, params)]
+    config = job.recipe.compose(Loader(job.recipe), lines)
+    with open_dict(config):
+        if job.native:
+            whole = job.whole_config
+            for key in (*own.ROOTS, "space"):
+                config[key] = whole[key]
+        config.hydra.job.id, config.hydra.job.num = str(number), number
+        config.hydra.sweep.dir = _literal(job.settings.sweep.dir)
+    return config
+
+
+def shell_config(job: Job) -> "DictConfig":
+    """The config outside any trial: nothing swept, but each swept group at its first option."""
+    firsts = {key: job.space.dimensions[key].values[0] for key in job.groups}
+    config = trial_config(job, firsts)
+    config.hydra.runtime.output_dir = _literal(job.settings.sweep.dir)
+    return config
+
+
+def job_part(config: "DictConfig") -> "DictConfig":
+    from copy import deepcopy
+
+    from omegaconf import open_dict
+
+    config = deepcopy(config)
+    with open_dict(config):
+        del config["hydra"]
+    return config
+
+
+def _literal(text: str) -> str:
+    return text.replace("${", "\\${")
+
+
+def _inside(job: Job, code_dir: str | None = None) -> Any:
+    from contextlib import chdir
+
+    folder = code_dir or job.launch_dir
+    if not os.path.isdir(folder):
+        raise UsageError(f"The sweep was launched in {folder}, which is gone. Put it back.")
+    if folder not in sys.path and (not job.script or job.script.is_module):
+        sys.path.insert(0, folder)
+    return chdir(folder)
+
+
+def _load(job: Job, key: str, path: str) -> entry.Task:
+    return (
+        entry.unpickled(job.pickled) if job.pickled and key == "task" else entry.locate(path, key)
+    )
+
+
+def _import(job: Job, key: str, path: str) -> entry.Task:
+    with _inside(job):
+        try:
+            return _load(job, key, path)
+        except SweepError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise UsageError(
+                f"{key} is {path}, which cannot be imported: {_cause(error)}"
+            ) from None
+
+
+def _cause(error: BaseException) -> str:
+    text = f"{type(error).__name__}: {getattr(error, 'msg', None) or error}"
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+    if isinstance(error, SyntaxError):
+        text += f"\n  {error.filename}, line {error.lineno}: {(error.text or '').strip()}"
+    elif frames:
+        text += f"\n  {frames[0].filename}, line {frames[0].lineno}: {frames[0].line}"
+    if isinstance(error, SystemExit):
+        text += '\nPut the code that starts the program under `if __name__ == "__main__":`.'
+    return text
+
+
+def _check_arguments(function: entry.Task, key: str, path: str, *names: str) -> None:
+    try:
+        signature(function, follow_wrapped=False).bind(*names)
+    except TypeError as error:
+        raise UsageError(
+            f"{key} is {path}, which cannot be called as {path.rpartition('.')[2]}"
+            f"({', '.join(names)}): {error}."
+        ) from None
+    except ValueError:  # a built-in, with no signature to check
+        return
