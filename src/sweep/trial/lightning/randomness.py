@@ -1,0 +1,27 @@
+"""The global random states, so that a resumed trial draws what an unbroken one would."""
+
+import random
+from typing import Any
+
+
+def capture(device: str) -> dict[str, Any]:
+    import numpy
+    import torch
+
+    return {
+        "python": random.getstate(),
+        "numpy": numpy.random.get_state(),
+        "torch": torch.get_rng_state().numpy(),
+        "cuda": None if device == "cpu" else torch.cuda.get_rng_state(device).numpy(),
+    }
+
+
+def restore(state: dict[str, Any], device: str) -> None:
+    import numpy
+    import torch
+
+    random.setstate(state["python"])
+    numpy.random.set_state(state["numpy"])
+    torch.set_rng_state(torch.tensor(state["torch"]))
+    if device != "cpu" and state["cuda"] is not None:
+        torch.cuda.set_rng_state(torch.tensor(state["cuda"]), device)

@@ -1,0 +1,99 @@
+"""The files of a reported checkpoint.
+
+checkpoint.ckpt   Lightning's own, of the fit that reported
+progress.pkl      what Lightning leaves out: see `Progress`
+fit-0/, fit-1/    the same two files from the task's earlier fits, if it made any
+"""
+
+import os
+import pickle
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing.util import Finalize
+from pathlib import Path
+from typing import Any
+
+from sweep.trial.session import CurrentTrial
+
+CHECKPOINT = "checkpoint.ckpt"
+PROGRESS = "progress.pkl"
+
+
+@dataclass
+class Progress:
+    fit: int  # which of the task's calls to `fit`
+    mid_epoch: bool
+    finished: bool
+    epoch_size: float
+    validation_interval: float | None
+    metrics: dict[str, float]
+    random_states: list[dict[str, Any]]  # by rank
+
+
+class Store:
+    """Numbers a task's fits, and keeps the newest checkpoint of each in a scratch folder."""
+
+    def __init__(self, scratch: Path | None) -> None:
+        self._scratch = scratch
+        self._fits = 0
+
+    def next_fit(self, trial: CurrentTrial) -> "FitFiles":
+        if self._fits == 0:
+            self._root = Path(tempfile.mkdtemp(prefix="sweep-lightning-", dir=self._scratch))
+            # Unlike atexit, this also runs when a forked process ends.
+            Finalize(None, shutil.rmtree, (self._root, True), exitpriority=0)
+            # The sweep removes the checkpoint that we resume from once a newer one is reported.
+            if trial.checkpoint and (progress := _read_progress(trial.checkpoint)):
+                for earlier in trial.checkpoint.glob("fit-*"):
+                    _link(earlier, self._root / earlier.name)
+                _link(trial.checkpoint, self._root / f"fit-{progress.fit}", skip="fit-*")
+        self._fits += 1
+        return FitFiles(self._root, self._fits - 1)
+
+
+class FitFiles:
+    def __init__(self, root: Path, number: int) -> None:
+        self.number = number
+        self._root = root
+        self._folder = root / f"fit-{number}"
+        self.checkpoint = self._folder / CHECKPOINT
+        self.final = root / f"final-{number}.ckpt"
+        self.progress = _read_progress(self._folder)
+        self.resume_from = self.checkpoint if self.progress else None
+        # A later fit has reported, so the sweep has all the steps of this one.
+        self.superseded = any(int(p.name[4:]) > number for p in root.glob("fit-*"))
+
+    def clear(self) -> None:
+        """Never write into an old file: the sweep may hold a link to it."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.mkdir()
+
+    @contextmanager
+    def bundle(self, progress: Progress) -> Iterator[Path]:
+        """The folder to report, once the checkpoint is written."""
+        (self._folder / PROGRESS).write_bytes(pickle.dumps(vars(progress)))
+        with tempfile.TemporaryDirectory(dir=self._root) as parent:
+            bundle = Path(parent, "checkpoint")
+            _link(self._folder, bundle)
+            for earlier in self._root.glob("fit-*"):
+                if earlier != self._folder:
+                    _link(earlier, bundle / earlier.name)
+            yield bundle
+
+
+def _read_progress(folder: Path) -> Progress | None:
+    path = folder / PROGRESS
+    return Progress(**pickle.loads(path.read_bytes())) if path.exists() else None
+
+
+def _link(source: Path, target: Path, skip: str = "") -> None:
+    def link_or_copy(file: str, to: str) -> None:
+        try:
+            os.link(file, to)
+        except OSError:
+            shutil.copyfile(file, to)
+
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns(skip), copy_function=link_or_copy)

@@ -1,0 +1,165 @@
+"""Runs tasks under a real Session whose reports are kept in a list."""
+
+import multiprocessing
+import os
+import pickle
+import shutil
+import tempfile
+import threading
+import traceback
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+from sweep.trial import lightning
+from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
+
+
+@dataclass
+class Report:
+    step: int
+    metrics: dict[str, float]
+    checkpoint: Path | None
+    last: bool
+
+
+@dataclass
+class Attempt:
+    reports: list[Report] = field(default_factory=list)
+    result: Any = None
+    stopped: bool = False
+
+    @property
+    def steps(self):
+        return [report.step for report in self.reports]
+
+    def curve(self, name="val/loss"):
+        return [report.metrics[name] for report in self.reports]
+
+
+def attempt(task, folder, *, stop_at=None, after=None, trial=None, **session):
+    """Run `task()`; refuse to go on at step `stop_at`; start from the report `after`."""
+    folder.mkdir(exist_ok=True)
+    outcome = Attempt()
+
+    def submit(step, metrics, checkpoint, last):
+        if checkpoint:
+            checkpoint = shutil.copytree(checkpoint, Path(tempfile.mkdtemp(dir=folder), "kept"))
+        outcome.reports.append(Report(step, dict(metrics), checkpoint, last))
+        return step != stop_at
+
+    step, checkpoint = (after.step, after.checkpoint) if after else (0, None)
+    current = CurrentTrial(dir=folder / "trial", step=step, checkpoint=checkpoint, **trial or {})
+    set_session(Session(current, submit, steps_done=step, **{"metric": "val/loss", **session}))
+    try:
+        lightning.install(folder)
+        torch.manual_seed(0)
+        outcome.result = task()
+    except TrialStopped:
+        outcome.stopped = True
+    finally:
+        set_session(None)
+    return outcome
+
+
+def two_ranks(task, folder, *, nodes=1, cuda=False, **options):
+    """Each rank's attempt under real DDP, off the main thread as in Ray Train."""
+    folder.mkdir(exist_ok=True)
+    exchange = Path(tempfile.mkdtemp(dir=folder))
+
+    def rank_main(rank):
+        local = rank if nodes == 1 else 0
+        os.environ.update(RANK=str(rank), LOCAL_RANK=str(local), GLOO_SOCKET_IFNAME="lo")
+        if cuda:
+            torch.cuda.set_device(rank)
+        torch.distributed.init_process_group(
+            "nccl" if cuda else "gloo", f"file://{exchange}/store", rank=rank, world_size=2
+        )
+        place = {
+            "rank": rank,
+            "world_size": 2,
+            "local_rank": local,
+            "local_world_size": 2 // nodes,
+            "node_rank": rank - local,
+            "device": f"cuda:{rank}" if cuda else "cpu",
+        }
+        return attempt(task, folder, trial=place, mode="torch_trainer", **options)
+
+    return forked([lambda: rank_main(0), lambda: rank_main(1)], exchange)
+
+
+def forked(functions, folder):
+    """The functions' results, each from a child of its own. A child's error is raised here."""
+
+    def work(index):
+        torch.set_num_threads(1)
+        try:
+            outcome = functions[index]()
+        except Exception as error:
+            traceback.print_exc()
+            outcome = error
+        (folder / f"outcome-{index}").write_bytes(pickle.dumps(outcome))
+
+    def main(index):
+        thread = threading.Thread(target=work, args=(index,))
+        thread.start()
+        thread.join()
+
+    context = multiprocessing.get_context("fork")
+    children = [context.Process(target=main, args=(i,)) for i in range(len(functions))]
+    for child in children:
+        child.start()
+    try:
+        for child in children:
+            child.join()
+    finally:
+        for child in children:
+            child.kill()
+    outcomes = [pickle.loads((folder / f"outcome-{i}").read_bytes()) for i in range(len(children))]
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome
+    return outcomes
+
+
+def regression(pl):
+    """A model class for this Lightning package, with 8 training and 2 validation batches."""
+
+    class Regression(pl.LightningModule):
+        shuffle = False
+
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(1, 1)
+            self.batches = []
+
+        def loss(self, batch):
+            return ((self.layer(batch[0]) - 3 * batch[0]) ** 2).mean()
+
+        def training_step(self, batch, index):
+            self.batches.append((self.current_epoch, index))
+            return self.loss(batch)
+
+        def validation_step(self, batch, index):
+            self.log("val/loss", self.loss(batch))
+
+        def test_step(self, batch, index):
+            self.log("test/loss", self.loss(batch))
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters(), lr=0.02)
+
+        def train_dataloader(self):
+            points = TensorDataset(torch.linspace(-1, 1, 16)[:, None])
+            return DataLoader(points, batch_size=2, shuffle=self.shuffle)
+
+        def val_dataloader(self):
+            return DataLoader(TensorDataset(torch.arange(4.0)[:, None]), batch_size=2)
+
+        def test_dataloader(self):
+            return self.val_dataloader()
+
+    return Regression
