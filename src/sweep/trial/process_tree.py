@@ -27,8 +27,8 @@ _LINUX = sys.platform == "linux"
 class ProcessTree:
     """A set of processes that ends with `close`, or when the process that made it dies."""
 
-    def __init__(self) -> None:
-        self.mark = 2**40 + secrets.randbits(40)
+    def __init__(self, mark: int | None = None) -> None:
+        self.mark = mark or 2**40 + secrets.randbits(40)
         self._reaper = subprocess.Popen(
             [sys.executable, "-P", __file__, str(os.getpid()), str(self.mark)],
             stdin=subprocess.DEVNULL,

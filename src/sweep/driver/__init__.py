@@ -1,0 +1,1 @@
+"""Runs a sweep from start to summary, or a trial again."""

@@ -1,0 +1,68 @@
+"""The record that opens a driver's run: what is run, by whom, with which code."""
+
+import os
+import platform
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from importlib.metadata import PackageNotFoundError, version
+
+from sweep.config.job import Job
+from sweep.record.events import DriverStarted
+
+RETURNED = "score"  # the metric's name where the task's return value is the score
+_PACKAGES = (
+    *("hydra-ray-sweep", "ray", "torch", "pytorch-lightning", "lightning", "hydra-core"),
+    *("omegaconf", "optuna", "hebo", "numpy", "transformers"),
+)
+
+
+def driver_started(job: Job) -> DriverStarted:
+    settings, options = job.settings, job.settings.sweep
+    return DriverStarted(
+        job=job.to_dict(),
+        metric=options.metric or RETURNED,
+        direction=options.direction,
+        trials=options.trials,
+        max_time=options.max_time,
+        keep_best=options.keep_best,
+        mode=settings.mode,
+        isolation=settings.isolation,
+        searcher=settings.searcher.name,
+        pruner=asdict(settings.pruner) | ({} if options.metric else {"name": "none"}),
+        host=socket.gethostname(),
+        pid=os.getpid(),
+        command=list(sys.orig_argv),
+        versions=_versions(),
+        git_commit=_git_commit(job.launch_dir),
+        time=time.time(),
+    )
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions
+
+
+def _git_commit(folder: str) -> str | None:
+    """The launch folder's commit, with `-dirty` if tracked files differ from it."""
+    command = [
+        "git",
+        "--no-optional-locks",
+        "describe",
+        "--always",
+        "--dirty",
+        "--abbrev=40",
+        "--exclude=*",
+    ]
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, check=True, timeout=10
+        ).stdout.strip()
+    return None

@@ -1,0 +1,227 @@
+"""Runs a sweep: checks, lock, cluster, plan, trials, summary."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sweep.config.changes import check_continuation
+from sweep.config.job import Job
+from sweep.config.task import import_task, run_hook
+from sweep.driver.briefing import describe_search
+from sweep.driver.provenance import RETURNED, driver_started
+from sweep.driver.signals import Interrupted, Signals
+from sweep.engine import start
+from sweep.engine.sweep import Sweep
+from sweep.engine.thinker import ThinkerProcess, job_searcher
+from sweep.errors import SweepError, UsageError
+from sweep.placement.describe import describe_plan
+from sweep.placement.model import Plan, Refusal
+from sweep.placement.planner import check_policy
+from sweep.placement.planner import plan as make_plan
+from sweep.record import events as ev
+from sweep.record.checkpoints import Janitor
+from sweep.record.folder import DiskFull, Folder
+from sweep.record.journal import Journal, holds_sweep, load_state, to_stderr
+from sweep.record.state import SweepState
+from sweep.search.registry import resolve_name
+from sweep.trial.environment import imported_libraries
+from sweep.views.display import Display
+from sweep.views.html import write_report
+from sweep.views.summary import summary
+from sweep.views.text import command
+from sweep.views.trackers import Trackers, check_tracker
+
+if TYPE_CHECKING:
+    from sweep.runtime.cluster import Cluster
+
+Point = tuple[dict[str, Any], int]  # params and seed
+
+
+def stored_job(location: str) -> Job:
+    """The job of a sweep's folder, pointed at where that folder is now."""
+    folder = Folder(location)
+    return Job.from_dict(load_state(folder).driver.job).with_dir(folder.location)
+
+
+def plan_job(job: Job) -> int:
+    folder = Folder(job.settings.sweep.dir)
+    job, _ = _checked(job, load_state(folder) if holds_sweep(folder) else SweepState())
+    from sweep.runtime.cluster import connect
+
+    with _logs(None) as logs, connect(job, to_stderr, logs) as cluster:
+        _plan(job, cluster)
+    return 0
+
+
+def run_job(job: Job, points: Sequence[Point] = ()) -> int:
+    """Run the sweep, or continue it. A new one starts with `points`, if there are any."""
+    folder = Folder(job.settings.sweep.dir)
+    with Signals() as signals:
+        try:
+            with ExitStack() as stack:
+                # A second driver is refused before it spends anything; a new folder is made last.
+                journal = stack.enter_context(Journal(folder)) if holds_sweep(folder) else None
+                _run(job, points, folder, journal, signals, stack)
+        except Interrupted as interruption:
+            if not holds_sweep(folder):
+                to_stderr(f"Stopped by {interruption} before the sweep began.")
+            elif not signals.deferred:
+                to_stderr(f"Stopped by {interruption}. Continue with: {_resume(folder)}")
+            return interruption.exit_status
+    return 0
+
+
+def _run(
+    job: Job,
+    points: Sequence[Point],
+    folder: Folder,
+    journal: Journal | None,
+    signals: Signals,
+    stack: ExitStack,
+) -> None:
+    state = journal.state if journal else SweepState()
+    job, libraries = _checked(job, state)
+    opening = _opening(job, state, points)
+    run_hook(job, "prepare")
+
+    from sweep.runtime.cluster import connect
+    from sweep.runtime.slots import Slots
+    from sweep.runtime.tuner import run_tuner
+
+    logs = stack.enter_context(_logs(folder))
+    with ExitStack() as running:
+        thinker = running.enter_context(closing(ThinkerProcess(job, logs / "searcher.log")))
+        cluster = running.enter_context(connect(job, to_stderr, logs))
+        plan = _plan(job, cluster)
+        signals.defer()
+        if journal is None:
+            journal = stack.enter_context(Journal(folder))
+            if journal.state.drivers:
+                raise UsageError(f"Another driver has just begun a sweep in {folder}.")
+        # Retrying is for this run alone.
+        journal.append(driver_started(job.with_overrides(["sweep.retry_failed=false"])), *opening)
+        print(
+            f"{'Continuing' if len(journal.state.drivers) > 1 else 'Folder:'} {folder}", flush=True
+        )
+        trackers = Trackers(folder, job.settings.tracker, to_stderr)
+        with _closing_words(journal), trackers, Display(folder) as display:
+            sweep = Sweep(job, journal, plan, thinker, display, cluster.logical_gpus, libraries)
+            with running.pop_all():  # the GPUs are given back before the report is written
+                if not sweep.over:
+                    slots = Slots(cluster, job.settings, plan, display.notice)
+                    try:
+                        run_tuner(sweep, slots, signals.check)
+                    except Interrupted:
+                        trackers.hurry()
+                        raise
+            if sweep.exhausted:
+                display.notice("Every point of the space has been tried.")
+            elif sweep.out_of_time:
+                display.notice(
+                    f"The time is used up. For more: {_resume(folder)} sweep.max_time=..."
+                )
+            sweep.conclude()
+
+
+def _checked(job: Job, state: SweepState) -> tuple[Job, tuple[str, ...]]:
+    """All that can be checked without Ray. Gives the job with its searcher settled, and the
+    heavy libraries that its task imports."""
+    stored = Job.from_dict(state.driver.job) if state.drivers else None
+    if job.settings.searcher.name == "auto":
+        name = state.driver.searcher if stored else resolve_name("auto")
+        job = job.with_overrides([f"searcher={name}"])
+    # A sweep that failed with nothing to compare may be mended freely.
+    if stored and not (_is_broken(state) and stored.space.describe() == job.space.describe()):
+        check_continuation(stored, job)
+    check_policy(job.settings)
+    check_tracker(job.settings.tracker)
+    import_task(job)
+    libraries = imported_libraries()
+    job_searcher(job)
+    run_hook(job, "check")
+    return job, libraries
+
+
+def _is_broken(state: SweepState) -> bool:
+    return state.state == "failed" and all(trial.score is None for trial in state.trials)
+
+
+def _opening(job: Job, state: SweepState, points: Sequence[Point]) -> list[ev.Event]:
+    options, now = job.settings.sweep, time.time()
+    if state.drivers:
+        return start.retries(state, options.retry_failed, now)
+    events: list[ev.Event] = []
+    if options.warm_start:
+        events = start.warm_start(options, options.metric or RETURNED, job.space, now)
+        print(f"Warm start: {len(events)} results of {options.warm_start} lie in this space.")
+    return events + [ev.TrialCreated(n, *point, time=now) for n, point in enumerate(points)]
+
+
+def _plan(job: Job, cluster: "Cluster") -> Plan:
+    from sweep.runtime.checks import preflight
+
+    plan = make_plan(cluster.nodes(), job.settings)
+    if isinstance(plan, Refusal):
+        raise UsageError(plan.message)
+    preflight(job, cluster, [node for node in plan.nodes if node.live], to_stderr)
+    print(describe_plan(plan, cluster.logical_gpus), describe_search(job), sep="\n", flush=True)
+    return plan
+
+
+@contextmanager
+def _closing_words(journal: Journal) -> Iterator[None]:
+    """However the sweep ends, record that, tidy up, and say who won."""
+    folder, stopped = journal.folder, ev.DriverStopped("finished", time=0)
+    try:
+        yield
+    except Interrupted as interruption:
+        stopped = ev.DriverStopped("interrupted", str(interruption), time=0)
+        raise
+    except BaseException as error:
+        state = "interrupted" if isinstance(error, DiskFull) else "failed"
+        stopped = ev.DriverStopped(state, str(error).partition("\n")[0], time=0)  # type: ignore[arg-type]
+        if isinstance(error, SweepError) and "sweep resume" not in str(error):
+            error.args = (f"{error}\nAfter the fix, continue with: {_resume(folder)}",)
+        raise
+    finally:
+        stopped.time = time.time()
+        try:
+            journal.append(stopped)
+            Janitor(folder).tidy_all(journal.state)
+            if stopped.state != "interrupted":  # whoever interrupts is in a hurry
+                write_report(folder, journal.state)
+        except Exception as error:
+            journal.state.interrupt()
+            to_stderr(f"While closing the sweep: {error}")
+        with suppress(OSError):
+            print(summary(folder, journal.state), flush=True)
+
+
+@contextmanager
+def _logs(folder: Folder | None) -> Iterator[Path]:
+    """A folder for Ray's and the searcher's chatter, which joins the sweep's if one comes to be."""
+    logs = Path(tempfile.mkdtemp(prefix="sweep-logs-"))
+    keep = False
+    try:
+        yield logs
+    except SweepError as error:
+        keep = str(logs) in str(error)
+        raise
+    finally:
+        with suppress(SweepError):
+            if folder and folder.exists("") and holds_sweep(folder):
+                for log in logs.glob("*.log"):
+                    name = f"logs/{log.name}"
+                    earlier = folder.read_bytes(name) if folder.exists(name) else b""
+                    if text := log.read_bytes():
+                        folder.write_bytes(name, earlier + text)
+        if not keep:
+            shutil.rmtree(logs, ignore_errors=True)
+
+
+def _resume(folder: Folder) -> str:
+    return command("resume", folder.location)

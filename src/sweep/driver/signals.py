@@ -1,0 +1,49 @@
+"""Turns the signals that stop a sweep into one exception, raised where that is safe."""
+
+import signal
+import threading
+from typing import Any, Self
+
+_EXIT_STATUS = {signal.SIGINT: 130, signal.SIGTERM: 75, signal.SIGUSR1: 75, signal.SIGHUP: 75}
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.exit_status = _EXIT_STATUS[signal.Signals(number)]
+
+
+class Signals:
+    """Raises at once until `defer` is called, as nothing is recorded yet. Then only in `check`."""
+
+    def __init__(self) -> None:
+        self._received: int | None = None
+        self.deferred = False
+        self._before: dict[signal.Signals, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._before = {number: signal.getsignal(number) for number in _EXIT_STATUS}
+            if self._before[signal.SIGHUP] == signal.SIG_IGN:  # under nohup
+                del self._before[signal.SIGHUP]
+            self.check()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+    def defer(self) -> None:
+        self.deferred = True
+
+    def check(self) -> None:
+        for number in self._before:
+            if signal.getsignal(number) != self._handle:  # Tune takes SIGUSR1 for itself
+                signal.signal(number, self._handle)
+        if self._received is not None:
+            raise Interrupted(self._received)
+
+    def _handle(self, number: int, frame: object) -> None:
+        first, self._received = self._received is None, self._received or number
+        if first and not self.deferred:
+            raise Interrupted(number)

@@ -1,0 +1,75 @@
+"""Notices trials that hang, and sweeps that are broken."""
+
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from sweep.config.settings import SweepSettings
+from sweep.errors import did_you_mean
+from sweep.record.state import Trial
+
+_LEAST_AUTO_STALL = 1800.0
+_AUTO_STALL_FACTOR = 20
+
+
+@dataclass
+class Pace:
+    """The time between a running trial's reports, against the limits on it."""
+
+    settings: SweepSettings
+    longest_gap: float | None = None  # that ended in a report, in any trial
+
+    def note_gap(self, seconds: float) -> None:
+        self.longest_gap = max(self.longest_gap or 0.0, seconds)
+
+    def overdue(self, ran: float, silent: float) -> str | None:
+        limit = self.settings.trial_timeout
+        if limit is not None and ran > limit:
+            return f"Still running after {limit:g} s (sweep.trial_timeout)"
+        stall = self.settings.stall_timeout
+        if stall == "auto":  # a task that only returns its score is silent by nature
+            gap = self.longest_gap
+            stall = None if gap is None else max(_LEAST_AUTO_STALL, _AUTO_STALL_FACTOR * gap)
+        if stall is not None and silent > stall:
+            return f"No report for {stall:.0f} s (sweep.stall_timeout)"
+        return None
+
+
+@dataclass
+class Health:
+    """Whether the trials of this run say that none will ever be scored."""
+
+    metric: str
+    limit: int
+    scored: bool  # some trial has a score, so the task works
+    failures: int = 0
+    first_failure: str = ""
+    missing_metric: str | None = None
+
+    def note_failure(self, trial: Trial, traceback: str | None) -> None:
+        self.failures += 1
+        self.first_failure = self.first_failure or (
+            f"Trial {trial.number}: {trial.cause}\n{traceback or ''}".rstrip()
+        )
+
+    def note_missing_metric(self, names: list[str]) -> None:
+        self.missing_metric = (
+            f"sweep.metric is {self.metric}, but the task logged only: {', '.join(names)}."
+            f"{did_you_mean(self.metric, names)}"
+        )
+
+    def is_misspelt(self, names: list[str]) -> bool:
+        """So near a logged name that there is no need to wait for the trial's end."""
+        plain = [name.lower().replace("_", "/") for name in names]
+        wanted = self.metric.lower().replace("_", "/")
+        return not self.scored and bool(get_close_matches(wanted, plain, cutoff=0.85))
+
+    @property
+    def doubtful(self) -> bool:
+        """No new trial starts, until one that is still running proves the task."""
+        return not self.scored and (0 < self.limit <= self.failures or bool(self.missing_metric))
+
+    def diagnosis(self) -> str:
+        return self.missing_metric or (
+            f"The first {self.failures} trials all failed, so the sweep was stopped.\n"
+            f"{self.first_failure}"
+        )

@@ -1,0 +1,96 @@
+"""Keeps the plan in step with the cluster, and says which slot to ask for next."""
+
+import time
+from collections.abc import Callable, Collection
+
+from sweep.config.settings import Settings
+from sweep.errors import UsageError
+from sweep.placement.model import Plan, Refusal, Slot
+from sweep.placement.planner import plan as make_plan
+from sweep.runtime.cluster import Cluster
+
+_SAY_AFTER = 30.0  # longer than a supervisor takes to start
+
+
+class Slots:
+    def __init__(
+        self, cluster: Cluster, settings: Settings, plan: Plan, notice: Callable[[str], None]
+    ) -> None:
+        self._cluster, self._settings, self._notice = cluster, settings, notice
+        self.plan = plan
+        self.capacity = plan.concurrency
+        self._nodes = cluster.nodes()
+        self._free = cluster.free()
+        self._waiting_since: float | None = None
+        self._said = False
+
+    def refresh(self) -> bool:
+        """Look at the cluster again, and say whether the plan changed."""
+        self._free = self._cluster.free()
+        nodes = self._cluster.nodes()
+        if nodes == self._nodes:
+            return False
+        self._nodes = nodes
+        plan = make_plan(nodes, self._settings, self.plan.shape)
+        if isinstance(plan, Refusal):
+            self.capacity = 0
+        else:
+            self.plan, self.capacity = plan, plan.concurrency
+        return True
+
+    def exists(self, slot: Slot) -> bool:
+        return self.capacity > 0 and (slot in self.plan.slots or slot in self.plan.future_slots)
+
+    def is_free(self, slot: Slot) -> bool:
+        """Whether the slot's nodes were wholly idle at the last look."""
+        cpus = {node.id: node.cpus for node in self.plan.nodes}
+        return all(
+            self._free.get(node, {}).get("CPU", 0) >= cpus.get(node, 1) for node in slot.nodes
+        )
+
+    def choose(self, taken: Collection[Slot], just_left: Slot | None) -> Slot | None:
+        """The slot just left, whose actor is warm; else a free one, a busy one, one to come."""
+        used = {node for slot in taken for node in slot.nodes}
+        live = [slot for slot in self.plan.slots if used.isdisjoint(slot.nodes)]
+        live.sort(key=lambda slot: (slot != just_left, not self.is_free(slot)))
+        future = (slot for slot in self.plan.future_slots if used.isdisjoint(slot.nodes))
+        return next(iter(live), None) or next(future, None)
+
+    def note_progress(self, waiting: bool) -> None:
+        """`waiting`: there is work, and the sweep holds no slot to do it in."""
+        if not waiting:
+            self._waiting_since, self._said = None, False
+            return
+        now, limit = time.monotonic(), self._settings.cluster.wait
+        first = self._waiting_since is None
+        self._waiting_since = self._waiting_since or now
+        waited = now - self._waiting_since
+        room = self._has_room()
+        if not self._said and ((first and not room) or waited > _SAY_AFTER):
+            self._said = True
+            self._notice(f"Waiting for {self._awaited()}, for up to {limit:g} s (cluster.wait).")
+        if waited > limit + (_SAY_AFTER if room or not self._said else 0):
+            raise UsageError(
+                f"Waited {limit:g} s for {self._awaited()}, in vain.\nWait longer:  cluster.wait=2h"
+            )
+
+    def _has_room(self) -> bool:
+        if self.capacity == 0:
+            return False
+        if self.plan.isolation in ("node", "spread"):
+            return any(map(self.is_free, self.plan.slots))
+        shape = self.plan.shape
+        needs = {"CPU": shape.cpus, "GPU": shape.gpus, "memory": shape.memory or 0}
+        return any(
+            all(free.get(name, 0) >= need * shape.workers - 1e-3 for name, need in needs.items())
+            for free in (self._free.get(slot.nodes[0], {}) for slot in set(self.plan.slots))
+        )
+
+    def _awaited(self) -> str:
+        shape = self.plan.shape
+        need = f"{shape.workers * shape.cpus:g} CPUs and {shape.workers * shape.gpus:g} GPUs"
+        if self.capacity and self.plan.slots:
+            return f"other work to free {need} (isolation={self.plan.isolation})"
+        if self.capacity:
+            return f"the autoscaler to add {need}"
+        return f"a node with {need} to join, as those that had them are gone"

@@ -1,0 +1,61 @@
+"""The Tune trainable. Its actor holds a slot, is reused, and runs no code of the user's."""
+
+import time
+from typing import Any
+
+import ray
+from ray import tune
+
+from sweep.runtime.code import code_dir
+from sweep.runtime.torch_trainer import TrainLauncher, on_node_or_here
+from sweep.trial import messages as m
+from sweep.trial.attempt import Attempt, Launcher
+from sweep.trial.fork_server import ForkServer
+
+_POLL = 1.0  # the longest that an order to stop waits
+
+
+class Supervisor(tune.Trainable):
+    """Each Tune step hands the driver the attempt's news; the driver answers through `tell`."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        ticket = config["ticket"]
+        self._launcher: Launcher
+        if ticket.mode == "single":
+            runtime = ray.get_runtime_context()
+            seat = m.Seat(runtime.get_node_id(), runtime.get_accelerator_ids().get("GPU", []))
+            self._launcher = ForkServer(seat, ticket.worker["CPU"], ticket.libraries)
+        else:
+            self._launcher = TrainLauncher(ticket.worker, ticket.spans_nodes)
+        self._attempt: Attempt | None = None
+        self._pause = 0.0
+
+    def tell(self, order: m.Order) -> None:
+        if isinstance(order, m.Assignment):
+            self._attempt = Attempt(order, self._launcher, on_node_or_here, code_dir(order.job))
+        elif self._attempt:
+            self._attempt.tell(order)
+
+    def step(self) -> dict[str, Any]:
+        if self._attempt is None:  # the searcher is still thinking
+            time.sleep(self._pause)
+            self._pause = min(0.2, 1.2 * self._pause + 0.002)
+            return {"news": []}
+        news = self._attempt.poll(_POLL)
+        if m.Released() in news:
+            self._attempt = None
+        return {"news": news}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._release()
+        self._pause = 0.0
+        return True
+
+    def cleanup(self) -> None:
+        self._release()
+        self._launcher.close()
+
+    def _release(self) -> None:
+        if self._attempt:
+            self._attempt.release()
+            self._attempt = None

@@ -1,0 +1,99 @@
+"""Says why a rank ended badly: a bug of the task, or a loss that deserves another attempt."""
+
+import errno
+import re
+import shutil
+import signal
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from sweep.errors import UsageError
+from sweep.record.folder import DiskFull
+from sweep.trial.messages import Outcome, OutcomeKind
+
+_PEER_GONE = re.compile(
+    r"gloo.*(Connection (closed|reset) by peer|Broken pipe)|NCCL.*remote process exited",
+    re.IGNORECASE | re.DOTALL,
+)
+_UNUSED_PARAMETERS = re.compile(
+    "parameters that were not used in producing|Expected to have finished reduction"
+)
+_NEARLY_FULL = 2**20
+OUT_OF_MEMORY = Outcome("failed", "Out of memory: killed by the system")
+
+
+def from_exception(error: BaseException, trial_dir: Path) -> Outcome:
+    if isinstance(error, UsageError):
+        return Outcome("misconfigured", str(error))
+    text = str(error).strip()
+    cause = f"{type(error).__name__}: {text.splitlines()[0][:300]}" if text else repr(error)
+    kind: OutcomeKind = "failed"
+    if _is_disk_full(error, trial_dir):
+        kind = "disk_full"
+    elif isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__:
+        cause = f"Out of memory: {cause}"
+    elif _PEER_GONE.search(text):
+        kind = "lost"
+    elif _UNUSED_PARAMETERS.search(text) and not getattr(error, "sweep_explicit", False):
+        kind = "unused_parameters"
+    return Outcome(kind, cause, _task_traceback(error))
+
+
+def from_exit(status: int) -> Outcome:
+    """For a process that ended without a word. A negative status is a signal."""
+    if status >= 0:
+        return Outcome(
+            "failed", f"The process exited with status {status} before its task returned"
+        )
+    if -status in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP):
+        return Outcome("lost", f"The worker was killed by {signal.Signals(-status).name}")
+    return Outcome("failed", f"The process crashed: {signal.strsignal(-status)}")
+
+
+def from_remains(log: Path, oom_kills_before: int) -> Outcome:
+    """For a process whose exit status went to someone else. Runs on its node."""
+    with suppress(OSError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - 2**16))
+        attempt = file.read().decode(errors="replace").rpartition(ATTEMPT_RULE)[2]
+        if crash := re.search("Fatal Python error: (.+)", attempt):
+            return Outcome("failed", f"The process crashed: {crash[1]}")
+    if oom_kills() > oom_kills_before:
+        return OUT_OF_MEMORY
+    return Outcome("lost", "The worker was killed")
+
+
+ATTEMPT_RULE = "======== sweep:"
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for memory on this machine."""
+    with suppress(OSError):
+        if count := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
+            return int(count[1])
+    return 0
+
+
+def _is_disk_full(error: BaseException | None, trial_dir: Path) -> bool:
+    while error is not None:
+        if isinstance(error, DiskFull) or (
+            isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        ):
+            return True
+        if isinstance(error, RuntimeError) and "inline_container" in str(error):
+            return "unexpected pos" in str(error)  # how `torch.save` puts it
+        error = error.__context__
+    with suppress(OSError):
+        return shutil.disk_usage(trial_dir).free < _NEARLY_FULL
+    return False
+
+
+def _task_traceback(error: BaseException) -> str:
+    frames = error.__traceback__
+    while frames and frames.tb_next:
+        if not frames.tb_frame.f_globals.get("__name__", "").startswith(
+            ("sweep.trial.", "sweep.config.")
+        ):
+            break
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))

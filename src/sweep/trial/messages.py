@@ -1,0 +1,131 @@
+"""What the driver, a trial's supervisor and its ranks say to each other."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from sweep.config.job import Job
+from sweep.record.events import Metrics, Worker
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Driver to supervisor, and on to each rank: one attempt at a trial."""
+
+    job: Job
+    location: str
+    mode: str
+    metric: str | None
+    number: int
+    params: dict[str, Any]
+    seed: int
+    attempt: int
+    step: int
+    checkpoint: str | None
+    workers: int
+    cpus: float
+    gpus: float
+    logical_gpus: bool
+    find_unused_parameters: bool
+    echo: bool
+    interface: str | None
+    rendezvous_timeout: float
+    variables: dict[str, str]  # those of the driver's environment that the config reads
+    libraries: tuple[str, ...]  # worth importing before the trial's clock starts
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One rank's place in its trial."""
+
+    node: str
+    gpus: list[str]
+    rank: int = 0
+    local_rank: int = 0
+    local_world_size: int = 1
+    node_rank: int = 0
+    address: str = "127.0.0.1"  # where the other ranks can reach this one
+
+
+@dataclass(frozen=True)
+class Hello:
+    """A rank's first word. It waits for `Go`."""
+
+    worker: Worker
+    rendezvous: tuple[str, int] | None  # rank 0's listening socket
+    oom_kills: int
+
+
+@dataclass(frozen=True)
+class Started:
+    """Supervisor to driver: all ranks said hello. They wait for a `Verdict`."""
+
+    workers: list[Worker]
+
+
+@dataclass(frozen=True)
+class Go:
+    rendezvous: tuple[str, int] | None
+
+
+@dataclass(frozen=True)
+class Joining:
+    """A rank enters the rendezvous, or is through it."""
+
+    done: bool
+
+
+@dataclass(frozen=True)
+class Step:
+    """Rank 0's report. It waits for a `Verdict`."""
+
+    step: int
+    metrics: Metrics
+    checkpoint: str | None
+    last: bool
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Another rank waits for the `Verdict` on a step."""
+
+    step: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    go_on: bool
+
+
+@dataclass(frozen=True)
+class Halt:
+    """Driver to supervisor: end the attempt now, with each rank's stack in its log."""
+
+
+@dataclass(frozen=True)
+class Printed:
+    lines: list[str]
+
+
+OutcomeKind = Literal[
+    "returned", "stopped", "failed", "lost", "unused_parameters", "misconfigured", "disk_full"
+]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a rank ended; from the supervisor, how the attempt did."""
+
+    kind: OutcomeKind
+    cause: str | None = None
+    traceback: str | None = None
+    returned: float | Metrics | None = None
+    libraries: tuple[str, ...] = field(default=())  # heavy ones that the task imported
+
+
+@dataclass(frozen=True)
+class Released:
+    """Supervisor to driver: the attempt's processes are all gone."""
+
+
+News = Started | Step | Printed | Outcome | Released
+Order = Assignment | Verdict | Halt

@@ -1,0 +1,47 @@
+"""Turns what a task reports or returns into plain numbers."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from sweep.errors import UsageError
+from sweep.record.events import Metrics
+
+MAX_METRICS = 1000
+MAX_NAME_LENGTH = 250
+
+
+def plain_metrics(values: Mapping[str, Any], metric: str | None) -> Metrics:
+    """Values that are no single number are left out, unless the sweep is scored by one."""
+    if not isinstance(values, Mapping):
+        raise TypeError(f"sweep.report takes a mapping of names to numbers, not {values!r:.80}")
+    if len(values) > MAX_METRICS or any(len(str(name)) > MAX_NAME_LENGTH for name in values):
+        raise UsageError(
+            f"A report may hold {MAX_METRICS} metrics with names of {MAX_NAME_LENGTH} characters. "
+            f"This one has {len(values)}, the longest name having "
+            f"{max(len(str(name)) for name in values)}.\n"
+            "Write the rest to a file in sweep.current_trial().dir."
+        )
+    metrics: Metrics = {}
+    for name, value in values.items():
+        number = _number(value)
+        if number is not None:
+            metrics[str(name)] = number if math.isfinite(number) else None
+        elif name == metric and value is not None:
+            raise TypeError(f"{metric} must be a single number, not {value!r:.80}")
+    return metrics
+
+
+def plain_result(value: Any, metric: str | None) -> float | Metrics | None:
+    return plain_metrics(value, metric) if isinstance(value, Mapping) else _number(value)
+
+
+def _number(value: Any) -> float | None:
+    if isinstance(value, str | bytes):
+        return None
+    try:
+        return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    except OverflowError:
+        return math.inf

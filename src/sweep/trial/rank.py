@@ -1,0 +1,142 @@
+"""The life of one rank of one attempt, the same in both modes."""
+
+import gc
+import io
+import os
+import socket
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from sweep.config.task import call_task
+from sweep.record.events import Worker
+from sweep.trial import environment, failure, lightning, ray_train_tasks
+from sweep.trial import messages as m
+from sweep.trial.link import Invitation, Link
+from sweep.trial.metrics import plain_metrics, plain_result
+from sweep.trial.output import redirect_output
+from sweep.trial.process_group import join_process_group
+from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
+from sweep.trial.workspace import Workspace
+
+
+def run_rank(
+    assignment: m.Assignment, seat: m.Seat, invitation: Invitation, code_dir: str | None
+) -> None:
+    rank = _Rank(assignment, seat, Link.accept(invitation))
+    pid = os.getpid()
+    try:
+        outcome = m.Outcome("returned", returned=rank.train(code_dir))
+    except TrialStopped:
+        outcome = m.Outcome("stopped")
+    except BaseException as error:
+        outcome = failure.from_exception(error, rank.workspace.dir)
+        with suppress(OSError):
+            print(outcome.traceback or outcome.cause, file=sys.stderr)
+    if os.getpid() != pid:  # a fork of the task came back here; it does not speak for the rank
+        os._exit(1)
+    _flush_files()
+    rank.link.send(replace(outcome, libraries=environment.imported_libraries()))
+
+
+def enter_trial(session: Session) -> None:
+    """Make this process a trial's: for the task's own calls, Lightning's and Ray Train's."""
+    set_session(session)
+    environment.seed_generators(session.trial.seed)
+    lightning.install()
+    ray_train_tasks.install(session)
+
+
+class _Rank:
+    def __init__(self, assignment: m.Assignment, seat: m.Seat, link: Link) -> None:
+        self.assignment, self.seat, self.link = assignment, seat, link
+        self.workspace = Workspace(assignment)
+
+    def train(self, code_dir: str | None) -> Any:
+        a, seat = self.assignment, self.seat
+        grouped = a.mode == "torch_trainer"
+        listener = socket.create_server((seat.address, 0)) if grouped and seat.rank == 0 else None
+        worker = Worker(seat.rank, seat.node, seat.gpus, socket.gethostname(), os.getpid())
+        go = self.link.ask(
+            m.Hello(worker, listener.getsockname()[:2] if listener else None, failure.oom_kills())
+        )
+        self._open_log()
+        environment.adopt_variables(a.variables)
+        self._announce_hard_exits()
+        trial = CurrentTrial(
+            number=a.number,
+            dir=self.workspace.dir,
+            seed=a.seed,
+            step=a.step,
+            rank=seat.rank,
+            world_size=a.workers,
+            local_rank=seat.local_rank,
+            local_world_size=seat.local_world_size,
+            node_rank=seat.node_rank,
+            device=environment.claim_device(a, seat),
+        )
+        if grouped:
+            self.link.send(m.Joining(done=False))
+            join_process_group(trial, go.rendezvous, listener, a.rendezvous_timeout)
+        self.link.send(m.Joining(done=True))
+        trial.checkpoint = self.workspace.fetch_checkpoint(seat.rank)
+        enter_trial(
+            Session(trial, self._submit, a.metric, a.mode, a.find_unused_parameters, a.step)
+        )
+        result = call_task(
+            a.job,
+            a.params,
+            number=a.number,
+            output_dir=trial.dir,
+            code_dir=code_dir,
+            rank=seat.rank,
+        )
+        return plain_result(result, a.metric) if seat.rank == 0 else None
+
+    def _open_log(self) -> None:
+        a, rank = self.assignment, self.seat.rank
+        self.workspace.open(rank)
+        redirect_output(self.workspace.log(rank), self._echo if a.echo and rank == 0 else None)
+        print(
+            f"{failure.ATTEMPT_RULE} trial {a.number}, attempt {a.attempt}, seed {a.seed},",
+            f"rank {rank} of {a.workers} on {socket.gethostname()}, {a.step} steps done",
+            file=sys.stderr,
+        )
+
+    def _echo(self, lines: list[str]) -> None:
+        with suppress(OSError):
+            self.link.send(m.Printed(lines))
+
+    def _announce_hard_exits(self) -> None:
+        """Ray keeps a worker's exit status to itself, and `os._exit` would pass for a lost worker."""
+        exit_now, pid = os._exit, os.getpid()
+
+        def announce(status: int) -> NoReturn:
+            if os.getpid() == pid:
+                with suppress(OSError):
+                    self.link.send(failure.from_exit(status & 0xFF))
+            exit_now(status)
+
+        os._exit = announce
+
+    def _submit(
+        self, step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool
+    ) -> bool:
+        if self.seat.rank != 0:
+            return bool(self.link.ask(m.Waiting(step)).go_on)
+        numbers = plain_metrics(metrics, self.assignment.metric)
+        kept = self.workspace.keep_checkpoint(checkpoint, step) if checkpoint else None
+        return bool(self.link.ask(m.Step(step, numbers, kept, last)).go_on)
+
+
+def _flush_files() -> None:
+    """The interpreter will not shut down, so do what that would do for files left open."""
+    for thing in gc.get_objects():
+        if type(thing) in (io.TextIOWrapper, io.BufferedWriter):
+            with suppress(OSError, ValueError, RuntimeError):
+                thing.flush()
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()

@@ -1,0 +1,65 @@
+"""A trial's folder as its ranks see it: the real one on disk, or a copy of one in a store."""
+
+import hashlib
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from sweep.record.folder import Folder, checkpoint_path, log_path, trial_path
+from sweep.trial.messages import Assignment
+
+
+class Workspace:
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._folder = Folder(assignment.location)
+        self._trial = trial_path(assignment.number)
+        if self._folder.is_local:
+            self._root = Path(self._folder.location)
+        else:
+            key = f"{assignment.location} {assignment.number}".encode()
+            self._root = Path(
+                tempfile.gettempdir(), f"sweep-{hashlib.sha256(key).hexdigest()[:16]}"
+            )
+        self.dir = self._root / self._trial
+
+    def log(self, rank: int) -> Path:
+        return self._root / log_path(self._assignment.number, rank)
+
+    def open(self, rank: int) -> None:
+        """Make the folder. A later attempt adds to the log of the earlier ones."""
+        self.dir.mkdir(parents=True, exist_ok=True)
+        log = log_path(self._assignment.number, rank)
+        if not self._folder.is_local and not self.log(rank).exists() and self._folder.exists(log):
+            self.log(rank).write_bytes(self._folder.read_bytes(log))
+
+    def fetch_checkpoint(self, rank: int) -> Path | None:
+        if self._assignment.checkpoint is None:
+            return None
+        return self._folder.fetch(self._assignment.checkpoint, self._root / f"resumed-{rank}")
+
+    def keep_checkpoint(self, source: Path, step: int) -> str:
+        if not source.is_dir():
+            raise NotADirectoryError(f"A checkpoint is a folder, and {source} is not one.")
+        if self.dir.resolve().is_relative_to(source.resolve()):
+            raise ValueError(
+                f"The checkpoint {source} would contain itself: use a folder inside trial.dir."
+            )
+        kept = checkpoint_path(self._assignment.number, step, self._assignment.attempt)
+        self._folder.put(source, kept)
+        if not self._folder.is_local:
+            self._upload(self.log(0))
+        return kept
+
+    def close(self) -> None:
+        """Move a copy's files to the store, once the trial's processes are gone."""
+        if not self._folder.is_local:
+            for file in self.dir.rglob("*"):
+                if file.is_file():
+                    with suppress(FileNotFoundError):
+                        self._upload(file)
+            shutil.rmtree(self._root, ignore_errors=True)
+
+    def _upload(self, file: Path) -> None:
+        self._folder.put(file, str(PurePosixPath(file.relative_to(self._root))))
