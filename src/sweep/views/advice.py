@@ -8,7 +8,6 @@ from statistics import StatisticsError, correlation, median
 from typing import NamedTuple
 
 from sweep.config.job import Job
-from sweep.config.settings import Settings
 from sweep.record.state import CANNOT_WIN, SweepState, Trial
 from sweep.space import Choice, Dimension, Interval, Space
 from sweep.views import lines, usage
@@ -29,8 +28,8 @@ def advise(state: SweepState, job: Job) -> list[Advice]:
     return [
         *_failures(state),
         *_bounds(ranking, job.space),
-        *_early_ranks(state, ranking, job.settings),
-        *_idle_gpus(state, job.settings),
+        *_early_ranks(state, ranking),
+        *_idle_gpus(state, job),
     ]
 
 
@@ -83,12 +82,12 @@ def _places(ranking: list[Trial]) -> list[float]:
     return [abs((trial.score or 0.0) - (ranking[0].score or 0.0)) for trial in ranking]
 
 
-def _early_ranks(state: SweepState, ranking: list[Trial], settings: Settings) -> Iterator[Advice]:
+def _early_ranks(state: SweepState, ranking: list[Trial]) -> Iterator[Advice]:
     """Ranks at the first rung say little about the end, and a leader was behind there.
 
     Survivors of pruning are alike, so a weak correlation among them proves nothing by itself.
     """
-    grace = settings.pruner.grace
+    grace = state.driver.pruner["grace"]
     complete = [
         trial
         for trial in ranking
@@ -113,7 +112,7 @@ def _early_ranks(state: SweepState, ranking: list[Trial], settings: Settings) ->
         return
     later = evenly([r.step for r in complete[0].reports[:-1] if r.step > grace], 30)
     enough = next((step for step in later if (agreement(step) or 0.0) >= 0.7), None)
-    risk = "may have stopped" if settings.pruner.name == "asha" else "would stop"
+    risk = "may have stopped" if state.driver.pruner["name"] == "asha" else "would stop"
     fix = f"From step {enough} on ranks agree well:" if enough else "No earlier step does well:"
     yield Advice(
         "Early ranks do not predict late ones.",
@@ -145,7 +144,7 @@ def _rank_correlation(first: Sequence[float], second: Sequence[float]) -> float 
         return None
 
 
-def _idle_gpus(state: SweepState, settings: Settings) -> Iterator[Advice]:
+def _idle_gpus(state: SweepState, job: Job) -> Iterator[Advice]:
     """Idle GPU time has three parts: out of the plan's reach, at the end, and between trials."""
     attempts = [attempt for trial in state.trials for attempt in trial.attempts]
     spans = usage.spans(state, [*usage.earlier_run_ends(state), state.updated])
@@ -170,7 +169,7 @@ def _idle_gpus(state: SweepState, settings: Settings) -> Iterator[Advice]:
     last_start = max(a.started for a in attempts) if state.state == "finished" else state.updated
     tail_busy = usage.busy_seconds(attempts, last_start, state.updated, gpus=True)
     tail = (reachable(last_start) - tail_busy) / offered
-    limit, override = _what_limits(spans[-1], each, settings)
+    limit, override = _what_limits(spans[-1], each, state, job)
     parts = [
         (unreachable, limit),
         (tail, "at the end, while the last trials ran and none was left to start"),
@@ -187,17 +186,17 @@ def _idle_gpus(state: SweepState, settings: Settings) -> Iterator[Advice]:
     )
 
 
-def _what_limits(span: usage.Span, each: int, settings: Settings) -> tuple[str, str]:
-    at_once = span.cluster.concurrency
+def _what_limits(span: usage.Span, each: int, state: SweepState, job: Job) -> tuple[str, str]:
+    at_once, isolation = span.cluster.concurrency, state.driver.isolation
     fact = (
         f"because {count(at_once, 'trial')} at once with {count(each, 'GPU')} each "
         f"cannot fill {span.gpus:g} GPUs"
     )
-    if settings.sweep.concurrency == at_once:
+    if job.own["sweep"]["concurrency"] == at_once:
         return f"{fact}, and sweep.concurrency allows no more", "sweep.concurrency=auto"
-    if settings.sweep.trials == at_once:
+    if state.driver.trials == at_once:
         return f"{fact}, and the sweep has no more trials", ""
-    if settings.isolation in ("node", "spread"):
-        fix = "isolation=gpu" if settings.isolation == "node" else ""
-        return f"{fact}, and isolation={settings.isolation} keeps other trials off a node", fix
+    if isolation in ("node", "spread"):
+        fix = "isolation=gpu" if isolation == "node" else ""
+        return f"{fact}, and isolation={isolation} keeps other trials off a node", fix
     return f"{fact}, and the CPUs, memory or GPUs left on a node do not fit another trial", ""

@@ -1,11 +1,61 @@
 """A trial's settings in the forms that people reuse."""
 
+from omegaconf import OmegaConf
+
+from sweep.config import own, tree
 from sweep.config.job import Job
-from sweep.config.task import trial_overrides
+from sweep.config.task import job_part, trial_config, trial_overrides, with_task
 from sweep.record.state import SweepState, Trial
+from sweep.views.lines import score_text
 from sweep.views.text import shell_words
+
+# Those of our settings that bear on how one trial trains.
+_KEPT = (
+    "task",
+    "mode",
+    "isolation",
+    "resources",
+    "pruner.max_steps",
+    "sweep.metric",
+    "sweep.direction",
+    "sweep.seed",
+    "sweep.find_unused_parameters",
+    "sweep.check",
+    "sweep.prepare",
+)
 
 
 def overrides_line(state: SweepState, trial: Trial) -> str:
     """Hydra overrides at full precision, quoted for a shell."""
     return shell_words(trial_overrides(Job.from_dict(state.driver.job), trial.params))
+
+
+def experiment_yaml(state: SweepState, trial: Trial) -> str:
+    """An experiment file with the trial's whole config. Interpolations stay as they are written."""
+    job = Job.from_dict(state.driver.job)
+    if job.script:  # it may register the schemas that its config needs
+        config = with_task(job, lambda _: trial_config(job, trial.params))
+    else:
+        config = trial_config(job, trial.params)
+    values = tree.plain(job_part(config))
+    if job.native:
+        values = _one_trial(job) | own.split(values)[1]
+    else:
+        # Or the project's default options would be merged under the chosen ones.
+        named = {line.partition("=")[0] for line in config.hydra.overrides.task}
+        choices = config.hydra.runtime.choices.items()
+        if groups := [{f"override /{key}": value} for key, value in choices if key in named]:
+            values = {"defaults": groups} | values
+    header = f"# @package _global_\n# Trial {trial.number}: {score_text(state, trial)}\n"
+    return header + OmegaConf.to_yaml(values).rstrip("\n")
+
+
+def _one_trial(job: Job) -> tree.Tree:
+    settings: tree.Tree = {}
+    base = own.base()
+    for key, value in tree.leaves(job.own):
+        if any(tree.is_under(key, kept) for kept in _KEPT) and value != tree.lookup(base, key):
+            if tree.is_under(key, "resources.labels"):  # a label's name may hold dots
+                key, value = "resources.labels", job.own["resources"]["labels"]
+            tree.assign(settings, key, value)
+    return tree.merged(settings, {"pruner": {"name": "none"}, "sweep": {"trials": 1}})

@@ -3,6 +3,7 @@
 from typing import Any
 
 from sweep.config.job import Job
+from sweep.config.settings import PrunerSettings
 from sweep.record.folder import Folder, log_path
 from sweep.record.state import SweepState, Trial
 from sweep.search.pruners import rungs
@@ -54,7 +55,7 @@ def page_data(folder: Folder, state: SweepState, job: Job) -> dict[str, Any]:
         "direction": state.driver.direction,
         "folder": printable(folder.location),
         "replay": command("replay", folder.location),
-        "rungs": rungs(job.settings.pruner, max(reach, 1)),
+        "rungs": rungs(PrunerSettings(**state.driver.pruner), max(reach, 1)),
         "axes": [axis.layout for axis in axes],
         "importance": [[printable(k), v] for k, v in importance(state, job.space).items()],
         "trials": [row(trial) for trial in state.trials],

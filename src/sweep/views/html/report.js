@@ -49,7 +49,10 @@ async function main() {
   await drawTimeline();
   await drawImportance();
   await drawScores();
-  document.body.dataset.drawn = "true";
 }
 
-main();
+main().then(() => (document.body.dataset.drawn = "true"), (error) => {
+  document.body.dataset.drawn = "false";
+  document.querySelector("header").append(element("p", `Drawing stopped: ${error}`, "cause"));
+  throw error;
+});
