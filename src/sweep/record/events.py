@@ -54,6 +54,7 @@ class ClusterSeen(_Event, tag="cluster_seen"):
 
     nodes: list[NodeSeen]
     concurrency: int
+    worker_cpus: float = 1
 
 
 class WarmStarted(_Event, tag="warm_started"):

@@ -84,10 +84,7 @@ class Journal:
             stack.callback(self._lock.release)
             self._reader = reader = _read(self.folder)
             _mention_tear(reader, self._notice)
-            self._lock.check()
-            self._writer = storage.open_writer(
-                self.folder, reader.length, lines.HEADER, fence=self._lock.outwaited
-            )
+            self._writer = storage.open_writer(self.folder, self._lock, reader.length)
             stack.callback(self._writer.close)
             if not reader.length:
                 reader.passed(lines.HEADER)

@@ -49,6 +49,11 @@ class Lock:
         self._renewer = threading.Thread(target=self._renew, name="sweep-lock", daemon=True)
         self.outwaited = False  # the last holder went silent, and may yet wake
 
+    @property
+    def draft(self) -> str:
+        """A file of the holder's that is taken away with the lock."""
+        return f"{self._name}.draft"
+
     def acquire(self) -> None:
         folder, pid = self._folder, os.getpid()
         while True:
@@ -145,8 +150,8 @@ def _claims(folder: Folder) -> dict[str, Claim | None]:
 
 
 def _withdraw(folder: Folder, name: str) -> None:
-    folder.remove(f"{name}.json")
-    folder.remove(f"{name}.beat")
+    for suffix in ("json", "beat", "draft"):
+        folder.remove(f"{name}.{suffix}")
 
 
 def _is_alive(folder: Folder, claim: Claim | None) -> bool | None:

@@ -41,7 +41,7 @@ class Reader:
             end = lines.whole_length(data)
             yield self._fold(data[:end])
             data = data[end:]
-        if data and lines.is_sealed(data[:-1] + b"\n", self.crc):
+        if not data.endswith(b"\n") and lines.is_sealed(data[:-1] + b"\n", self.crc):
             raise self._damaged(self.length + data.rfind(b"\n", 0, -1) + 1, "its end was changed")
         self.torn = len(data)
 

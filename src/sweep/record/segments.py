@@ -30,20 +30,15 @@ class Segment(NamedTuple):
         return f"{SEGMENTS}/{self.epoch:04d}-{self.start:012d}-{self.end:012d}.jsonl"
 
 
-def _listed(folder: Folder) -> list[Segment]:
+def listed(folder: Folder) -> list[Segment]:
     matches = map(_NAME.fullmatch, folder.list(SEGMENTS))
     return [Segment(*map(int, match.groups())) for match in matches if match]
 
 
 def current(folder: Folder) -> list[Segment]:
-    listed = _listed(folder)
-    epoch = max((segment.epoch for segment in listed), default=0)
-    return [segment for segment in listed if segment.epoch == epoch]
-
-
-def remove_all(folder: Folder) -> None:
-    for segment in _listed(folder):
-        folder.remove(segment.path)
+    every = listed(folder)
+    epoch = max((segment.epoch for segment in every), default=0)
+    return [segment for segment in every if segment.epoch == epoch]
 
 
 def read(folder: Folder, offset: int) -> Iterator[bytes]:
@@ -75,8 +70,7 @@ def read(folder: Folder, offset: int) -> Iterator[bytes]:
 
 
 class SegmentWriter:
-    def __init__(self, folder: Folder, content: bytes) -> None:
-        older = _listed(folder)
+    def __init__(self, folder: Folder, content: bytes, older: list[Segment]) -> None:
         self._folder = folder
         self._last = Segment(max((each.epoch for each in older), default=0) + 1, 0, len(content))
         self._open: list[tuple[int, Segment, bytes]] = []  # with their generation and content

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Protocol
 
 from sweep.errors import SweepError
 from sweep.record import segments
-from sweep.record.folder import DiskFull, Folder
-from sweep.record.lock import LOCKS
+from sweep.record.folder import DiskFull, Folder, sync
+from sweep.record.lines import HEADER
+from sweep.record.lock import LOCKS, Lock
 
 JOURNAL = "journal.jsonl"
 _CHUNK = 2**20
@@ -41,31 +43,43 @@ def read(folder: Folder, offset: int = 0) -> Iterator[bytes]:
                 yield from iter(lambda: file.read(_CHUNK), b"")
 
 
-def open_writer(folder: Folder, length: int, header: bytes, fence: bool) -> Writer:
-    """Go on after the journal's first `length` bytes, or begin one with `header`.
+def open_writer(folder: Folder, lock: Lock, length: int) -> Writer:
+    """Go on after the journal's first `length` bytes, or begin one.
 
-    With `fence`, whatever an earlier driver may still write goes where nobody reads it.
+    Each path checks the lock where a pause of any length, before or after, harms no successor.
     """
-    if folder.is_local and length and not fence and folder.exists(JOURNAL):
-        return _FileWriter(folder, length)
-    content = b"".join(read(folder))[:length] if length else header
+    if folder.is_local and length and not lock.outwaited and folder.exists(JOURNAL):
+        return _FileWriter(folder, lock, length)
+    older = segments.listed(folder)
+    content = b"".join(read(folder))[:length] if length else HEADER
     if not folder.is_local:
-        writer = segments.SegmentWriter(folder, content)
+        lock.check()
+        writer = segments.SegmentWriter(folder, content, older)
         folder.remove(JOURNAL)
         return writer
-    folder.write_bytes(JOURNAL, content)
-    segments.remove_all(folder)
-    return _FileWriter(folder, len(content))
+    # A new file, so that a silent driver that wakes writes into one that nobody reads.
+    folder.write_bytes(lock.draft, content)
+    lock.check()
+    with folder.explained("write", JOURNAL):
+        with suppress(FileNotFoundError):  # gone with the lock, which is checked next
+            os.replace(folder.uri(lock.draft), folder.uri(JOURNAL))
+        sync(Path(folder.location))
+    for segment in older:
+        folder.remove(segment.path)
+    return _FileWriter(folder, lock, len(content))
 
 
 class _FileWriter:
-    def __init__(self, folder: Folder, length: int) -> None:
+    def __init__(self, folder: Folder, lock: Lock, length: int) -> None:
         self._folder, self._length = folder, length
         with suppress(DiskFull):  # room for the last record, should the disk fill
             folder.write_bytes(_RESERVE, os.urandom(2**16))
-        with folder.explained("write", JOURNAL):
+        with folder.explained("write", JOURNAL), ExitStack() as on_failure:
             self._descriptor = os.open(folder.uri(JOURNAL), os.O_WRONLY)
+            on_failure.callback(os.close, self._descriptor)
+            lock.check()
             os.ftruncate(self._descriptor, length)
+            on_failure.pop_all()
 
     def append(self, data: bytes) -> None:
         try:

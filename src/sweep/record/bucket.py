@@ -1,0 +1,182 @@
+"""A sweep's folder in S3, or in a store that speaks its protocol."""
+
+import os
+import posixpath
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from sweep.errors import SweepError, UsageError
+from sweep.record.folder import DiskFull, Folder, Names
+
+_PIECE = 2**25
+_DENIED = re.compile("ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT_MATCH|HTTP status 403")
+
+
+class Bucket(Folder):
+    """An object appears whole. A folder does not, so trust one only once it is journalled."""
+
+    is_local = False
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.location = os.fspath(location).rstrip("/")
+        self._root = self.location.removeprefix("s3://")
+        if not re.fullmatch(r"[\w.-]+(/[^/?]+)*", self._root):
+            raise UsageError(
+                "An S3 folder is written s3://BUCKET/PATH, with no keys, options or empty parts."
+                " Set AWS_ENDPOINT_URL, AWS_REGION and the credentials in the environment."
+            )
+
+    def arrow(self) -> tuple[Any, str]:
+        return self._store, self._root
+
+    def exists(self, rel: str) -> bool:
+        return self._info(rel).type.name != "NotFound"
+
+    def list(self, rel: str = "") -> Names:
+        return sorted({info.base_name for info in self._listing(rel, recursive=False)})
+
+    def files(self, rel: str) -> Names:
+        found = self._listing(rel, recursive=True)
+        return sorted(info.path[len(self._root) + 1 :] for info in found if info.is_file)
+
+    def read_bytes(self, rel: str) -> bytes:
+        # pyarrow asks for the size first, and fails obscurely if the object then goes or changes.
+        with suppress(SweepError):
+            return b"".join(self._pieces(rel))
+        return b"".join(self._pieces(rel))
+
+    def modified(self, rel: str) -> float | None:
+        nanoseconds = self._info(rel).mtime_ns
+        return None if nanoseconds is None else nanoseconds / 1e9
+
+    def touch(self, rel: str) -> None:
+        self.write_bytes(rel, b"")
+
+    def write_bytes(self, rel: str, data: bytes) -> None:
+        with self.explained("write", rel), self._output(rel) as stream:
+            stream.write(data)
+
+    def put(self, source: str | os.PathLike[str], rel: str) -> None:
+        if os.path.isdir(source) or self._info(rel).type.name == "Directory":
+            self.remove(rel)
+        self._upload(Path(source), rel)
+
+    def fetch(self, rel: str, scratch: Path) -> Path:
+        info = self._info(rel)
+        if info.type.name == "NotFound":
+            raise FileNotFoundError(self.uri(rel))
+        with Folder(scratch).explained("download to", rel):
+            if not info.is_file:
+                (scratch / rel).mkdir(parents=True, exist_ok=True)
+            for path in [rel] if info.is_file else self.files(rel):
+                (scratch / path).parent.mkdir(parents=True, exist_ok=True)
+                with open(scratch / path, "wb") as file:
+                    file.writelines(self._pieces(path))
+        return scratch / rel
+
+    def remove(self, rel: str) -> None:
+        kind = self._info(rel).type.name
+        with suppress(FileNotFoundError), self.explained("remove", rel):
+            if kind == "File":
+                self._store.delete_file(self._key(rel))
+            elif kind == "Directory":
+                self._store.delete_dir(self._key(rel))
+
+    @contextmanager
+    def explained(self, verb: str, rel: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            text = str(error)
+            failure = f"Cannot {verb} {self.uri(rel)}: {text[max(text.find('AWS Error'), 0) :]}"
+            if "NO_SUCH_BUCKET" in text:
+                raise UsageError(
+                    f"There is no bucket {self._bucket} at {_endpoint() or 'AWS'}. Correct"
+                    f" sweep.dir, or create it:  aws s3 mb s3://{self._bucket}"
+                ) from error
+            if "NO_SUCH_KEY" in text:
+                raise FileNotFoundError(self.uri(rel)) from error
+            if _DENIED.search(text):
+                raise UsageError(
+                    f"{failure}\nCheck the credentials (AWS_ACCESS_KEY_ID and"
+                    " AWS_SECRET_ACCESS_KEY, or AWS_PROFILE) and the bucket's policy."
+                ) from error
+            if re.search("Quota|StorageFull|HTTP status 507", text):
+                raise DiskFull(
+                    f"The bucket is full. {failure}\nWhat was recorded is whole. Free some space,"
+                    f" then:  python -m sweep resume {self.location}"
+                ) from error
+            raise SweepError(
+                f"{failure}\nCheck that {_endpoint() or 'AWS'} can be reached, and the values of"
+                " AWS_ENDPOINT_URL and AWS_REGION."
+            ) from error
+
+    @property
+    def _bucket(self) -> str:
+        return self._root.partition("/")[0]
+
+    @property
+    def _store(self) -> Any:
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        return _connect(self._bucket, _endpoint(), region, os.getpid())
+
+    def _key(self, rel: str) -> str:
+        return f"{self._root}/{rel}" if rel else self._root
+
+    def _info(self, rel: str) -> Any:
+        with self.explained("read", rel):
+            return self._store.get_file_info(self._key(rel))
+
+    def _listing(self, rel: str, recursive: bool) -> Any:
+        from pyarrow.fs import FileSelector
+
+        selector = FileSelector(self._key(rel), allow_not_found=True, recursive=recursive)
+        with self.explained("read", rel):
+            return self._store.get_file_info(selector)
+
+    def _output(self, rel: str) -> Any:
+        # By default pyarrow would compress whatever is named *.gz.
+        return self._store.open_output_stream(self._key(rel), compression=None)
+
+    def _pieces(self, rel: str) -> Iterator[bytes]:
+        with self.explained("read", rel), self._store.open_input_file(self._key(rel)) as stream:
+            for start in range(0, size := stream.size(), _PIECE):
+                yield stream.read(min(size - start, _PIECE))
+
+    def _upload(self, source: Path, rel: str) -> None:
+        if not source.is_dir():
+            with open(source, "rb") as file, self.explained("write", rel), self._output(rel) as out:
+                shutil.copyfileobj(file, out, 2**23)
+        elif children := sorted(source.iterdir()):
+            for child in children:
+                self._upload(child, posixpath.join(rel, child.name))
+        else:
+            with self.explained("write", rel):
+                self._store.create_dir(self._key(rel))
+
+
+def _endpoint() -> str | None:
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+
+
+@lru_cache
+def _connect(bucket: str, endpoint: str | None, region: str | None, pid: int) -> Any:
+    """One client a process: a forked child must not share its parent's connections."""
+    from pyarrow import fs
+
+    return fs.S3FileSystem(
+        endpoint_override=endpoint,
+        region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
+        allow_delayed_open=True,  # a small object is one request, not a multipart upload's three
+        background_writes=False,
+        connect_timeout=10,
+        request_timeout=60,
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=4),
+    )

@@ -1,0 +1,69 @@
+import pickle
+
+import pytest
+
+from sweep.errors import UsageError
+from sweep.record.folder import Folder
+
+
+def make_tree(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
+def test_files_are_written_listed_and_removed(folder):
+    assert folder.list("a") == []
+    folder.write_bytes("a/b/one", b"old")
+    folder.write_bytes("a/b/one", b"new")
+    folder.write_bytes("a/two", b"")
+    assert pickle.loads(pickle.dumps(folder)).read_bytes("a/b/one") == b"new"
+    assert folder.read_bytes("a/two") == b""
+    assert folder.list("a") == ["b", "two"]
+    assert folder.files("a") == ["a/b/one", "a/two"]
+    filesystem, root = folder.arrow()
+    assert filesystem.get_file_info(f"{root}/a/b/one").size == 3
+
+    folder.remove("a/b")
+    folder.remove("a/b")
+    assert (folder.exists("a/b"), folder.exists("a/two")) == (False, True)
+    with pytest.raises(FileNotFoundError):
+        folder.read_bytes("a/b/one")
+
+
+def test_put_replaces_a_folder_and_fetch_returns_it(folder, tmp_path):
+    folder.put(make_tree(tmp_path / "old", {"stale": "0"}), "saved")
+    files = {"weights.gz": "not compressed", "more/state": "2"}
+    folder.put(make_tree(tmp_path / "new", files), "saved")
+
+    assert folder.list() == ["saved"]
+    assert folder.read_bytes("saved/weights.gz") == b"not compressed"
+    local = folder.fetch("saved", tmp_path / "scratch")
+    found = {str(p.relative_to(local)): p.read_text() for p in local.rglob("*") if p.is_file()}
+    assert found == files
+    assert folder.fetch("saved/more/state", tmp_path / "again").read_text() == "2"
+    with pytest.raises(FileNotFoundError):
+        folder.fetch("absent", tmp_path / "scratch")
+
+
+def test_a_put_that_fails_leaves_what_was_there(disk, tmp_path):
+    disk.put(make_tree(tmp_path / "old", {"weights": "old"}), "saved")
+    broken = make_tree(tmp_path / "new", {"weights": "new"})
+    (broken / "link").symlink_to("nowhere")
+    with pytest.raises(FileNotFoundError):
+        disk.put(broken, "saved")
+    assert disk.files("") == ["saved/weights"]
+    assert disk.read_bytes("saved/weights") == b"old"
+
+
+@pytest.mark.parametrize("location", ["gs://bucket/a", "s3://", "s3://key:secret@bucket/a"])
+def test_other_urls_are_refused(location):
+    with pytest.raises(UsageError, match="s3://"):
+        Folder(location)
+
+
+def test_a_file_in_place_of_the_folder_is_named(tmp_path):
+    (tmp_path / "file").write_text("mine")
+    with pytest.raises(UsageError, match="file is not a folder"):
+        Folder(tmp_path / "file").write_bytes("a/b", b"")
