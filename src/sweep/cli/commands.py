@@ -4,7 +4,6 @@ import os
 import sys
 from dataclasses import replace
 
-from sweep.config.changes import check_continuation
 from sweep.config.job import Job
 from sweep.errors import UsageError
 
@@ -36,7 +35,6 @@ def resume(argv: list[str]) -> int:
         raise UsageError(
             "resume takes no sweep.dir. To move a sweep, move its folder and resume it there."
         )
-    check_continuation(stored, job)
     return drive(job)
 
 

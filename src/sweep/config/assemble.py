@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sweep.config import own, tree
 from sweep.config.draft import Draft, needs_resolving
-from sweep.config.overrides import Line, read_line, spell
+from sweep.config.overrides import Line, globbed, read_line, spell
 from sweep.config.recipe import Recipe, hydra_errors
 from sweep.config.schema import READERS, nearest_setting
 from sweep.config.tree import ABSENT, Tree
@@ -108,11 +108,7 @@ class Assembler:
         entry = self.draft.spec[key]
         holder, name = (entry, "domain") if isinstance(entry, dict) else (self.draft.spec, key)
         if isinstance(text := holder.get(name), str) and text.lstrip().startswith("glob("):
-            from hydra.core.override_parser.overrides_parser import OverridesParser
-
-            with hydra_errors():
-                override = OverridesParser.create(self.loader).parse_override(f"{key}={text}")
-                holder[name] = list(override.sweep_iterator())
+            holder[name] = globbed(text, self.loader.get_group_options(key.split("@")[0]))
 
     def _check_values(self, lines: list[Line], variants: list[tuple[Tree, Tree]]) -> None:
         created: list[str] = []

@@ -26,7 +26,7 @@ def check_continuation(stored: Job, new: Job) -> None:
     ]
     if len(changed) > _SHOWN:
         lines.append(f"  and {len(changed) - _SHOWN} more")
-    where = stored.settings.sweep.dir
+    where = new.dir
     folder, start = ("sweep.dir", "sweep") if new.native else ("hydra.sweep.dir", "hydra.sweeper")
     raise UsageError(
         "\n".join(

@@ -7,13 +7,17 @@ import pkgutil
 import runpy
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from sweep.errors import UsageError, did_you_mean
 
 Task = Callable[..., Any]
+MAX_PICKLE = 20_000_000  # it is kept in the journal, which every command reads
+_started: dict[str, tuple[Task, ModuleType]] = {}
 
 
 class _Done(BaseException):
@@ -31,32 +35,42 @@ class Script:
     is_module: bool = False
     argv: list[str] = field(default_factory=list)
 
-    def check(self) -> None:
+    def hand_over(self, action: Callable[[Task], Any]) -> Any:
+        """Call `action` with the script's task function. A script starts once in a process."""
+        if self.target not in _started:
+            return self._start(action)
+        function, main = _started[self.target]
+        main, sys.modules["__main__"] = sys.modules["__main__"], main
+        try:
+            return action(function)
+        finally:
+            sys.modules["__main__"] = main
+
+    def reached(self, function: Task) -> None:
+        _started[self.target] = function, sys.modules["__main__"]
+
+    def _start(self, action: Callable[[Task], Any]) -> Any:
+        from sweep.config.hydra_private import instead_of_hydra_main
+
         if not self.is_module and not Path(self.target).exists():
             raise UsageError(
                 f"The sweep's script, {self.target}, is not in {Path.cwd()}. Put it back there."
             )
-
-    def hand_over(self, action: Callable[[Task], Any]) -> Any:
-        from sweep.config.hydra_private import instead_of_hydra_main
-
-        self.check()
         results = []
 
-        def reached(function: Task) -> None:
+        def instead(function: Task) -> None:
+            self.reached(function)
             results.append(action(function))
             raise _Done
 
         argv, sys.argv = sys.argv, [self.target, *self.argv]
         try:
-            with instead_of_hydra_main(reached):
+            with suppress(_Done), instead_of_hydra_main(instead):
                 if self.is_module:
                     runpy.run_module(self.target, run_name="__main__", alter_sys=True)
                 else:
                     sys.path.insert(0, str(Path(self.target).resolve().parent))
                     runpy.run_path(os.path.abspath(self.target), run_name="__main__")
-        except _Done:
-            pass
         finally:
             sys.argv = argv
         if not results:
@@ -99,6 +113,11 @@ def pickled(function: Task, launch_dir: str) -> str:
             f"The task cannot be sent to a trial's process: {error}. Open files, locks and "
             "connections inside the task, or put it in a module and pass its dotted path."
         ) from None
+    if len(task) > MAX_PICKLE:
+        raise UsageError(
+            f"The task, with the variables that it uses, takes {len(task) / 1e6:.0f} MB. The limit "
+            f"is {MAX_PICKLE / 1e6:.0f} MB. Save the data to a file, and load it inside the task."
+        )
     theirs = {}
     for name, resolver in resolvers().items():
         if not name.startswith("oc.") and name not in ("now", "hydra", "python_version"):

@@ -23,6 +23,7 @@ from hydra._internal.utils import create_config_search_path
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.object_type import ObjectType
+from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
@@ -34,6 +35,9 @@ from sweep.config.tree import Tree, plain
 
 # Takes a config's name and its {"package", "config"}, and may change them.
 Adapt = Callable[[str, Tree], None]
+
+# Plugins register configs, such as hydra/sweeper/basic. Done here, a fork server does it once.
+Plugins.instance()
 
 
 def _name(config_path: str) -> str:

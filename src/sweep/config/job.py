@@ -63,9 +63,11 @@ class Job:
     def last_step_hint(self) -> int | None:
         for key in _EPOCHS:
             value = tree.lookup(self.config, key)
+            seen = set()
             while isinstance(value, str) and (match := re.fullmatch(r"\$\{([\w.]+)\}", value)):
-                if self._varies(key) or tree.is_under(key, match[1]):
+                if self._varies(key) or key in seen:
                     return None
+                seen.add(key)
                 key, value = match[1], tree.lookup(self.whole_config, match[1])
             if value is not tree.ABSENT:
                 return value if type(value) is int and value > 0 and not self._varies(key) else None
@@ -79,8 +81,6 @@ class Job:
 
     def to_dict(self) -> dict[str, Any]:
         data = asdict(self)
-        if self.dir and "${" in str(self.own["sweep"]["dir"]):
-            data["dir"] = ""  # it may come from the environment
         return data | {name: files.dump(data[name]) for name in _AS_YAML}
 
     @classmethod
@@ -104,6 +104,8 @@ class Job:
         job = self
         if any(line.key == "sweep.dir" for line in ours):
             job = replace(job, dir="")
+        if any(line.key == "task" for line in ours):
+            job = replace(job, pickled=None)
         if not theirs and all(line.root != "space" for line in ours):
             draft.override(ours, [])
             return job.settled(draft)
@@ -112,11 +114,11 @@ class Job:
 
         draft.plain = stored_lines(self.recipe)
         draft.override(ours, theirs)
-        recipe = deepcopy(self.recipe)
+        recipe = replace(deepcopy(self.recipe), order=[])
         assembler = Assembler(draft, recipe, Loader(recipe), self.native)
         # A script may register the schemas that its config needs.
         config = (
-            with_task(self, lambda _: assembler.finish()) if self.script else assembler.finish()
+            assembler.finish() if self.native else with_task(self, lambda _: assembler.finish())
         )
         return replace(job, config=config, recipe=recipe, groups=assembler.groups).settled(draft)
 

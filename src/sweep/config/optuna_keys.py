@@ -1,19 +1,20 @@
 """The keys under `hydra.sweeper`, ours and the Optuna sweeper's, as the sweep's own keys."""
 
+import re
 import sys
 from dataclasses import replace
 from typing import Any
 
 from sweep.config import own, tree
 from sweep.config.overrides import Line
-from sweep.config.schema import READERS, show
+from sweep.config.schema import FLAT_KEYS, show
 from sweep.config.tree import Tree
 from sweep.errors import did_you_mean
 
 PREFIX = "hydra.sweeper."
 _KEYS = {
-    **{root: root for root in (*own.ROOTS, "space") if root != "task"},
-    **{key.removeprefix("sweep."): key for key in READERS if key.startswith("sweep.")},
+    **FLAT_KEYS,
+    "space": "space",
     "params": "space",
     "n_trials": "sweep.trials",
     "n_jobs": "sweep.concurrency",
@@ -43,10 +44,31 @@ _WITHOUT_EFFECT = {
 def as_layer(node: Tree, faults: list[str]) -> Tree:
     """The node from the user's files. Where both are set, our name beats Optuna's."""
     layer: Tree = {}
+    if "searcher" in node and isinstance(node.get("sampler"), dict):
+        _notice("sampler", f"{PREFIX}searcher is set")
+        node = {**node, "sampler": None}
     for name in sorted(node, key=lambda name: name not in ("sampler", "n_trials", "n_jobs")):
         for key, value in _translate(str(name), node[name], faults):
             layer = tree.merged(layer, own.spelt_out({key: value}))
     return layer
+
+
+def take_back(node: Tree, key: str) -> None:
+    """Drop an Optuna key that the shell overrides, so that its old value raises no complaint."""
+    name, _, rest = key.partition(".")
+    if name == "sampler" and rest and isinstance(node.get(name), dict):
+        node[name].pop(rest, None)
+    elif name not in _KEYS:
+        node.pop(name, None)
+
+
+def as_typed(message: str) -> str:
+    """A report on the settings, with their names as a Hydra project writes them."""
+    roots = "|".join(root for root in own.ROOTS if root != "sweep")
+    message = re.sub(r"(?<![\w./])sweep\.(?=\w)", PREFIX, message)
+    return re.sub(
+        rf"(?m)(^ *|mean )(?=({roots})[\w.]*( is (?!not in)|\?))", rf"\1{PREFIX}", message
+    )
 
 
 def as_lines(line: Line, faults: list[str]) -> list[Line]:
@@ -69,6 +91,8 @@ def _translate(key: str, value: Any, faults: list[str]) -> list[tuple[str, Any]]
             _notice(name, _WITHOUT_EFFECT[name])
     elif name == "direction" and isinstance(value, list):
         faults.append(f"{PREFIX}direction is {show(value)}, but a sweep has one objective.")
+    elif name == "n_jobs" and value == -1:
+        return [(_KEYS[name], "auto")]
     elif name in _KEYS:
         return [(_KEYS[name] + dot + rest, value)]
     elif name not in ("_target_", "_recursive_", "_convert_"):

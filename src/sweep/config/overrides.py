@@ -52,7 +52,11 @@ def read_line(line: str) -> Line:
     except (HydraException, RecursionError) as error:
         if text and re.match(r"\s*\w+\(", text):  # the space's parser has the better message
             return Line(prefix, key, text, text, swept=True)
-        if text and key in READERS and text[0] not in "[{'\"":
+        if (
+            text
+            and (key in READERS or key.startswith("resources.labels."))
+            and text[0] not in "[{'\""
+        ):
             return Line(prefix, key, text, text)
         reason = str(error).splitlines()[0]
         raise ValueError(
@@ -63,6 +67,18 @@ def read_line(line: str) -> Line:
         return Line(prefix, key, text, text, swept=True)
     value = override.value()
     return Line(prefix, key, text, text if key in _PATHS and type(value) in (int, float) else value)
+
+
+def globbed(text: str, names: list[str]) -> list[str] | str:
+    """The names that a glob(...) matches, or the text again if it is no valid glob."""
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.errors import HydraException
+
+    try:
+        glob: Any = OverridesParser.create().parse_override(f"key={text.strip()}").value()
+    except HydraException:
+        return text
+    return list(glob.filter(names))
 
 
 def spell(value: Any) -> str:

@@ -22,6 +22,7 @@ class Recipe:
     overrides: list[str] = field(default_factory=list)
     files: dict[str, Tree] = field(default_factory=dict)  # by name: {"package", "config"}
     groups: list[str] = field(default_factory=list)
+    order: list[str] = field(default_factory=list)  # the overrides' keys as typed, swept ones too
     job_name: str = "sweep"
     version_base: str = "1.3"
     now: dict[str, str] = field(default_factory=dict)  # ${now:...} as it was at the start

@@ -49,7 +49,7 @@ READERS: dict[str, v.Reader] = {
     "sweep.stall_timeout": v.either(v.duration(), "auto", "null"),
     "sweep.keep_best": v.whole(0),
     "sweep.retries": v.whole(0),
-    "sweep.max_initial_failures": v.whole(1),
+    "sweep.max_initial_failures": v.whole(0),
     "sweep.retry_failed": v.boolean,
     "sweep.warm_start": _optional_text,
     "sweep.first_points": v.points,
@@ -63,6 +63,11 @@ SECTIONS: dict[str, Any] = {
     "resources": Resources,
     "cluster": ClusterSettings,
     "sweep": SweepSettings,
+}
+# The names under `hydra.sweeper` and in `sweep.run`, where the keys of `sweep` need no prefix.
+FLAT_KEYS = {
+    **{root: root for root in ("mode", "isolation", "searcher", "tracker", "launch", *SECTIONS)},
+    **{key.removeprefix("sweep."): key for key in READERS if key.startswith("sweep.")},
 }
 # Their keys are checked by whoever uses them.
 _OPEN = ("searcher", "tracker", "launch")

@@ -1,9 +1,12 @@
 """The task and its hooks, called with the config that they would get on the shell."""
 
 import os
+import re
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, chdir, contextmanager
+from copy import deepcopy
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,7 +15,8 @@ from sweep.config import entry, own, tree
 from sweep.config.assemble import group_lines
 from sweep.config.job import Job
 from sweep.config.overrides import spell
-from sweep.errors import SweepError, UsageError
+from sweep.config.schema import refuse
+from sweep.errors import SweepError, UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from omegaconf import DictConfig
@@ -21,8 +25,8 @@ if TYPE_CHECKING:
 def import_task(job: Job) -> None:
     """Check in the driver that the task can be found, and put the launch folder on sys.path."""
     if job.script:
-        with _inside(job):
-            job.script.check()
+        with _import_errors(f"The sweep's script, {job.script.target}, does not start"):
+            with_task(job, lambda _: None)
         return
     if not job.settings.task:
         raise UsageError(
@@ -31,6 +35,19 @@ def import_task(job: Job) -> None:
         )
     function = _import(job, "task", job.settings.task)
     _check_arguments(function, "task", job.settings.task, "cfg")
+    if job.native and not job.groups:  # with swept groups, an unused key may dangle
+        refuse(_dangling(job))
+
+
+def _dangling(job: Job) -> Iterator[str]:
+    whole = job.whole_config
+    for key, value in tree.leaves(job.config):
+        swept = any(tree.is_under(key, name) for name in job.spec)
+        for target in () if swept else re.findall(r"(?<!\\)\$\{(\w[\w.]*)\}", str(value)):
+            related = (tree.is_under(target, k) or tree.is_under(k, target) for k in job.spec)
+            if tree.lookup(whole, target) is tree.ABSENT and not any(related):
+                hint = did_you_mean(target, tree.keys(whole))
+                yield f"{key} is {value}, but {target} is not in the config.{hint}"
 
 
 def run_hook(job: Job, name: Literal["check", "prepare"]) -> None:
@@ -135,6 +152,9 @@ def trial_config(job: Job, params: Mapping[str, Any], number: int = 0) -> "DictC
     from sweep.config.hydra_private import Loader
 
     lines = [*job.recipe.overrides, *trial_overrides(job, params)]
+    places = {key: place for place, key in enumerate(job.recipe.order)}
+    if len(places) == len(job.recipe.order):  # with a key typed twice, only this order is right
+        lines.sort(key=lambda line: places.get(line.lstrip("+~").split("=")[0], len(places)))
     config = job.recipe.compose(Loader(job.recipe), lines)
     with open_dict(config):
         if job.native:
@@ -155,8 +175,6 @@ def shell_config(job: Job) -> "DictConfig":
 
 
 def job_part(config: "DictConfig") -> "DictConfig":
-    from copy import deepcopy
-
     from omegaconf import open_dict
 
     config = deepcopy(config)
@@ -169,9 +187,7 @@ def _literal(text: str) -> str:
     return text.replace("${", "\\${")
 
 
-def _inside(job: Job, code_dir: str | None = None) -> Any:
-    from contextlib import chdir
-
+def _inside(job: Job, code_dir: str | None = None) -> AbstractContextManager[None]:
     folder = code_dir or job.launch_dir
     if not os.path.isdir(folder):
         raise UsageError(f"The sweep was launched in {folder}, which is gone. Put it back.")
@@ -187,15 +203,18 @@ def _load(job: Job, key: str, path: str) -> entry.Task:
 
 
 def _import(job: Job, key: str, path: str) -> entry.Task:
-    with _inside(job):
-        try:
-            return _load(job, key, path)
-        except SweepError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise UsageError(
-                f"{key} is {path}, which cannot be imported: {_cause(error)}"
-            ) from None
+    with _inside(job), _import_errors(f"{key} is {path}, which cannot be imported"):
+        return _load(job, key, path)
+
+
+@contextmanager
+def _import_errors(what: str) -> Iterator[None]:
+    try:
+        yield
+    except SweepError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"{what}: {_cause(error)}") from error
 
 
 def _cause(error: BaseException) -> str:

@@ -1,0 +1,142 @@
+"""Sweeps from Python: `run` and `load`."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from sweep.errors import SweepError, UsageError, did_you_mean
+from sweep.record.checkpoints import best_checkpoint
+from sweep.record.folder import Folder
+from sweep.record.journal import load_state
+from sweep.record.state import SweepState, Trial
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from sweep.config.job import Job
+
+
+@dataclass(frozen=True)
+class Report:
+    step: int
+    metrics: dict[str, float | None]  # None stands for NaN or infinity
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    """`score` is the best reported value; `step` and `checkpoint` are those of that report."""
+
+    number: int
+    status: str
+    params: dict[str, Any]
+    score: float | None
+    step: int | None
+    checkpoint: str | None
+    cause: str | None
+    reports: list[Report] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A sweep as it was when loaded."""
+
+    dir: str
+    state: str
+    metric: str
+    direction: str
+    best: TrialResult | None
+    trials: list[TrialResult] = field(repr=False)
+    _record: SweepState = field(repr=False, compare=False)
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """One row a trial, with the columns of `sweep export`."""
+        import pandas as pd
+
+        from sweep.views.export import trial_table
+
+        return pd.DataFrame(trial_table(Folder(self.dir), self._record))
+
+
+def load(dir: str | os.PathLike[str]) -> Result:
+    """Read a running or ended sweep from its folder or s3:// URL."""
+    folder = Folder(os.fspath(dir))
+    state = load_state(folder)
+    trials = [_trial_result(folder, trial) for trial in state.trials]
+    best = trials[state.best.number] if state.best else None
+    driver = state.driver
+    return Result(
+        folder.location, state.state, driver.metric, driver.direction, best, trials, state
+    )
+
+
+def run(
+    task: Callable[..., Any] | str,
+    space: Mapping[str, Any] | None = None,
+    *,
+    config: Any = None,
+    overrides: Sequence[str] = (),
+    **settings: Any,
+) -> Result:
+    """Run a sweep of `task(cfg)`, or continue the one in `dir`.
+
+    `config` holds the task's own keys. `settings` are the keys under `sweep` (dir, metric,
+    direction, trials, ...), and mode, isolation, searcher, pruner, resources, cluster, tracker.
+    `overrides` are as on the shell, and win.
+    """
+    from sweep.driver.run import run_job
+    from sweep.launch.ranks import under_launcher
+
+    job = _job(task, space, config, overrides, settings)
+    status = under_launcher(job, run_job)
+    if status == 130:
+        raise KeyboardInterrupt
+    if status == 75:
+        raise SystemExit(status)  # a scheduler's signal: the program must end, to be run again
+    if status:
+        raise SweepError(f"The sweep in {job.dir} ended with status {status}.")
+    return load(job.dir)
+
+
+def _job(
+    task: Callable[..., Any] | str,
+    space: Mapping[str, Any] | None,
+    config: Any,
+    overrides: Sequence[str],
+    settings: dict[str, Any],
+) -> "Job":
+    from sweep.config import entry, own, tree
+    from sweep.config.job import job_from_dict
+    from sweep.config.schema import FLAT_KEYS, refuse
+
+    written = tree.plain({} if config is None else config)
+    if not isinstance(written, dict):
+        raise UsageError(f"config is a {type(config).__name__}. Pass a dict or a DictConfig.")
+    if not (callable(task) or isinstance(task, str)):
+        raise UsageError(f"task is {task!r}. Pass the function itself, or its dotted path.")
+    if isinstance(overrides, str):
+        raise UsageError(f"overrides is one string. Pass a list: overrides={overrides.split()}")
+    refuse(
+        f"sweep.run has no argument {name}.{did_you_mean(name, FLAT_KEYS)}"
+        for name in settings
+        if name not in FLAT_KEYS
+    )
+    layer = {FLAT_KEYS[name]: value for name, value in settings.items()}
+    layer |= {"task": task if isinstance(task, str) else entry.name_of(task), "space": space or {}}
+    job = job_from_dict(tree.merged(own.spelt_out(written), own.spelt_out(tree.plain(layer))))
+    if callable(task):
+        job = replace(job, pickled=entry.pickled(task, job.launch_dir))
+    return job.with_overrides(list(overrides)) if overrides else job
+
+
+def _trial_result(folder: Folder, trial: Trial) -> TrialResult:
+    return TrialResult(
+        number=trial.number,
+        status=trial.status,
+        params=trial.params,
+        score=trial.score,
+        step=trial.best_report.step if trial.best_report else None,
+        checkpoint=best_checkpoint(folder, trial),
+        cause=trial.cause,
+        reports=[Report(report.step, report.metrics) for report in trial.reports],
+    )

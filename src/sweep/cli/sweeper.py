@@ -1,0 +1,69 @@
+"""A sweep started by Hydra's `--multirun`."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.types import TaskFunction
+from omegaconf import DictConfig, OmegaConf
+
+from sweep.cli.commands import drive
+from sweep.cli.main import exit_status
+from sweep.config.job import Job
+from sweep.config.project import project_job
+from sweep.config.task import job_part, trial_config
+from sweep.errors import SweepError
+from sweep.record.folder import Folder
+from sweep.record.journal import holds_sweep, load_state
+from sweep.record.state import CANNOT_WIN, Trial
+
+
+def multirun(
+    loader: ConfigLoader, function: TaskFunction, master: DictConfig
+) -> list[Sequence[JobReturn]]:
+    """Run the sweep, and give its trials as one batch. Exits on any status but 0."""
+    jobs = []
+
+    def command() -> int:
+        jobs.append(project_job(loader, function, master))
+        status, folder = drive(jobs[0]), Folder(jobs[0].dir)
+        if holds_sweep(folder):
+            folder.write_bytes("multirun.yaml", OmegaConf.to_yaml(master).encode())
+        return status
+
+    if status := exit_status(command):
+        raise SystemExit(status)
+    return [_Returns(jobs[0])]
+
+
+class _Returns(Sequence[JobReturn]):
+    """Built on use: @hydra.main drops them, and each one costs a composition."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    @cached_property
+    def _trials(self) -> list[Trial]:
+        return load_state(Folder(self._job.dir)).trials
+
+    def __len__(self) -> int:
+        return len(self._trials)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[number] for number in range(len(self))[index]]
+        trial = self._trials[index]
+        config = trial_config(self._job, trial.params, trial.number)
+        result = JobReturn(
+            overrides=list(config.hydra.overrides.task),
+            cfg=job_part(config),
+            hydra_cfg=OmegaConf.masked_copy(config, "hydra"),
+            working_dir=os.path.join(self._job.dir, str(config.hydra.sweep.subdir)),
+            task_name=config.hydra.job.name,
+            status=JobStatus.FAILED if trial.status in CANNOT_WIN else JobStatus.COMPLETED,
+        )
+        result.return_value = SweepError(trial.cause) if trial.status in CANNOT_WIN else trial.score
+        return result

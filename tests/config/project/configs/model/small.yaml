@@ -1,0 +1,3 @@
+_target_: app.model.Regressor
+latent: 2
+head: ${double:${.latent}}

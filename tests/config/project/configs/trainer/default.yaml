@@ -1,0 +1,7 @@
+_target_: lightning.Trainer
+default_root_dir: ${paths.output}
+min_epochs: 3
+max_epochs: 4
+accelerator: cpu
+devices: 1
+logger: false
