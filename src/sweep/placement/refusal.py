@@ -9,6 +9,7 @@ from sweep.config.settings import Settings
 from sweep.placement.model import ACCELERATOR_LABEL, Node, Plan, Refusal, Shape
 from sweep.placement.packing import capacity, eligible, required_labels
 from sweep.placement.policy import Change, conflict
+from sweep.placement.sizing import resolve
 from sweep.placement.wording import (
     amount,
     count,
@@ -20,6 +21,15 @@ from sweep.placement.wording import (
 )
 
 MOST_FIXES = 3
+PLAINEST: Change = {
+    "isolation": "gpu",
+    "resources.workers": 1,
+    "resources.cpus": "auto",
+    "resources.gpus": "auto",
+    "resources.memory": None,
+    "resources.accelerator": None,
+    "~resources.labels": None,
+}
 Fit = Callable[[Sequence[Node], Settings], Plan | None]
 
 
@@ -96,25 +106,36 @@ def _fixes(
     nodes: Sequence[Node], settings: Settings, shape: Shape, starts: list[Change], fit: Fit
 ) -> list[tuple[str, Change]]:
     """The smallest sets of overrides with which the planner does find a slot."""
-    steps = _steps(nodes, settings, shape, fit)
     found: dict[str, Change] = {}
-    for number in range(len(steps) + 1):
-        for start in starts:
-            for chosen in combinations(steps, number):
-                change = {key: value for step in (start, *chosen) for key, value in step.items()}
-                if any(earlier.items() <= change.items() for earlier in found.values()):
-                    continue
-                if plan := fit(nodes, changed(settings, change)):
-                    found.setdefault(_effect(plan), change)
-        if found:
-            break
+    for start in starts:
+        begun = changed(settings, start)
+        sized = resolve(eligible(nodes, begun.resources), begun) if start else shape
+        steps = _steps(nodes, begun, sized, fit)
+        for number in range(len(steps) + 1):
+            changes = [
+                {key: value for step in (start, *chosen) for key, value in step.items()}
+                for chosen in combinations(steps, number)
+            ]
+            plans = [(fit(nodes, changed(settings, change)), change) for change in changes]
+            fitting = [(plan, change) for plan, change in plans if plan]
+            for plan, change in fitting:
+                found.setdefault(_effect(plan), _needed(settings, change))
+            if fitting:
+                break
+    if not found and (plan := fit(nodes, changed(settings, PLAINEST))):
+        return [(_effect(plan), _needed(settings, PLAINEST))]
     return list(found.items())[:MOST_FIXES]
+
+
+def _needed(settings: Settings, change: Change) -> Change:
+    return {k: v for k, v in change.items() if changed(settings, {k: v}) != settings}
 
 
 def _steps(nodes: Sequence[Node], settings: Settings, shape: Shape, fit: Fit) -> list[Change]:
     """Single changes that ask for less."""
     asked, isolation = settings.resources, settings.isolation
-    matching = eligible(nodes, asked) or nodes
+    usable = [node for node in nodes if node.cpus]
+    matching = eligible(usable, asked) or usable
     steps: list[Change] = []
     if shape.workers > 1:
         largest = fit(nodes, changed(settings, {"resources.workers": "auto"}))

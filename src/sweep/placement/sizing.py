@@ -26,7 +26,7 @@ def resolve(nodes: list[Node], settings: Settings) -> Shape:
 
 
 def _gpus(nodes: list[Node], settings: Settings) -> float:
-    total = sum(int(node.gpus) for node in nodes)
+    total = sum(int(node.gpus) for node in nodes if node.cpus)
     if not total or settings.isolation != "shared":
         return min(total, 1)
     concurrency = settings.sweep.concurrency
