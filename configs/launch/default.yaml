@@ -5,11 +5,11 @@ meeting_dir: null      # a folder that all ranks share; null: the one that holds
 
 # For `launch slurm|aws|kuberay`.
 name: sweep            # of the job or cluster
-setup: []              # shell lines that run on each node first, such as `module load cuda`
+setup: []              # shell lines to run first, such as `module load cuda` (slurm, aws)
+image: null            # container image (aws, kuberay); null: Ray's, for your Ray and Python
 
 slurm:
   nodes: auto          # auto: enough for sweep.concurrency trials
-  trials_per_node: 1
   time: 4h
   warning: 2m          # this long before the time limit, the job stops and requeues
   max_requeues: 20
@@ -21,13 +21,13 @@ aws:
   region: us-west-2
   instance_type: auto  # auto: the smallest that holds a trial
   head_type: m5.xlarge
-  ami: null            # needs Python as recent as yours; null: Ray's default image
+  ami: null            # null: Ray's default
+  instance_profile: null  # the workers' IAM profile; null: with an s3:// sweep.dir, the head's
   spot: false
   disk_gb: 200
 
 kuberay:
-  image: null          # holds sweep and your code
-  workdir: null        # your code's folder in the image; null: the image's own
   namespace: null
+  workdir: null        # your code's folder in the image; null: the image's own
   volume_claim: null   # a ReadWriteMany claim, mounted at the folder that holds sweep.dir
   service_account: null

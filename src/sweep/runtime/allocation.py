@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from itertools import takewhile
 from pathlib import Path
 
 
@@ -67,11 +68,14 @@ def listed_gpus(variable: str, env: Mapping[str, str] = os.environ) -> list[str]
     """The GPU ids that the launcher granted; None where it set no limit."""
     for name in (variable, "SLURM_STEP_GPUS", "SLURM_JOB_GPUS"):
         if name in env:
-            ids = [part.strip() for part in env[name].split(",")]
-            # CUDA stops reading at the first entry that is no device.
-            valid = [bool(re.fullmatch(r"\d+|(GPU|MIG)-.+", part)) for part in ids]
-            return ids[: [*valid, False].index(False)]
+            return gpu_ids(env[name])
     return None
+
+
+def gpu_ids(text: str) -> list[str]:
+    """As CUDA reads a list: up to the first entry that is no device."""
+    parts = (part.strip() for part in text.split(","))
+    return list(takewhile(re.compile(r"\d+|(GPU|MIG)-.+").fullmatch, parts))
 
 
 def _read(path: Path) -> str:

@@ -19,7 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from sweep.errors import SweepError
 from sweep.placement.model import Node
 from sweep.runtime import autoscaler, private, remote
-from sweep.runtime.node import LOOPBACK, OBJECT_STORE_BYTES, Guard, Size, local_size
+from sweep.runtime.node import OBJECT_STORE_BYTES, Guard, Size, local_size
 
 if TYPE_CHECKING:
     from sweep.config.job import Job
@@ -34,9 +34,10 @@ class Head:
     """Makes the embedded Ray the head of a cluster that a launcher's other ranks join."""
 
     ip: str
+    token: str
     name: str
     size: Size
-    gather: Callable[[str, str], None]  # given address and token, returns when all have joined
+    gather: Callable[[str], None]  # given the address, returns when all have joined
 
 
 HEAD: ContextVar[Head | None] = ContextVar("head", default=None)
@@ -135,7 +136,8 @@ def _call(function: Callable[..., Any], *args: Any) -> Any:
 def _embedded(job: "Job", log_dir: Path) -> Iterator[Cluster]:
     head = HEAD.get()
     size = head.size if head else local_size(job.settings.cluster)
-    with Guard(head.ip if head else LOOPBACK) as guard, _connected(private.disconnect) as init:
+    guard = Guard(head.ip, head.token) if head else Guard()
+    with guard, _connected(private.disconnect) as init:
         try:
             with guard.starting(size.gpus):
                 context = init(
@@ -156,7 +158,7 @@ def _embedded(job: "Job", log_dir: Path) -> Iterator[Cluster]:
             raise SweepError(f"Ray did not start: {error}\nIts logs are in {log_dir}.") from error
         cluster = Cluster(embedded=head is None, own=True)
         if head:
-            head.gather(context.address_info["gcs_address"], guard.token)
+            head.gather(context.address_info["gcs_address"])
         else:
             cluster.logical_gpus = size.logical
         yield cluster

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from pathspec import GitIgnoreSpec
 
 from sweep.errors import UsageError
+from sweep.record.storage import JOURNAL
 
 if TYPE_CHECKING:
     from sweep.config.job import Job
@@ -117,9 +118,7 @@ def _walk(folder: Path, rules: _Rules, closed: set[Path]) -> Iterator[Path]:
 
 
 def _is_generated(folder: Path) -> bool:
-    return any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta")) or (
-        any(folder.glob("journal*")) and (folder / "trials").is_dir()
-    )
+    return any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta", JOURNAL))
 
 
 def _rules_in(folder: Path) -> _Rules:

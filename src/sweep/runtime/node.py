@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import psutil
+import ray
 
 from sweep.config.settings import ClusterSettings
 from sweep.errors import UsageError
@@ -68,6 +72,22 @@ def local_size(settings: ClusterSettings, env: Mapping[str, str] = os.environ) -
         gpus = [str(installed + index) for index in range(wanted)]
     cpus = allocation.usable_cpus(env) if settings.cpus == "auto" else settings.cpus
     return Size(cpus, gpus, bool(gpus) and not real, allocation.slurm_memory(env))
+
+
+def interface_ip(names: str) -> str:
+    """This machine's IPv4 address on the first of the interfaces in `cluster.interface`."""
+    name, real = names.split(",")[0], psutil.net_if_addrs()
+    for address in real.get(name, []):
+        if address.family == socket.AF_INET:
+            return address.address
+    raise UsageError(
+        f"cluster.interface={names}, but {socket.gethostname()} has no IPv4 address on {name}. "
+        f"Its interfaces: {', '.join(sorted(real))}.\nLet Ray choose:  cluster.interface=null"
+    )
+
+
+def default_ip() -> str:
+    return ray.util.get_node_ip_address()
 
 
 class Guard:

@@ -20,9 +20,9 @@ from ray._private import (
     ray_constants,
     services,
     state,
-    utils,
     worker,
 )
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray.experimental import internal_kv
 
 _PRESTARTED_WORKERS = 2
@@ -69,12 +69,8 @@ def lean_nodes(started: list[subprocess.Popen]) -> Iterator[None]:
             # Slurm may send its time-limit warning to every process of a step.
             signal.signal(signal.SIGUSR1, signal.SIG_IGN)
 
-        for index, argument in enumerate(command):
-            flag, _, value = argument.partition("=")
-            if flag == "--num_prestart_python_workers":
-                command[index] = f"{flag}={min(int(value), _PRESTARTED_WORKERS)}"
-            elif flag == "--gcs-address":  # or Ray's helpers pick any cluster on this machine
-                env["RAY_ADDRESS"] = value
+        if command[0] == services.RAYLET_EXECUTABLE:
+            command = _lean_raylet(command, env)
         process = subprocess.Popen(
             command,
             env=env,
@@ -98,9 +94,26 @@ def lean_nodes(started: list[subprocess.Popen]) -> Iterator[None]:
         for name in ("start_monitor", "start_log_monitor"):
             stack.enter_context(patch.object(node.Node, name, lambda *_, **__: None))
         stack.enter_context(patch.object(services, "ConsolePopen", popen))
-        # This selects the node agent without metrics and without servers.
-        stack.enter_context(patch.object(utils, "get_dashboard_dependency_error", ImportError))
         yield
+
+
+def _lean_raylet(command: list[str], env: dict[str, str]) -> list[str]:
+    flags = dict(argument.split("=", 1) for argument in command if "=" in argument)
+    env["RAY_ADDRESS"] = flags["--gcs-address"]  # or Ray's helpers pick any cluster on the machine
+    # The dashboard's agent takes seconds to import. The raylet needs only a live process in its
+    # place, and word that there are no ports, as a minimal install of Ray gives it.
+    for port in (
+        _raylet.METRICS_AGENT_PORT_NAME,
+        _raylet.METRICS_EXPORT_PORT_NAME,
+        _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    ):
+        _raylet.persist_port(flags["--session_dir"], flags["--node_id"], port, -1)
+    prestarted = min(int(flags["--num_prestart_python_workers"]), _PRESTARTED_WORKERS)
+    return [  # of a flag given twice, the last counts
+        *command,
+        f"--num_prestart_python_workers={prestarted}",
+        "--dashboard_agent_command=sh -c 'exec sleep 2147483647'",  # the raylet adds flags
+    ]
 
 
 def start_worker_node(address: str, ip: str, **options: Any) -> str:
@@ -152,7 +165,8 @@ def cluster_file_schema() -> dict[str, Any]:
     return json.loads((Path(ray.__file__).parent / "autoscaler" / "ray-schema.json").read_text())
 
 
-def joinable(address: str) -> bool:
-    """Whether a node of that cluster runs on this machine. `ray.init` takes minutes to say no."""
+def has_local_node(address: str) -> bool:
+    """Whether a node of that cluster runs on this machine. `ray.init` takes a minute to say no."""
+    ensure_token_if_auth_enabled(create_token_if_missing=False)
     nodes = _raylet.GcsClient(address=address).get_all_node_info(timeout=30)
     return not {node_id.hex() for node_id in nodes}.isdisjoint(services.find_node_ids())

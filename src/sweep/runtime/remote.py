@@ -43,18 +43,21 @@ def joining(job: "Job", notice: Callable[[str], None]) -> Iterator[dict[str, Any
     if address == "auto":
         address = os.environ.get("RAY_ADDRESS") or "auto"
     with ExitStack() as stack:
-        if address != "auto" and _is_loopback(_reach(address)):
-            stack.enter_context(private.loopback_only())
         if address != "auto":
+            if _is_loopback(_reach(address)):
+                stack.enter_context(private.loopback_only())
             stack.enter_context(environment({"RAY_ADDRESS": address}))
-        options: dict[str, Any] = {"address": address}
+            _check_membership(address)
         submitted = json.loads(private.submitted_job() or "{}").get("runtime_env") or {}
+        # The config's ${oc.env:...} values are resolved in the trials.
+        names = (set(job.environment_names) & set(os.environ)) - set(submitted.get("env_vars", ()))
+        runtime_env: dict[str, Any] = {"env_vars": {name: os.environ[name] for name in names}}
         limit, folder = job.settings.cluster.max_code_size, Path(job.launch_dir)
         if limit and not submitted.get("working_dir") and folder.is_dir():
             archive = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "code.zip"
             code.pack(folder, archive, limit, job.settings.sweep.dir)
-            options["runtime_env"] = {"working_dir": str(archive)}
-        yield options
+            runtime_env["working_dir"] = str(archive)
+        yield {"address": address, "runtime_env": runtime_env}
 
 
 @contextmanager
@@ -92,12 +95,38 @@ def _reach(address: str) -> str:
         )
     try:
         with socket.create_connection((host, port), _CONNECT_SECONDS) as connection:
-            return connection.getpeername()[0]
+            ip = connection.getpeername()[0]
+            if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true") or _is_grpc(connection):
+                return ip
     except (OSError, UnicodeError) as error:
         raise UsageError(
             f"Nothing answers at cluster.address={address} ({error}).\n"
             f"Use the address that `ray start --head` printed.\n{_EMBEDDED}"
         ) from error
+    raise UsageError(
+        f"Something listens at cluster.address={address}, but it is not a Ray head.\n"
+        "Use the address that `ray start --head` printed (port 6379, not the dashboard's 8265)."
+    )
+
+
+def _is_grpc(connection: socket.socket) -> bool:
+    """An HTTP/2 server answers the opening words with a settings frame, whose type is 4."""
+    try:
+        connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+        return connection.recv(4, socket.MSG_WAITALL)[3:] == b"\x04"
+    except OSError:
+        return False
+
+
+def _check_membership(address: str) -> None:
+    with explained(address):
+        member = private.has_local_node(address)
+    if not member:
+        raise UsageError(
+            f"cluster.address={address} is a Ray cluster, but none of its nodes is this machine.\n"
+            f"{_submit(address.rpartition(':')[0])}\n"
+            f"Or add this machine:  ray start --address={address} --num-cpus=0 --num-gpus=0"
+        )
 
 
 def _submit(host: str) -> str:

@@ -1,0 +1,98 @@
+"""A RayJob: a head that only drives, and worker pods that come on demand."""
+
+import math
+import posixpath
+import shlex
+from importlib import metadata
+from typing import Any
+
+from sweep.errors import UsageError
+from sweep.launch.cloud import as_yaml, image
+from sweep.launch.request import Launch, Written, need
+from sweep.placement.wording import count
+
+_GIB_FOR_A_CPU = 4
+_GIB_FOR_RAY = 2
+_USABLE_MEMORY = 0.7  # Ray keeps the rest for its object store
+
+
+def write(launch: Launch) -> Written:
+    options, settings = launch.options.kuberay, launch.job.settings
+    wanted = need(settings, has_gpus=True)
+    trials = wanted.least_trials_on_a_node
+    node, pods = wanted.on_a_node(trials), wanted.nodes(trials)
+    gib = node.memory / 2**30 / _USABLE_MEMORY or node.cpus * _GIB_FOR_A_CPU
+    size = {"cpu": node.cpus, "memory": f"{math.ceil(gib) + _GIB_FOR_RAY}Gi"}
+    location = settings.sweep.dir
+    in_bucket = location.startswith("s3://")
+    if options.volume_claim and (in_bucket or posixpath.dirname(location) == "/"):
+        raise UsageError(
+            f"launch.kuberay.volume_claim is mounted at the folder above sweep.dir={location}.\n"
+            "Put the sweep in a folder on the volume:  sweep.dir=/sweeps/NAME"
+        )
+
+    def pod(name: str, resources: dict[str, Any]) -> dict[str, Any]:
+        container: dict[str, Any] = {"name": name, "image": image(launch, wanted)}
+        container["resources"] = {"requests": resources, "limits": resources}
+        spec: dict[str, Any] = {"containers": [container]}
+        if options.workdir:
+            container["workingDir"] = options.workdir
+        if options.service_account:
+            spec["serviceAccountName"] = options.service_account
+        if options.volume_claim:
+            claim = {"claimName": options.volume_claim}
+            spec["volumes"] = [{"name": "sweeps", "persistentVolumeClaim": claim}]
+            mount = {"name": "sweeps", "mountPath": posixpath.dirname(location)}
+            container["volumeMounts"] = [mount]
+        return {"spec": spec}
+
+    labels = ",".join(f"{key}={value}" for key, value in settings.resources.labels.items())
+    workers = {
+        "groupName": "workers",
+        "replicas": wanted.span,
+        "minReplicas": 0,
+        "maxReplicas": pods,
+        "rayStartParams": {"labels": labels} if labels else {},
+        "template": pod("ray-worker", size | ({"nvidia.com/gpu": node.gpus} if node.gpus else {})),
+    }
+    arguments = launch.pinned_arguments(*wanted.overrides(settings), "cluster.address=auto")
+    namespace = {"namespace": options.namespace} if options.namespace else {}
+    job = {
+        "apiVersion": "ray.io/v1",
+        "kind": "RayJob",
+        "metadata": {"name": launch.options.name, **namespace},
+        "spec": {
+            "entrypoint": shlex.join(["python", "-m", "sweep", *arguments]),
+            # The default mode passes the entry point through two more shells, which eat quotes.
+            "submissionMode": "HTTPMode",
+            "backoffLimit": 3,
+            "shutdownAfterJobFinishes": True,
+            "rayClusterSpec": {
+                "rayVersion": metadata.version("ray"),
+                "authOptions": {"mode": "token"},
+                "enableInTreeAutoscaling": True,
+                "headGroupSpec": {
+                    "rayStartParams": {"num-cpus": "0"},
+                    "template": pod("ray-head", {"cpu": 2, "memory": "8Gi"}),
+                },
+                "workerGroupSpecs": [workers],
+            },
+        },
+    }
+    warnings = []
+    if not launch.options.image:
+        warnings.append(
+            "Ray's own image holds neither sweep nor your code. "
+            "Build one on it that does, and name it:  launch.image=IMAGE"
+        )
+    if not in_bucket and not options.volume_claim:
+        warnings.append(
+            f"The pods do not share {location}. "
+            "Use  sweep.dir=s3://BUCKET/NAME  or  launch.kuberay.volume_claim=CLAIM"
+        )
+    if settings.resources.accelerator:
+        warnings.append(
+            f"Add a nodeSelector that puts the workers on {settings.resources.accelerator} nodes; "
+            "its label depends on your Kubernetes."
+        )
+    return Written(as_yaml(job), f"Up to {count(pods, 'pod')} for {wanted.describe()}.", warnings)

@@ -1,0 +1,159 @@
+"""Started once per rank, the program forms one Ray cluster, and rank 0 runs one sweep on it.
+
+The ranks on a machine pool their CPUs and GPUs into one Ray node, which the lowest of them runs.
+"""
+
+import os
+import secrets
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from sweep.config.job import Job
+from sweep.errors import SweepError
+from sweep.launch.detect import Rank, detect
+from sweep.launch.meeting import Guest, Line, Meeting, Message
+from sweep.launch.options import read_options
+from sweep.record.folder import Folder
+from sweep.runtime import allocation
+
+if TYPE_CHECKING:
+    from sweep.runtime.node import Size
+
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_LINGER_SECONDS = 120
+
+
+def under_launcher(job: Job, drive: Callable[[Job], int]) -> int:
+    """Call `drive` in one process of the launch. The others return 0 when it has ended."""
+    options = read_options(job.settings.launch)
+    rank = detect(os.environ) if options.detect else None
+    if rank is None or rank.size == 1:
+        nodes = os.environ.get("SLURM_JOB_NUM_NODES", "1")
+        if options.detect and nodes != "1" and not job.settings.cluster.address:
+            print(
+                f"This Slurm job has {nodes} nodes, but the sweep was started on one. "
+                "To use all:  srun --ntasks-per-node=1 python -m sweep ...",
+                file=sys.stderr,
+            )
+        return drive(job)
+    if job.settings.cluster.address:
+        return drive(job) if rank.rank == 0 else 0
+    folder = Folder(options.meeting_dir or _parent(job.settings.sweep.dir))
+    meeting = Meeting(folder, rank, options.join_timeout)
+    with _on_stop(lambda number, _: sys.exit(130 if number == signal.SIGINT else 75)):
+        return _lead(job, meeting, drive) if rank.rank == 0 else _follow(job, meeting)
+
+
+def _lead(job: Job, meeting: Meeting, drive: Callable[[Job], int]) -> int:
+    from sweep.runtime import cluster, node
+
+    rank, interface = meeting.rank, job.settings.cluster.interface
+    if rank.local_size == rank.size:
+        ip = node.LOOPBACK
+    else:
+        ip = node.interface_ip(interface) if interface else node.default_ip()
+    token = secrets.token_hex(32)
+    with meeting.host(ip, token) as guests:
+        own = _offer(rank)
+        machines: dict[str, list[Message]] = {}
+        for offer in (own, *(guest.offer for guest in guests)):
+            machines.setdefault(offer["machine"], []).append(offer)
+        leaders = [guest for guest in guests if machines[guest.offer["machine"]][0] is guest.offer]
+        gather = partial(_gather, leaders, machines, meeting.patience)
+        size = _pool(job, machines[own["machine"]])
+        mark = cluster.HEAD.set(cluster.Head(ip, token, own["machine"], size, gather))
+        try:
+            return drive(job)
+        finally:
+            cluster.HEAD.reset(mark)
+
+
+def _gather(
+    leaders: list[Guest], machines: dict[str, list[Message]], patience: float, address: str
+) -> None:
+    for leader in leaders:
+        leader.line.send(address=address, offers=machines[leader.offer["machine"]])
+    deadline = time.monotonic() + patience
+    faults = []
+    for leader in leaders:
+        reply = leader.line.receive(deadline - time.monotonic())
+        if not reply.get("joined"):
+            cause = reply.get("error") or f"it ended, or took more than {patience:g} s"
+            faults.append(f"{leader.offer['machine']} did not join Ray at {address}: {cause}")
+    if faults:
+        raise SweepError("\n".join(faults))
+
+
+def _follow(job: Job, meeting: Meeting) -> int:
+    with meeting.attend(_offer(meeting.rank)) as (line, token), _on_stop(_linger):
+        if order := line.receive():
+            _serve(job, line, token, order)
+    return 0
+
+
+def _serve(job: Job, line: Line, token: str, order: Message) -> None:
+    from sweep.runtime import node
+
+    try:
+        interface = job.settings.cluster.interface
+        ip = node.interface_ip(interface) if interface else line.socket.getsockname()[0]
+        with node.Guard(ip, token) as guard:
+            offers = order["offers"]
+            guard.join(order["address"], _pool(job, offers), offers[0]["machine"])
+            line.send(joined=True)
+            line.receive()
+    except Exception as error:  # rank 0 reports it
+        line.send(error=str(error))
+
+
+def _offer(rank: Rank) -> Message:
+    slurm_name = os.environ.get("SLURMD_NODENAME") if rank.launcher == "srun" else None
+    return {
+        "rank": rank.rank,
+        "machine": slurm_name or socket.gethostname(),
+        "cores": allocation.cores(),
+        "gpus": {name: os.environ[name] for name in _GPU_VARIABLES if name in os.environ},
+    }
+
+
+def _pool(job: Job, offers: list[Message]) -> "Size":
+    """Take over the cores and GPUs that the launcher bound to this machine's ranks."""
+    from sweep.runtime.node import local_size
+
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {core for offer in offers for core in offer["cores"]})
+    env = dict(os.environ)
+    for name in _GPU_VARIABLES:
+        if lists := [offer["gpus"][name] for offer in offers if name in offer["gpus"]]:
+            ids = [gpu for listed in lists for gpu in allocation.gpu_ids(listed)]
+            env[name] = ",".join(dict.fromkeys(ids))
+    return local_size(job.settings.cluster, env)
+
+
+def _linger(*_: Any) -> None:
+    """Rank 0 got the signal too, and needs this node until its trials have stopped."""
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit(75))
+    signal.alarm(signal.alarm(0) or _LINGER_SECONDS)
+
+
+@contextmanager
+def _on_stop(handler: Callable[[int, Any], None]) -> Iterator[None]:
+    before = {number: signal.signal(number, handler) for number in _STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
+
+
+def _parent(location: str) -> str:
+    """Ranks may disagree about a default sweep.dir, which holds the time, but not about this."""
+    parent = location.rstrip("/").rpartition("/")[0]
+    return location if parent in ("", "s3:/") else parent

@@ -1,0 +1,150 @@
+"""A Slurm job script. `srun` starts the program once a node, and the ranks form the cluster."""
+
+import math
+import re
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from sweep.errors import SweepError, UsageError
+from sweep.launch.options import Slurm
+from sweep.launch.request import Launch, Need, Written, need, shell_lines
+from sweep.placement.wording import count
+
+_RAY_MEGABYTES = 4096  # for Ray's own processes and the driver
+_LONGEST_WARNING = 65535
+
+_SCRIPT = """\
+#!/bin/bash
+{directives}
+
+cd {folder} || exit 2
+{setup}
+# Slurm sends USR1 shortly before the time limit. Pass it on: the sweep stops with status 75.
+warned=false
+trap 'trap "" USR1; warned=true; kill -USR1 "$step"' USR1
+
+# One rank a node. The first starts Ray's head and drives the sweep, the others join it.
+{command} &
+step=$!
+wait "$step"
+status=$?
+if $warned; then
+    wait "$step"
+    status=$?
+fi
+
+# The same command continues the sweep. (138: the warning came before Python was up.)
+if [[ $status =~ ^(75|138)$ && $(squeue -h -j "$SLURM_JOB_ID" -o %T) == RUNNING ]]; then
+    if (( ${{SLURM_RESTART_COUNT:-0}} < {max_requeues} )); then
+        scontrol requeue "$SLURM_JOB_ID"
+    else
+        echo "Not requeued: launch.slurm.max_requeues={max_requeues}. Submit again to continue."
+    fi
+fi
+exit "$status"
+"""
+
+
+def write(launch: Launch) -> Written:
+    options, settings = launch.options.slurm, launch.job.settings
+    _check(options)
+    has_gpus = settings.resources.gpus == "auto" and _offers_gpus(options.partition)
+    wanted = need(settings, has_gpus)
+    trials = wanted.least_trials_on_a_node
+    if options.nodes != "auto":
+        wanted = need(settings, has_gpus, max(options.nodes // wanted.span, 1) * trials)
+        trials = _trials_on_a_node(wanted, options.nodes, settings.isolation)
+    nodes = wanted.nodes(trials) if options.nodes == "auto" else options.nodes
+    node = wanted.on_a_node(trials)
+    directives = {
+        "job-name": launch.options.name,
+        "partition": options.partition,
+        "account": options.account,
+        "nodes": nodes,
+        "ntasks-per-node": 1,
+        "cpus-per-task": node.cpus,
+        "gres": f"gpu:{node.gpus}" if node.gpus else None,
+        "mem": f"{math.ceil(node.memory / 2**20) + _RAY_MEGABYTES}M" if node.memory else None,
+        "time": _clock(options.time),
+        "signal": f"B:USR1@{math.ceil(options.warning)}",
+        "output": f"{launch.options.name}-%j.out",
+        "open-mode": "append",
+    }
+    lines = [f"--{key}={shlex.quote(str(value))}" for key, value in directives.items() if value]
+    lines += ["--requeue", *(["--exclusive"] if wanted.exclusive else []), *options.options]
+    srun = 'srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0'
+    text = _SCRIPT.format(
+        directives="\n".join(f"#SBATCH {line}" for line in lines),
+        folder=shlex.quote(launch.job.launch_dir),
+        setup="".join(f"{line}\n" for line in launch.options.setup),
+        command=shell_lines(
+            f"{srun} \\\n    {shlex.quote(sys.executable)} -u -m sweep", launch.pinned_arguments()
+        ),
+        max_requeues=options.max_requeues,
+    )
+    warnings = []
+    if settings.resources.gpus == "auto" and not node.gpus:
+        warnings.append("sinfo shows no GPUs, so none are asked for. To ask:  resources.gpus=1")
+    return Written(text, f"{count(nodes, 'node')} for {wanted.describe()}.", warnings)
+
+
+def submit(script: Path) -> str:
+    try:
+        done = subprocess.run(["sbatch", str(script.absolute())], capture_output=True, text=True)
+    except FileNotFoundError:
+        raise UsageError(f"There is no sbatch here. On a login node:  sbatch {script}") from None
+    if done.returncode:
+        raise SweepError(f"Slurm refused {script}:\n{done.stderr.strip()}")
+    return done.stdout.strip()
+
+
+def _check(options: Slurm) -> None:
+    if options.time <= options.warning or options.warning > _LONGEST_WARNING:
+        raise UsageError(
+            f"The job would stop {options.warning:g} s before a time limit of {options.time:g} s. "
+            "launch.slurm.warning must be shorter than launch.slurm.time, and under 18h.\n"
+            "A bare number is seconds. Give the unit:  launch.slurm.time=4h"
+        )
+    for option in options.options:
+        if not option.startswith("-"):
+            raise UsageError(
+                f"launch.slurm.options holds {option!r}, which is no sbatch option.\n"
+                """Write each with its dashes:  'launch.slurm.options=["--qos=long"]'"""
+            )
+
+
+def _trials_on_a_node(wanted: Need, nodes: int, isolation: str) -> int:
+    if nodes < wanted.span:
+        raise UsageError(
+            f"With isolation={isolation} a trial takes {wanted.span} nodes, but "
+            f"launch.slurm.nodes={nodes}.\nAsk for enough:  launch.slurm.nodes=auto"
+        )
+    if wanted.exclusive and wanted.nodes(1) > nodes:
+        raise UsageError(
+            f"With isolation={isolation}, {wanted.concurrency} trials at once take "
+            f"{wanted.nodes(1)} nodes, but launch.slurm.nodes={nodes}.\n"
+            f"Ask for enough:  launch.slurm.nodes=auto\n"
+            f"Run fewer:       sweep.concurrency={nodes // wanted.span}"
+        )
+    return 1 if wanted.exclusive else math.ceil(wanted.concurrency / nodes)
+
+
+def _offers_gpus(partition: str | None) -> bool:
+    """Whether the partition, or else the default one, has any."""
+    with suppress(OSError, subprocess.SubprocessError):
+        rows = subprocess.check_output(
+            ["sinfo", "-h", "-o", "%P %G"], text=True, timeout=10, stderr=subprocess.DEVNULL
+        )
+        for name, resources in re.findall(r"^(\S+) (.*)$", rows, re.MULTILINE):
+            chosen = name.rstrip("*") in partition.split(",") if partition else name.endswith("*")
+            if chosen and "gpu" in resources:
+                return True
+    return False
+
+
+def _clock(seconds: float) -> str:
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    return f"{hours}:{minutes:02}:00"
