@@ -117,7 +117,7 @@ class Recorder:
     def simulate(
         self, trials: int, steps: int, score: Callable[[dict[str, Any], int], float], gap: float = 1
     ) -> None:
-        """Random points on all slots, under the real pruner. A `score` that raises fails a trial."""
+        """Random points on all slots, under the real pruner. If `score` raises, a trial fails."""
         space, rng = self.job.space, random.Random(self._next)
         pruner, last = make_pruner(self.job.settings.pruner), self._next + trials
         queue = [(self.now + gap, slot, -1, 0, {}) for slot in range(self.concurrency)]

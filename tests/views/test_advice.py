@@ -1,8 +1,8 @@
 import random
 
 import pytest
-from support.sweeps import recording
 
+from support.sweeps import recording
 from sweep.views.advice import advise
 
 NO_PRUNER = {"pruner": "none"}

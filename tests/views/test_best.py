@@ -2,8 +2,8 @@ import shlex
 
 import pytest
 from omegaconf import OmegaConf
-from support.sweeps import recording
 
+from support.sweeps import recording
 from sweep.config.compose import compose_job
 from sweep.config.task import trial_config
 from sweep.errors import SweepError

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 from rich.cells import cell_len
-from support.sweeps import recording
 
+from support.sweeps import recording
 from sweep.record import events as ev
 from sweep.views.display import Display
 from sweep.views.frame import frame

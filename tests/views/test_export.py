@@ -4,9 +4,9 @@ import io
 import optuna
 import pyarrow.parquet as pq
 import pytest
+
 from support.s3 import s3_server
 from support.sweeps import recording
-
 from sweep.views import commands
 
 SPACE = {"x": "interval(-1, 1)", "name": ["=1+1", "-2", "@a", "-b"], "any": [1, True, None, [1, 2]]}

@@ -3,8 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from support.sweeps import recording
 
+from support.sweeps import recording
 from sweep.views import commands
 from sweep.views.html import write_report
 
@@ -59,8 +59,8 @@ def test_report_needs_neither_torch_nor_scikit_learn(tmp_path):
     with recording(tmp_path, space={"x": "interval(0, 1)", "y": "interval(0, 1)"}) as sweep:
         sweep.simulate(20, 1, lambda params, _: params["y"])
     script = (
-        "import sys; sys.modules.update(torch=None, sklearn=None, ray=None, pandas=None)\n"
-        "from sweep.views.commands import report; report(sys.argv[1:])"
+        "import sys; from sweep.views.commands import report; report(sys.argv[1:])\n"
+        "assert not {'torch', 'sklearn', 'ray', 'pandas', 'optuna.importance'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, str(tmp_path)], check=True)
     assert '"importance":[["y",' in (tmp_path / "report.html").read_text()
@@ -112,7 +112,10 @@ def test_every_part_of_a_maximising_sweep(tmp_path, show):
     page.click("th:has-text('val/loss') button")
     scores = [float(score) for score in cells(page, 4)]
     assert scores == sorted(scores) and scores[0] < 0
-    page.fill("#filter", "memoryerror")
+    page.locator("#filter").press_sequentially("Compl")
+    assert set(cells(page, 3)) == {"completed"}
+    page.fill("#filter", "")
+    page.check("#bad")
     assert set(cells(page, 6)) == {"MemoryError: too small"}
     page.click("tbody tr")
     assert "output.log" in page.inner_text("#selected")

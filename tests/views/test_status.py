@@ -3,8 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from support.sweeps import recording
 
+from support.sweeps import recording
 from sweep.errors import UsageError
 from sweep.views import commands
 from sweep.views.summary import summary

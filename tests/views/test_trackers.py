@@ -7,8 +7,8 @@ import sys
 
 import psutil
 import pytest
-from support.sweeps import recording
 
+from support.sweeps import recording
 from sweep.errors import UsageError
 from sweep.record.journal import Follower
 from sweep.views import commands

@@ -147,7 +147,8 @@ def _rank_correlation(first: Sequence[float], second: Sequence[float]) -> float 
 def _idle_gpus(state: SweepState, job: Job) -> Iterator[Advice]:
     """Idle GPU time has three parts: out of the plan's reach, at the end, and between trials."""
     attempts = [attempt for trial in state.trials for attempt in trial.attempts]
-    spans = usage.spans(state, [*usage.earlier_run_ends(state), state.updated])
+    run_ends = [*usage.earlier_run_ends(state), state.updated]
+    spans = usage.spans(state, run_ends)
     offered = usage.offered_seconds(spans, gpus=True)
     if not attempts or not offered:
         return
@@ -159,16 +160,19 @@ def _idle_gpus(state: SweepState, job: Job) -> Iterator[Advice]:
         return
     each = max(len(usage.devices(attempt)) for attempt in attempts)
 
-    def reachable(since: float) -> float:
+    def reachable(since: float, until: float) -> float:
         return sum(
-            max(s.end - max(s.start, since), 0) * min(s.gpus, s.cluster.concurrency * each)
+            max(min(s.end, until) - max(s.start, since), 0)
+            * min(s.gpus, s.cluster.concurrency * each)
             for s in spans
         )
 
-    unreachable = 1 - reachable(0) / offered
-    last_start = max(a.started for a in attempts) if state.state == "finished" else state.updated
-    tail_busy = usage.busy_seconds(attempts, last_start, state.updated, gpus=True)
-    tail = (reachable(last_start) - tail_busy) / offered
+    unreachable = 1 - reachable(0, state.updated) / offered
+    tail = 0.0
+    for end in _budget_ends(state, run_ends):
+        since = max((a.started for a in attempts if a.started <= end), default=end)
+        busy = usage.busy_seconds(attempts, since, end, gpus=True)
+        tail += (reachable(since, end) - busy) / offered
     limit, override = _what_limits(spans[-1], each, state, job)
     parts = [
         (unreachable, limit),
@@ -184,6 +188,14 @@ def _idle_gpus(state: SweepState, job: Job) -> Iterator[Advice]:
         f"{'; '.join(told)}.",
         override if unreachable >= 0.05 else "",
     )
+
+
+def _budget_ends(state: SweepState, run_ends: list[float]) -> Iterator[float]:
+    """The ends of the drivers that had started every trial of their budget."""
+    for driver, end in zip(state.drivers, run_ends, strict=True):
+        started = sum(bool(t.attempts) and t.attempts[0].started <= end for t in state.trials)
+        if started >= driver.trials or (end == state.updated and state.state == "finished"):
+            yield end
 
 
 def _what_limits(span: usage.Span, each: int, state: SweepState, job: Job) -> tuple[str, str]:

@@ -1,10 +1,13 @@
 """A sweep as an Optuna study: for its dashboard, and for its parameter importance."""
 
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import optuna
@@ -72,8 +75,9 @@ def importance(state: SweepState, space: Space) -> dict[str, float]:
         study.add_trials(
             _frozen(t, parameters, state=TrialState.COMPLETE, value=t.score) for t in ranking
         )
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=share)
-        shares = optuna.importance.get_param_importances(study, evaluator=evaluator)
+        module = _importance_module()
+        evaluator = module.PedAnovaImportanceEvaluator(target_quantile=share)
+        shares = module.get_param_importances(study, evaluator=evaluator)
     return {key: float(value) for key, value in shares.items()}
 
 
@@ -104,6 +108,24 @@ def write_storage(state: SweepState, space: Space, name: str, path: Path) -> Non
                     ended = trial.attempts[-1].ended or state.updated
                     frozen.datetime_complete = datetime.fromtimestamp(ended)
             study.add_trial(frozen)
+
+
+def _importance_module() -> ModuleType:
+    """optuna.importance spends seconds importing scikit-learn, for evaluators not used here.
+
+    So it is loaded without, and then forgotten, in case the user's code wants the whole of it.
+    """
+    name = "optuna.importance"
+    if name in sys.modules or "sklearn" in sys.modules:
+        return import_module(name)
+    lazy = optuna.importance
+    sys.modules["sklearn"] = None  # type: ignore[assignment]
+    try:
+        return import_module(name)
+    finally:
+        for loaded in ["sklearn", *(key for key in list(sys.modules) if key.startswith(name))]:
+            del sys.modules[loaded]
+        optuna.importance = lazy
 
 
 def _parameters(space: Space) -> dict[str, _Parameter]:

@@ -60,6 +60,14 @@ const axis = (title, more) => ({
 
 /** Plotly's own ticks on a log axis are bare digits between the powers of ten. */
 const LOG = { type: "log", minorloglabels: "complete" };
+
+/** A narrow chart has room for powers of ten only. */
+function logAxis(values) {
+  const decades = Math.log10(values.reduce((a, b) => Math.max(a, b), 0) /
+    values.reduce((a, b) => Math.min(a, b), Infinity));
+  return decades < 2 ? LOG : { type: "log", dtick: Math.ceil(decades / 6) };
+}
+
 const scoreAxis = () => axis(data.metric, byId("log").checked ? LOG : { type: "linear" });
 
 const [TIME_UNIT, TIME_SCALE] = data.timeline.end > 3 * 3600 ? ["hours", 3600] :
@@ -98,14 +106,10 @@ function dots(trials, xOf) {
 
 function drawHistory() {
   if (!winner) return note("history", "No trial that can win has a score.");
-  const records = [];
-  for (const trial of [...ranked].sort((a, b) => a.scoredAt - b.scoredAt)) {
-    if (!records.length || trial.rank < records.at(-1).rank) records.push(trial);
-  }
+  const records = [...data.records, [data.timeline.end, winner.score]];
   const line = {
     mode: "lines", line: { color: BEST, width: 2, shape: "hv" }, hoverinfo: "skip",
-    x: [...records.map((t) => t.scoredAt), data.timeline.end].map((time) => time / TIME_SCALE),
-    y: [...records, winner].map((t) => t.score),
+    x: records.map(([time]) => time / TIME_SCALE), y: records.map(([, score]) => score),
   };
   note("history", `A dot is a trial's best score.${sampleNote(ranked.length, MOST_DOTS)}`);
   const traces = dots(sample(ranked, MOST_DOTS), (t) => t.scoredAt / TIME_SCALE);
@@ -165,7 +169,7 @@ async function drawParameters() {
     const scale = ticks ? {
       tickvals: ticks.map((_, tick) => tick), ticktext: ticks.map((t) => literal(clip(t, 22))),
       range: [-0.5, ticks.length - 0.5], showgrid: false,
-    } : log ? { ...LOG, nticks: 5 } : {};
+    } : log ? logAxis(users.map((t) => t.positions[i])) : {};
     const traces = dots(sample(users, MOST_DOTS), (t) => t.positions[i] + (ticks ? jitter(t) : 0));
     await draw(grid.children[i], traces, { xaxis: axis(name + part, scale), yaxis: scoreAxis() });
     await new Promise(setTimeout); // lets the page answer between charts

@@ -1,5 +1,7 @@
 """What the report's charts and table are drawn from."""
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 from sweep.config.job import Job
@@ -56,11 +58,33 @@ def page_data(folder: Folder, state: SweepState, job: Job) -> dict[str, Any]:
         "folder": printable(folder.location),
         "replay": command("replay", folder.location),
         "rungs": rungs(PrunerSettings(**state.driver.pruner), max(reach, 1)),
+        "records": [(clock(time), score) for time, score in _records(state)],
         "axes": [axis.layout for axis in axes],
         "importance": [[printable(k), v] for k, v in importance(state, job.space).items()],
         "trials": [row(trial) for trial in state.trials],
         "timeline": timeline(state, clock),
     }
+
+
+def _records(state: SweepState) -> list[tuple[float, float]]:
+    """When the best score so far improved, and to what."""
+    metric, sign = state.driver.metric, state.loss(1)
+    candidates: list[tuple[float, float]] = []
+    for trial in state.ranking():
+        points = ((report.time, report.metrics.get(metric)) for report in trial.reports)
+        candidates += _improvements(points, sign)
+    return evenly(_improvements(sorted(candidates), sign), FULL_CURVE)
+
+
+def _improvements(
+    points: Iterable[tuple[float, float | None]], sign: float
+) -> list[tuple[float, float]]:
+    found, lowest = [], math.inf
+    for time, score in points:
+        if score is not None and sign * score < lowest:
+            found.append((time, score))
+            lowest = sign * score
+    return found
 
 
 def _curve(state: SweepState, trial: Trial, most: int) -> list[list[Any]]:

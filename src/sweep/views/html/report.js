@@ -40,10 +40,11 @@ async function main() {
   }
   for (const button of document.querySelectorAll(".copy")) button.onclick = () => copy(button);
   byId("log").onchange = drawScores;
-  byId("filter").oninput = () => turnPage(0);
+  byId("filter").oninput = byId("bad").onchange = () => turnPage(0);
+  byId("bad-label").hidden = !endedBadly.length;
   byId("previous").onclick = () => turnPage(view.page - 1);
   byId("next").onclick = () => turnPage(view.page + 1);
-  document.onkeydown = (event) => event.key === "Escape" && select(null);
+  document.addEventListener("keydown", (event) => event.key === "Escape" && select(null));
   chooseScale();
   drawTable();
   await drawTimeline();

@@ -35,6 +35,8 @@ const columns = [
   column("Time", (t) => t.seconds, "numeric", (t) => durationText(t.seconds)),
   column("Node", (t) => t.place || null),
 ];
+const endedBadly =
+  data.trials.filter((t) => ["diverged", "failed", "timed_out"].includes(t.status));
 const view = { column: columns[0], sign: 1, page: 0, selected: null };
 
 /** Empty cells go last, whichever way the column is sorted. */
@@ -75,7 +77,8 @@ function drawTable() {
   }
   const wanted = byId("filter").value.trim().toLowerCase();
   const matches = (t) => columns.some((col) => col.text(t).toLowerCase().includes(wanted));
-  const trials = data.trials.filter(matches).sort(compare);
+  const pool = byId("bad").checked ? endedBadly : data.trials;
+  const trials = pool.filter(matches).sort(compare);
   const first = view.page * PAGE;
   const shown = trials.slice(first, first + PAGE);
   document.querySelector("tbody").replaceChildren(...shown.map(trialRow));
