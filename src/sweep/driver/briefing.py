@@ -3,7 +3,7 @@
 from sweep.config.job import Job
 from sweep.search.pruners import rungs
 
-_RUNGS_SHOWN = 8
+_RUNGS_SHOWN = 6
 
 
 def describe_search(job: Job) -> str:
@@ -36,7 +36,7 @@ def _describe_pruning(job: Job) -> str:
             f"Warning: nothing can be pruned, as pruner.grace={pruner.grace} is at or past the "
             f"last step, {last}. Lower pruner.grace, or say pruner=none."
         )
-    shown = ", ".join(steps[:_RUNGS_SHOWN] + ["..."] * (len(steps) > _RUNGS_SHOWN))
+    shown = ", ".join(steps[:_RUNGS_SHOWN] + ["and so on"] * (len(steps) > _RUNGS_SHOWN))
     return (
         f"ASHA keeps the best 1/{pruner.factor:g} at its rungs, steps {shown}.{cap}\n"
         "  A step is one report: a validation (usually an epoch) or a call of sweep.report."

@@ -41,6 +41,13 @@ if TYPE_CHECKING:
 Point = tuple[dict[str, Any], int]  # params and seed
 
 
+def check_resumable(stored: Job, job: Job, state: SweepState) -> None:
+    """A sweep that failed with no score has nothing to compare, so it may be mended freely."""
+    broken = state.state == "failed" and all(trial.score is None for trial in state.trials)
+    if not (broken and stored.spec == job.spec):
+        check_continuation(stored, job)
+
+
 def stored_job(location: str) -> Job:
     """The job of a sweep's folder, pointed at where that folder is now."""
     folder = Folder(location)
@@ -134,9 +141,8 @@ def _checked(job: Job, state: SweepState) -> tuple[Job, tuple[str, ...]]:
     if job.settings.searcher.name == "auto":
         name = state.driver.searcher if stored else resolve_name("auto")
         job = job.with_overrides([f"searcher={name}"])
-    # A sweep that failed with nothing to compare may be mended freely.
-    if stored and not (_is_broken(state) and stored.space.describe() == job.space.describe()):
-        check_continuation(stored, job)
+    if stored:
+        check_resumable(stored, job, state)
     check_policy(job.settings)
     check_tracker(job.settings.tracker)
     import_task(job)
@@ -144,10 +150,6 @@ def _checked(job: Job, state: SweepState) -> tuple[Job, tuple[str, ...]]:
     job_searcher(job)
     run_hook(job, "check")
     return job, libraries
-
-
-def _is_broken(state: SweepState) -> bool:
-    return state.state == "failed" and all(trial.score is None for trial in state.trials)
 
 
 def _opening(job: Job, state: SweepState, points: Sequence[Point]) -> list[ev.Event]:

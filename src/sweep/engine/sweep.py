@@ -112,7 +112,7 @@ class Sweep:
     def see_plan(self, plan: Plan) -> None:
         self._plan = plan
         nodes = [ev.NodeSeen(n.id, n.name, n.cpus, n.gpus) for n in plan.nodes if n.live]
-        self._record(ev.ClusterSeen(nodes, plan.concurrency, time=self._clock()))
+        self._record(ev.ClusterSeen(nodes, plan.concurrency, plan.shape.cpus, time=self._clock()))
 
     def assign(self) -> m.Assignment | None:
         """Work for a free slot: an unfinished trial, else a new one if the searcher is ready."""

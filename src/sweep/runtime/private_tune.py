@@ -11,3 +11,14 @@ def actor_of(trial: Any) -> Any:
 def release_idle_actors(controller: Any) -> None:
     """Tune keeps one finished actor, GPU and all, in case another trial comes."""
     controller._tune_controller._cleanup_cached_actors(force_all=True)
+
+
+def has_actors(controller: Any) -> bool:
+    """Whether any trial has its resources, even if its actor is still starting."""
+    return bool(controller._tune_controller._actor_manager.num_live_actors)
+
+
+def has_resources(controller: Any, trial: Any) -> bool:
+    inner = controller._tune_controller
+    actor = inner._trial_to_actor.get(trial)
+    return actor is not None and inner._actor_manager.is_actor_started(actor)

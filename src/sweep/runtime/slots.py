@@ -7,9 +7,10 @@ from sweep.config.settings import Settings
 from sweep.errors import UsageError
 from sweep.placement.model import Plan, Refusal, Slot
 from sweep.placement.planner import plan as make_plan
+from sweep.placement.wording import count
 from sweep.runtime.cluster import Cluster
 
-_SAY_AFTER = 30.0  # longer than a supervisor takes to start
+_SAY_AFTER = 5.0  # longer than Ray takes to reserve what is free
 
 
 class Slots:
@@ -62,33 +63,21 @@ class Slots:
             self._waiting_since, self._said = None, False
             return
         now, limit = time.monotonic(), self._settings.cluster.wait
-        first = self._waiting_since is None
         self._waiting_since = self._waiting_since or now
         waited = now - self._waiting_since
-        room = self._has_room()
-        if not self._said and ((first and not room) or waited > _SAY_AFTER):
+        if waited > _SAY_AFTER and not self._said:
             self._said = True
             self._notice(f"Waiting for {self._awaited()}, for up to {limit:g} s (cluster.wait).")
-        if waited > limit + (_SAY_AFTER if room or not self._said else 0):
+        if waited > max(limit, _SAY_AFTER):
             raise UsageError(
                 f"Waited {limit:g} s for {self._awaited()}, in vain.\nWait longer:  cluster.wait=2h"
             )
 
-    def _has_room(self) -> bool:
-        if self.capacity == 0:
-            return False
-        if self.plan.isolation in ("node", "spread"):
-            return any(map(self.is_free, self.plan.slots))
-        shape = self.plan.shape
-        needs = {"CPU": shape.cpus, "GPU": shape.gpus, "memory": shape.memory or 0}
-        return any(
-            all(free.get(name, 0) >= need * shape.workers - 1e-3 for name, need in needs.items())
-            for free in (self._free.get(slot.nodes[0], {}) for slot in set(self.plan.slots))
-        )
-
     def _awaited(self) -> str:
         shape = self.plan.shape
-        need = f"{shape.workers * shape.cpus:g} CPUs and {shape.workers * shape.gpus:g} GPUs"
+        need = count(shape.workers * shape.cpus, "CPU")
+        if shape.gpus:
+            need += f" and {count(shape.workers * shape.gpus, 'GPU')}"
         if self.capacity and self.plan.slots:
             return f"other work to free {need} (isolation={self.plan.isolation})"
         if self.capacity:

@@ -24,6 +24,7 @@ from sweep.runtime.torch_trainer import outcome_of_ray_error
 from sweep.trial import messages as m
 
 _TUNE_VARIABLES = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new output ignores verbose=0
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the journal is the record
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -56,7 +57,11 @@ class _Dispatcher:
         self._held: dict[str, _Held] = {}
         self._just_left: Slot | None = None
         self._looked = time.monotonic()
+        self._has_actors = False
         self.error: BaseException | None = None
+
+    def __getstate__(self) -> None:
+        """Tune pickles its searcher and scheduler, for a kind of resume that we never use."""
 
     @contextmanager
     def keeping_errors(self) -> Iterator[None]:
@@ -75,7 +80,7 @@ class _Dispatcher:
                 self._looked = time.monotonic()
                 if self._slots.refresh():
                     self._sweep.see_plan(self._slots.plan)
-            self._slots.note_progress(waiting=not any(h.placed for h in self._held.values()))
+            self._slots.note_progress(waiting=not (self._held and self._has_actors))
         if self.error or self._sweep.over:
             raise _Over
         if self._surplus() >= 0:
@@ -119,24 +124,25 @@ class _Dispatcher:
         now = time.monotonic()
         for trial in list(controller.get_live_trials()):
             held = self._held.get(trial.trial_id)
-            if held and not held.placed and self._is_pointless(held, now):
+            if held and not held.placed and self._is_pointless(held, controller, trial):
                 self.drop(trial.trial_id)
                 controller.stop_trial(trial)
             elif held and held.placed and now - held.heard > _UNRESPONSIVE:
                 held.heard = now
                 ray.kill(private_tune.actor_of(trial))
+        self._has_actors = private_tune.has_actors(controller)
         if not self._unplaced():
             private_tune.release_idle_actors(controller)
 
-    def _is_pointless(self, held: _Held, now: float) -> bool:
+    def _is_pointless(self, held: _Held, controller: Any, trial: Any) -> bool:
         if self._surplus() > 0:
             return True
         if held.slot is None:
             return False
         if not self._slots.exists(held.slot):
             return True
-        # The wait lets Ray's view of free nodes catch up with our own reservation.
-        if now - held.heard < 30 or self._slots.is_free(held.slot):
+        now = time.monotonic()
+        if now - held.heard < 2 * _LOOK_EVERY or private_tune.has_resources(controller, trial):
             return False
         held.heard = now
         other = self._slots.choose(self._taken(), None)
@@ -167,11 +173,8 @@ class _Searcher(tune.search.Searcher):
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {}  # Tune snapshots its searcher; a sweep resumes from the journal instead
-
-    def get_state(self) -> dict[str, Any]:
-        return {}
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
 
 
 class _Scheduler(FIFOScheduler):
@@ -196,9 +199,6 @@ class _Scheduler(FIFOScheduler):
         with self._dispatcher.keeping_errors():
             self._dispatcher.review(tune_controller)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {}
-
 
 def run_tuner(sweep: Sweep, slots: Slots, on_turn: Callable[[], None]) -> None:
     """Returns when the sweep is over and its actors are gone."""
@@ -217,7 +217,12 @@ def run_tuner(sweep: Sweep, slots: Slots, on_turn: Callable[[], None]) -> None:
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
-            run_config=tune.RunConfig(name="sweep", storage_path=storage, verbose=0),
+            run_config=tune.RunConfig(
+                name="sweep",
+                storage_path=storage,
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
         ).fit()
     if dispatcher.error:
         raise dispatcher.error

@@ -42,11 +42,11 @@ def run_rank(
     rank.link.send(replace(outcome, libraries=environment.imported_libraries()))
 
 
-def enter_trial(session: Session) -> None:
+def enter_trial(session: Session, scratch: Path | None = None) -> None:
     """Make this process a trial's: for the task's own calls, Lightning's and Ray Train's."""
     set_session(session)
     environment.seed_generators(session.trial.seed)
-    lightning.install()
+    lightning.install(scratch)
     ray_train_tasks.install(session)
 
 
@@ -84,7 +84,8 @@ class _Rank:
         self.link.send(m.Joining(done=True))
         trial.checkpoint = self.workspace.fetch_checkpoint(seat.rank)
         enter_trial(
-            Session(trial, self._submit, a.metric, a.mode, a.find_unused_parameters, a.step)
+            Session(trial, self._submit, a.metric, a.mode, a.find_unused_parameters, a.step),
+            self.workspace.scratch,
         )
         result = call_task(
             a.job,

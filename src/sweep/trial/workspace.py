@@ -15,13 +15,9 @@ class Workspace:
         self._assignment = assignment
         self._folder = Folder(assignment.location)
         self._trial = trial_path(assignment.number)
-        if self._folder.is_local:
-            self._root = Path(self._folder.location)
-        else:
-            key = f"{assignment.location} {assignment.number}".encode()
-            self._root = Path(
-                tempfile.gettempdir(), f"sweep-{hashlib.sha256(key).hexdigest()[:16]}"
-            )
+        key = hashlib.sha256(f"{assignment.location} {assignment.number}".encode()).hexdigest()
+        self.scratch = Path(tempfile.gettempdir(), f"sweep-trial-{key[:16]}")  # on this node
+        self._root = Path(self._folder.location) if self._folder.is_local else self.scratch
         self.dir = self._root / self._trial
 
     def log(self, rank: int) -> Path:
@@ -29,6 +25,7 @@ class Workspace:
 
     def open(self, rank: int) -> None:
         """Make the folder. A later attempt adds to the log of the earlier ones."""
+        self.scratch.mkdir(mode=0o700, exist_ok=True)
         self.dir.mkdir(parents=True, exist_ok=True)
         log = log_path(self._assignment.number, rank)
         if not self._folder.is_local and not self.log(rank).exists() and self._folder.exists(log):
@@ -37,7 +34,7 @@ class Workspace:
     def fetch_checkpoint(self, rank: int) -> Path | None:
         if self._assignment.checkpoint is None:
             return None
-        return self._folder.fetch(self._assignment.checkpoint, self._root / f"resumed-{rank}")
+        return self._folder.fetch(self._assignment.checkpoint, self.scratch / f"resumed-{rank}")
 
     def keep_checkpoint(self, source: Path, step: int) -> str:
         if not source.is_dir():
@@ -59,7 +56,7 @@ class Workspace:
                 if file.is_file():
                     with suppress(FileNotFoundError):
                         self._upload(file)
-            shutil.rmtree(self._root, ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
     def _upload(self, file: Path) -> None:
         self._folder.put(file, str(PurePosixPath(file.relative_to(self._root))))

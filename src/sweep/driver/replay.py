@@ -1,0 +1,165 @@
+"""`replay`: one trial again in this process, or the leaders with fresh seeds on the cluster."""
+
+import os
+import statistics
+from argparse import ArgumentParser
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+from sweep.config.job import Job
+from sweep.config.task import call_task, import_task
+from sweep.driver.run import run_job, stored_job
+from sweep.errors import SweepError, UsageError
+from sweep.record.folder import Folder, trial_path
+from sweep.record.journal import load_state
+from sweep.record.state import CANNOT_WIN, SweepState, Trial
+from sweep.trial import environment
+from sweep.trial.metrics import plain_metrics, plain_result
+from sweep.trial.rank import enter_trial
+from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
+from sweep.views.text import params_text, printable
+
+
+def replay(argv: Sequence[str]) -> int:
+    parser = ArgumentParser(prog="sweep replay", description="Run a trial again, without Ray.")
+    parser.add_argument("dir", metavar="DIR", help="the sweep's folder")
+    parser.add_argument(
+        "rest", metavar="[TRIAL] KEY=VALUE", nargs="*", help="the winner, unless one is named"
+    )
+    parser.add_argument("--seeds", type=int, metavar="N", help="N new seeds each, on the cluster")
+    parser.add_argument("--top", type=int, metavar="K", help="with --seeds: the K best trials")
+    args = parser.parse_intermixed_args(argv)
+    folder = Folder(args.dir)
+    state, overrides = load_state(folder), list(args.rest)
+    named = overrides.pop(0) if overrides and overrides[0].lstrip("-").isdigit() else None
+    if args.top is not None and (args.seeds is None or named):
+        raise UsageError("--top goes with --seeds, and with no TRIAL: replay DIR --seeds 5 --top 3")
+    if min(n for n in (args.seeds, args.top, 1) if n is not None) < 1:
+        raise UsageError("--seeds and --top take a whole number of at least 1.")
+    trials = [_named(state, int(named))] if named else state.ranking()[: args.top or 1]
+    if not trials:
+        raise UsageError("No trial has a score, so name the one to run: replay DIR 0")
+    job = stored_job(args.dir)
+    if args.seeds:
+        return _with_seeds(job, overrides, folder, state, trials, args.seeds)
+    return _here(job.with_overrides(overrides), folder, state, trials[0], as_it_was=not overrides)
+
+
+def _named(state: SweepState, number: int) -> Trial:
+    if not 0 <= number < len(state.trials):
+        raise UsageError(
+            f"There is no trial {number}: this sweep has 0 to {len(state.trials) - 1}."
+        )
+    return state.trials[number]
+
+
+def _new_place(folder: Folder, name: str) -> str:
+    """Below the sweep's folder, and no earlier replay's."""
+    paths = (f"replays/{name}-{n}" for n in count(1))
+    return folder.uri(next(path for path in paths if not folder.exists(path)))
+
+
+def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: bool) -> int:
+    """Errors pass through with their traceback, as this is how a trial is debugged."""
+    metric, scores = state.driver.metric, dict[int, float]()
+    end = job.settings.pruner.max_steps
+    if as_it_was and trial.status == "pruned":
+        end = trial.reports[-1].step
+    place = _new_place(folder, os.path.basename(trial_path(trial.number)))
+    home = Path(place if folder.is_local else mkdtemp(prefix="sweep-replay-"))
+    home.mkdir(parents=True, exist_ok=True)
+    best_checkpoint = Folder(home)
+
+    def note(step: int, value: float | None) -> bool:
+        print(f"step {step}: {printable(metric)} = {'NaN' if value is None else value}", flush=True)
+        if value is None:
+            return False
+        scores[step] = value
+        return min(scores, key=lambda s: state.loss(scores[s])) == step
+
+    def submit(step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool) -> bool:
+        numbers = plain_metrics(metrics, metric)
+        if metric in numbers and note(step, numbers[metric]) and checkpoint:
+            best_checkpoint.put(checkpoint, "checkpoint")
+        return last or end is None or step < end
+
+    print(f"Trial {trial.number}, seed {trial.seed}, in {printable(str(home))}")
+    environment.clean_variables(_cpus(job, state, trial))
+    import_task(job)
+    current = CurrentTrial(trial.number, home, trial.seed, device=_device(trial))
+    enter_trial(Session(current, submit, job.settings.sweep.metric))
+    try:
+        with suppress(TrialStopped):
+            value = call_task(job, trial.params, number=trial.number, output_dir=home)
+            result = plain_result(value, metric)
+            if not scores and result is not None:
+                note(1, result.get(metric) if isinstance(result, dict) else result)
+    finally:
+        set_session(None)
+    if not scores:
+        raise SweepError(f"The trial gave no finite {metric}.")
+    print(f"Score: {min(scores.values(), key=state.loss)} (in the sweep: {trial.score})")
+    if best_checkpoint.exists("checkpoint"):
+        print(f"Checkpoint: {printable(best_checkpoint.uri('checkpoint'))}")
+    return 0
+
+
+def _cpus(job: Job, state: SweepState, trial: Trial) -> float:
+    """As many as the trial had, since the number of threads changes how sums round."""
+    asked = job.settings.resources.cpus
+    if asked != "auto":
+        return asked
+    started = trial.attempts[-1].started if trial.attempts else state.updated
+    return next((c.worker_cpus for c in reversed(state.clusters) if c.time <= started), 1)
+
+
+def _device(trial: Trial) -> str:
+    if not any(worker.gpus for attempt in trial.attempts for worker in attempt.workers):
+        return "cpu"
+    import torch
+
+    return "cuda:0" if torch.cuda.is_available() else "cpu"
+
+
+def _with_seeds(
+    job: Job,
+    overrides: list[str],
+    folder: Folder,
+    state: SweepState,
+    leaders: list[Trial],
+    seeds: int,
+) -> int:
+    """A sweep of its own, with no pruning, in which all leaders meet the same new seeds."""
+    first = 1 + max(trial.seed for trial in state.trials)
+    # A task that seeds itself from its config would ignore the trial's seed.
+    own_seed = "seed" in job.config and "seed" not in job.spec
+    points = [
+        (trial.params | ({"seed": seed} if own_seed else {}), seed)
+        for trial in leaders
+        for seed in range(first, first + seeds)
+    ]
+    fixed = ["searcher=random", "pruner=none", "sweep.max_time=null", "sweep.warm_start=null"]
+    fixed += [
+        f"sweep.trials={len(points)}",
+        f"pruner.max_steps={job.settings.pruner.max_steps or 'null'}",
+    ]
+    place = _new_place(folder, "seeds")
+    if status := run_job(job.with_overrides([*fixed, *overrides]).with_dir(place), points):
+        return status
+    again = load_state(Folder(place)).trials
+    print(f"\n{printable(state.driver.metric)} over {seeds} new seeds:")
+    print(f"  {'trial':>5}  {'in sweep':>10}  {'mean':>10}  {'std':>10}  runs")
+    for index, leader in enumerate(leaders):
+        runs = again[index * seeds : (index + 1) * seeds]
+        scores = [t.score for t in runs if t.score is not None and t.status not in CANNOT_WIN]
+        mean = statistics.fmean(scores) if scores else None
+        spread = statistics.stdev(scores) if len(scores) > 1 else None
+        cells = "  ".join(
+            f"{'-' if x is None else f'{x:.5g}':>10}" for x in (leader.score, mean, spread)
+        )
+        print(f"  {leader.number:>5}  {cells}  {len(scores):>4}  {params_text(leader.params)}")
+    return 0

@@ -1,0 +1,109 @@
+"""Runs `python -m sweep` for real, on the tasks of `support.tasks`."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import yaml
+
+from support.tasks import wait_for
+
+TESTS = Path(__file__).parents[1]
+
+
+class Project:
+    """A launch folder with one experiment, whose sweep goes to `out`."""
+
+    def __init__(self, root, **config):
+        self.root, self.dir, self.log = root, root / "out", root / "side.jsonl"
+        experiment = {
+            "task": "support.tasks.curve",
+            "searcher": "random",
+            "pruner": "none",
+            "space": {"x": "interval(0, 1)"},
+            "x": 0.5,
+            "double": "${x}${x}",
+            "steps": 3,
+            "together": 0,
+            "acts": {},
+            "side_log": str(self.log),
+        } | config
+        experiment["sweep"] = {"dir": str(self.dir), **experiment.get("sweep", {})}
+        self.file = root / "conf/experiment/it.yaml"
+        self.file.parent.mkdir(parents=True)
+        self.file.write_text("# @package _global_\n" + yaml.safe_dump(experiment))
+        (root / "support").symlink_to(TESTS / "support")
+        self.log.touch()
+
+    def arguments(self, *overrides):
+        return ["--config-dir", "conf", "+experiment=it", *overrides]
+
+    def run(self, *overrides, **options):
+        return self.command(*self.arguments(*overrides), **options)
+
+    def command(self, *arguments, status=0, **options):
+        with self.started(*arguments, **options) as process:
+            return finish(process, status)
+
+    @contextmanager
+    def started(self, *arguments, cwd=None, env=None):
+        with subprocess.Popen(
+            [sys.executable, "-m", "sweep", *map(str, arguments)],
+            cwd=cwd or self.root,
+            env=os.environ | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def status(self):
+        output = self.command("status", self.dir, "--json")
+        return json.loads(output[output.index("{") :])
+
+    def statuses(self):
+        return [trial["status"] for trial in self.status()["trials"]]
+
+    def side(self, event, **wanted):
+        lines = map(json.loads, self.log.read_text().splitlines())
+        return [line for line in lines if line.items() >= ({"event": event} | wanted).items()]
+
+    def wait_for(self, process, event, count=1):
+        wait_for(lambda: len(self.side(event)) >= count or process.poll() is not None)
+        assert process.poll() is None, process.stdout.read()
+        return self.side(event)[count - 1]
+
+    def spans(self):
+        """(node, first moment, last moment) of each rank's run, as the rank saw it."""
+        ends = {line["pid"]: line["time"] for line in self.side("end")}
+        return [(line["node"], line["time"], ends[line["pid"]]) for line in self.side("start")]
+
+
+def finish(process, status=0):
+    output = process.communicate(timeout=400)[0]
+    assert process.returncode == status, output
+    return output
+
+
+def read_until(process, text):
+    seen = ""
+    while text not in seen:
+        line = process.stdout.readline()
+        assert line, seen
+        seen += line
+    return seen
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
