@@ -33,6 +33,12 @@ def test_users_own_primary_config_and_groups(user):
     assert (found.searcher.name, found.searcher.options) == ("mine.Searcher", {"depth": 2})
 
 
+def test_users_own_key_named_experiment(user):
+    user.write("plain/config.yaml", "experiment: first\n")
+    job = compose_job(["-cd", "plain", "-cn", "config", "experiment=second"])
+    assert job.config == {"experiment": "second"}
+
+
 def test_shell_adds_replaces_pins_and_removes_dimensions(user):
     job = user.job("model.layers=4,5 '+x=interval(0,1)' model.lr=0.5 space.epochs=[1,null]")
     assert job.spec == {"model.layers": "4,5", "x": "interval(0,1)", "epochs": [1, None]}
@@ -109,7 +115,7 @@ def test_swept_group_may_not_change_settings(user):
     "saved",
     [
         b"\xef\xbb\xbf" + EXPERIMENT.replace("\n", "\r\n").encode(),
-        EXPERIMENT.encode("utf-16"),
+        f"---\n# Mine.\n{EXPERIMENT}".encode("utf-16"),
         EXPERIMENT.removeprefix("# @package _global_\n").encode(),
     ],
     ids=["bom-crlf", "utf-16", "no-header"],
@@ -125,6 +131,7 @@ def test_yaml_as_people_save_it(user, saved):
     ("saved", "words"),
     [
         (b"task: a.b\nspace:\n\tx: 1,2\n", "line 3, is not valid YAML"),
+        (b"task: a.b\nx:\xc2\xa01\n", "no-break spaces"),
         (b"task: a.b\ntask: a.c\n", "Write each key once"),
         (b"task: a.b\n# caf\xe9\n", "line 2, is not UTF-8"),
         (b"task: a.b\nx: 1\nspace: {x: interval(1, 2)}\n", "put the expression in quotes"),

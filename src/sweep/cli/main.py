@@ -1,5 +1,6 @@
 """Arguments in, exit status out. Each command imports only what it needs."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -24,6 +25,8 @@ PIPE_CLOSED = 141  # as after SIGPIPE
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name outside the locale is no crash
     return exit_status(lambda: _dispatch(list(sys.argv[1:] if argv is None else argv)))
 
 

@@ -97,7 +97,7 @@ class Assembler:
                 return {}
             named = (n for v in dimension.values for n in (v if isinstance(v, list) else [v]))
             for name in (str(name) for name in named if name is not None):
-                if not self.loader.repository.config_exists(f"{group}/{name}"):
+                if not self.loader.has(f"{group}/{name}"):
                     hint = did_you_mean(name, options) or f" It has {', '.join(options)}."
                     self.draft.faults.append(f"The config group {group} has no {name}.{hint}")
                     return {}
@@ -131,7 +131,7 @@ class Assembler:
                 group = key.split()[-1].split("@")[0]
                 group = group if group.startswith("/") else f"{name.rpartition('/')[0]}/{group}"
                 for option in self.loader.get_group_options(group.lstrip("/")):
-                    self.loader.copy_option(group.lstrip("/"), option)
+                    self.loader.copy(f"{group}/{option}".lstrip("/"))
 
 
 def group_lines(key: str, value: Any, added: bool) -> list[str]:

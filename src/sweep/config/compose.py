@@ -12,7 +12,7 @@ from sweep.config.draft import Draft
 from sweep.config.hydra_private import Loader, search_path
 from sweep.config.job import Job, sort_lines
 from sweep.config.overrides import Line, read_lines
-from sweep.config.recipe import ROOT, Recipe
+from sweep.config.recipe import ROOT, Recipe, hydra_errors
 from sweep.config.schema import refuse
 from sweep.config.tree import Tree
 from sweep.errors import UsageError, did_you_mean
@@ -59,6 +59,8 @@ def compose_job(argv: Sequence[str]) -> Job:
         _adapt(name, entry, name == primary)
 
     loader = Loader(recipe, search_path([*folders, files.PACKAGED]), adapt)
+    with hydra_errors():
+        loader.copy(primary)
     draft = Draft()
     assembler = Assembler(draft, recipe, loader, native=True)
     ours, theirs = sort_lines(read_lines(arguments.overrides, draft.faults), draft.faults, True)

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,16 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path}, line {line}, is not UTF-8. Save the file as UTF-8.") from None
 
 
+def package_header(text: str) -> str | None:
+    """Hydra itself misses the header behind a byte order mark, a comment or `---`."""
+    for line in map(str.strip, text.splitlines()):
+        if header := re.match(r"#\s*@package\s+(\S+)", line):
+            return header[1]
+        if line and not line.startswith(("#", "---", "%")):
+            break
+    return None
+
+
 def parse(text: str, path: Path) -> Any:
     """A file's contents by OmegaConf's rules, under which 1e-4 is a number."""
     from omegaconf import OmegaConf
@@ -50,6 +61,10 @@ def parse(text: str, path: Path) -> Any:
         fix = "Check the indentation, and put quotes around values that hold : { } [ ] # or *."
         if "\t" in line:
             fix = "YAML allows no tabs here. Use spaces."
+        elif line.startswith("```"):
+            fix = "Remove the ``` lines."
+        elif "\u00a0" in text:
+            fix = "The file holds no-break spaces, as pasted text can. Use plain ones."
         elif "duplicate key" in str(error):
             fix = "Write each key once."
         problem = " ".join(filter(None, [error.context, error.problem]))

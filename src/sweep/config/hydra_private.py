@@ -3,7 +3,6 @@
 Hydra has no public way to learn which files a composition read, or to compose from a copy.
 """
 
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -88,6 +87,11 @@ class _Copier:
 
     def is_group(self, config_path: str) -> bool:
         found = self.source.is_group(config_path)
+        if found and Path(self.source.path) == files.PACKAGED and config_path == "experiment":
+            # To a user whose config has a key of that name, `experiment=x` sets that key.
+            found = config_path not in self.recipe.files.get(self.recipe.config_name or "", {}).get(
+                "config", ()
+            )
         if found and config_path not in self.recipe.groups:
             self.recipe.groups.append(config_path)
         return found
@@ -104,9 +108,7 @@ class _Copier:
             return {"package": result.header["package"], "config": plain(result.config)}
         path = Path(self.source.path, f"{name}.yaml")
         text = files.read_text(path)
-        # Hydra misses the header behind a byte order mark, a comment or `---`.
-        header = re.match(r"(?:\s*(?:#.*|---)\s*?\n)*?\s*#\s*@package\s+(\S+)", text)
-        entry = {"package": header[1] if header else None, "config": files.parse(text, path)}
+        entry = {"package": files.package_header(text), "config": files.parse(text, path)}
         self.adapt(name, entry)
         return entry
 
@@ -148,8 +150,11 @@ class Loader(ConfigLoaderImpl):
     def is_group(self, key: str) -> bool:
         return self.repository.group_exists(key.split("@")[0])
 
-    def copy_option(self, group: str, option: str) -> None:
-        self.repository.load_config(f"{group}/{option}")
+    def has(self, name: str) -> bool:
+        return self.repository.config_exists(name)
+
+    def copy(self, name: str) -> None:
+        self.repository.load_config(name)
 
 
 def search_path(folders: Sequence[Path]) -> ConfigSearchPath:

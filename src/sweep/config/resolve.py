@@ -15,6 +15,8 @@ _ENV = re.compile(r"\$\{\s*oc\.env\s*:")
 def without_secrets(config: DictConfig) -> Tree:
     """What depends on ${oc.env:...}, or cannot be resolved, stays as it is written."""
     written = plain(config)
+    if "${" not in repr(written):
+        return dict(written)
     blind = OmegaConf.create(_blinded(written))
     OmegaConf.copy_cache(config, blind)
     result = _resolved(blind, written)

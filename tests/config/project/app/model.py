@@ -35,7 +35,8 @@ class Regressor(lightning.LightningModule):
             with Path(self.trainer.default_root_dir, "notes.jsonl").open("a") as file:
                 print(json.dumps({"event": "epoch", **facts}), file=file)
         order = Path(os.environ["PROJECT_ROOT"], "kill-driver")
-        if self.current_epoch == 2 and order.exists():
+        # As a power cut would, if the test asks for one.
+        if (self.hparams.latent, self.current_epoch) == (1, 2) and order.exists():
             driver = int(order.read_text())
             order.unlink()
             os.kill(driver, signal.SIGKILL)

@@ -16,7 +16,6 @@ from app.helpers import announced, guarded, note  # noqa: E402
 
 @guarded
 def train(cfg):
-    # Imported here, so that tests of the config alone need no torch.
     model = hydra.utils.instantiate(cfg.model, optimizer=hydra.utils.instantiate(cfg.optimizer))
     callbacks = [hydra.utils.instantiate(callback) for callback in cfg.callbacks.values()]
     trainer = hydra.utils.instantiate(cfg.trainer, callbacks=callbacks)
