@@ -19,6 +19,7 @@ from sweep.record import lines, storage
 from sweep.record.folder import DiskFull, Folder
 from sweep.record.journal import Follower, Journal, holds_sweep, load_state
 from sweep.record.reader import Damaged
+from sweep.record.state import SweepState
 
 
 def write_random_sweep(folder, seed, appends):
@@ -101,6 +102,20 @@ def test_damage_is_never_overwritten_and_the_fix_works(disk, harm):
     assert path.read_bytes() == damaged
     subprocess.run(str(raised.value).splitlines()[-1], shell=True, check=True)
     assert load_state(disk) in history.values()
+
+
+@pytest.mark.parametrize("direction", ["min", "max"])
+def test_folding_in_bulk_is_folding_one_by_one(direction):
+    rng, single, bulk = random.Random(0), SweepState(), SweepState()
+    events = [started(direction=direction), *(e for trial in range(30) for e in begun(trial))]
+    for index in range(600):
+        step = index // 30 + rng.choice([1, 1, 1, 1, -3])  # now and then, steps are repeated
+        loss = rng.choice([None, 0.5, rng.random()])
+        events.append(reported(index % 30, step, loss, time=index + 3 * rng.random()))
+    for event in events:
+        single.apply(event)
+    bulk.apply_all(events)
+    assert bulk == single
 
 
 def test_reading_in_small_pieces_changes_nothing(disk, monkeypatch):

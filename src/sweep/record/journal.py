@@ -1,5 +1,6 @@
 """The journal: written by the one driver that holds the lock, read by anyone."""
 
+import gc
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -144,8 +145,14 @@ class Journal:
 
 def _read(folder: Folder) -> Reader:
     reader = Reader(folder)
-    for _ in reader.advance():
-        pass
+    collecting = gc.isenabled()
+    gc.disable()  # a million reports hold no cycles, and each collection would walk them all
+    try:
+        for _ in reader.advance():
+            pass
+    finally:
+        if collecting:
+            gc.enable()
     return reader
 
 

@@ -71,7 +71,7 @@ def decode(data: bytes, crc: int) -> list[ev.Event]:
         events = _decoder.decode_lines(data)
     except msgspec.DecodeError:
         raise _first_bad_line(data, crc) from None
-    if _FLOAT.encode() in data:
+    if b"$" in data and _FLOAT.encode() in data:  # one byte is found ten times faster
         for event in events:
             if isinstance(event, ev.DriverStarted):
                 event.job = _unescaped(event.job)

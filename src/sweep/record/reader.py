@@ -53,14 +53,13 @@ class Reader:
             events = lines.decode(data, self.crc)
         except lines.BadLine as bad:
             raise self._damaged(self.length + bad.offset, bad.reason) from None
-        apply = self.state.apply
         try:
-            for event in events:
-                apply(event)
-        except IndexError:
-            before = next(index for index, each in enumerate(events) if each is event)
-            offset = sum(len(line) + 1 for line in data.split(b"\n")[:before])
-            raise self._damaged(self.length + offset, "it names what never began") from None
+            self.state.apply_all(events)
+        except IndexError:  # checksums hold, so it was written this way
+            raise Damaged(
+                f"{self.source} is damaged after byte {self.length}: a record names a trial or a"
+                " driver that never began. Nothing was changed. Restore it from a copy."
+            ) from None
         self.passed(data)
         return events
 

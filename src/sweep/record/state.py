@@ -1,6 +1,7 @@
 """A sweep's state: a fold over its journal."""
 
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, Literal
 
 from sweep.record import events as ev
@@ -110,6 +111,35 @@ class SweepState:
                 self.warm.append(event)
             case ev.UnusedParametersFound():
                 self.find_unused_parameters = True
+
+    def apply_all(self, events: list[ev.Event]) -> None:
+        """`apply` for each, with a short cut for what most of a journal is: a trial's next step."""
+        for kind, run in groupby(events, type):
+            batch: list[Any] = list(run)
+            if kind is ev.Reported:
+                self._add_reports(batch)
+            else:
+                for event in batch:
+                    self.apply(event)
+
+    def _add_reports(self, reports: list[ev.Reported]) -> None:
+        trials, metric, sign = self.trials, self.driver.metric, self.loss(1.0)
+        used, updated = self.time_used, self.updated
+        for report in reports:
+            time = report.time
+            if time > updated:
+                used += time - updated
+            updated = time
+            trial = trials[report.trial]
+            earlier, score = trial.reports, trial.score
+            if score is None or earlier[-1].step >= report.step:
+                self._add_report(trial, report)
+                continue
+            earlier.append(report)
+            value = report.metrics.get(metric)
+            if value is not None and sign * value < sign * score:
+                trial.score, trial.best_report = value, report
+        self.time_used, self.updated = used, updated
 
     def interrupt(self) -> None:
         """The driver is gone: whatever it was running ended with its last record."""
