@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -120,7 +121,13 @@ def _schema_faults(config: dict[str, Any]) -> Iterator[str]:
     from sweep.runtime.private import cluster_file_schema
 
     schema = cluster_file_schema()
-    for error in jsonschema.validators.validator_for(schema)(schema).iter_errors(_texts(config)):
+    # Ray fills in a name before it validates, and on AWS it looks up each type's resources.
+    config = {"cluster_name": "default", **_texts(config)}
+    with suppress(AttributeError, KeyError, TypeError):
+        if config["provider"]["type"] == "aws":
+            for spec in config["available_node_types"].values():
+                spec.setdefault("resources", {})
+    for error in jsonschema.validators.validator_for(schema)(schema).iter_errors(config):
         where = ".".join(map(str, error.absolute_path)) or "the top level"
         hint = ""
         if error.validator == "additionalProperties":
@@ -218,7 +225,7 @@ def _review_sizes(
         return
     # The autoscaler spends its limit on the types that it needs, so try each in first place.
     orders = [workers[i:] + workers[:i] for i in range(len(workers) or 1)]
-    plans = [plan(nodes(order, most), settings, unlimited.shape) for order in orders]
+    plans = [plan(nodes(order, most), settings) for order in orders]
     at_once = max(0 if isinstance(p, Refusal) else p.concurrency for p in plans)
     wanted = settings.sweep.concurrency
     fix = f"Raise {limit}" + (", at the top level and in the node type." if "_" in limit else ".")

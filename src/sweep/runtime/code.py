@@ -1,6 +1,5 @@
 """Gets the launch folder's code to nodes that do not have it."""
 
-import filecmp
 import json
 import os
 import sys
@@ -27,11 +26,11 @@ _LEFT_OUT = """
     .git .hg .*_cache/ __pycache__/ .ipynb_checkpoints/ node_modules/ .env .ranks-*
     .ssh/ .aws/ .ray/ .cache/ .netrc
     /sweeps/ /outputs/ /multirun/ lightning_logs/ /wandb/ /mlruns/
-    /data/** /datasets/** !/data/**/ !/datasets/**/
-    !/data/**/*.py !/data/**/*.yaml !/datasets/**/*.py !/datasets/**/*.yaml __pycache__/
     *.ckpt *.pt *.pth *.safetensors *.onnx *.npy *.npz *.h5 *.hdf5 *.parquet *.arrow *.tfrecord
     *.wav *.flac *.mp3 *.ogg *.mp4 *.jpg *.jpeg *.png *.zip *.tar *.tgz *.gz
 """
+_DATA_FOLDERS = ("data", "datasets")  # from these only code is sent, as they may be packages
+_CODE = (".py", ".yaml")
 
 _Rules = list[tuple[Path, GitIgnoreSpec]]
 
@@ -65,7 +64,7 @@ def holds_same_code(folder: Path, shipped: Path) -> bool:
         for name, changed in manifest["files"].items():
             here = (folder / name).stat().st_mtime
             current = here == changed or here > manifest["time"]
-            if not current and not filecmp.cmp(folder / name, shipped / name, shallow=False):
+            if not current and (folder / name).read_bytes() != (shipped / name).read_bytes():
                 return False
     except OSError:
         return False
@@ -109,10 +108,13 @@ def _walk(folder: Path, rules: _Rules, closed: set[Path]) -> Iterator[Path]:
     rules = rules + _rules_in(folder)
     closed = closed | {folder.resolve()}  # links may form a loop
     for path in sorted(folder.iterdir()):
-        if not os.access(path, os.R_OK) or path.name == _MANIFEST or _ignored(path, rules):
+        ignored = _ignored(path, rules)
+        if ignored or not os.access(path, os.R_OK) or path.name == _MANIFEST:
             continue
         if path.is_file():
-            yield path
+            top = path.relative_to(rules[0][0]).parts[0]
+            if ignored is False or top not in _DATA_FOLDERS or path.suffix in _CODE:
+                yield path
         elif path.is_dir() and path.resolve() not in closed and not _is_generated(path):
             yield from _walk(path, rules, closed)
 
@@ -139,13 +141,14 @@ def _is_pattern(line: str) -> bool:
     return True
 
 
-def _ignored(path: Path, rules: _Rules) -> bool:
+def _ignored(path: Path, rules: _Rules) -> bool | None:
+    """False where a `!pattern` asks for the path, None where no pattern speaks of it."""
     slash = "/" if path.is_dir() else ""
     for base, spec in reversed(rules):
         verdict = spec.check_file(path.relative_to(base).as_posix() + slash).include
         if verdict is not None:
             return verdict
-    return False
+    return None
 
 
 def _megabytes(size: int) -> str:

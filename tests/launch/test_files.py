@@ -1,0 +1,221 @@
+"""What `launch` writes, and what `doctor FILE` says about users' files."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from sweep.cli.main import main
+from sweep.config.compose import compose_job
+from sweep.config.job import job_from_dict
+from sweep.errors import UsageError
+from sweep.launch import aws, kuberay, slurm
+from sweep.launch.cluster_file import review
+from sweep.launch.options import read_options
+from sweep.launch.request import Launch
+
+AWKWARD = ["task=os.getenv", "+x=interval(0,1)", """+note='a "b"  $HOME `id` ; \\' *'"""]
+TWO_WORKERS = {"mode": "torch_trainer", "resources": {"workers": 2, "gpus": 1}}
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    (tmp_path / "a b").mkdir()
+    monkeypatch.chdir(tmp_path / "a b")
+    programs(tmp_path, monkeypatch, sinfo="printf 'cpu* (null)\\nbig gpu:a100:4\\n'")
+
+
+def programs(folder, monkeypatch, **scripts):
+    for name, script in scripts.items():
+        (folder / name).write_text(f"#!/bin/bash\n{script}\n")
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+
+def request(**config):
+    job = job_from_dict(config)
+    return Launch(job, read_options(job.settings.launch), [])
+
+
+def words(*command):
+    return subprocess.check_output(command, text=True).splitlines()
+
+
+def test_overrides_reach_each_kind_of_job_as_typed(tmp_path, monkeypatch):
+    echo = 'printf "%s\\n" "$@"'
+    programs(tmp_path, monkeypatch, srun=echo, python=echo)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "project").mkdir()
+    for target in ("slurm", "aws", "kuberay"):
+        assert main(["launch", target, *AWKWARD]) == 0
+    entrypoint = yaml.safe_load(Path("sweep-rayjob.yaml").read_text())["spec"]["entrypoint"]
+    for command in (["sweep.sbatch"], ["sweep-aws.run.sh"], ["-c", entrypoint]):
+        got = words("bash", *command)
+        got = got[got.index("sweep") + 1 :]
+        assert got[:3] == AWKWARD
+    # The default folder is fixed, so that a restart continues the sweep.
+    assert compose_job(got).dir == shlex.split(got[3])[0].removeprefix("sweep.dir=")
+    assert main(["launch", "slurm", *AWKWARD]) == 0
+    assert Path("sweep-2.sbatch").exists()
+
+
+@pytest.mark.parametrize(
+    ("status", "state", "restarts", "requeued"),
+    [(75, "RUNNING", 0, True), (75, "COMPLETING", 0, False), (75, "RUNNING", 20, False)]
+    + [(status, "RUNNING", 0, False) for status in (0, 1, 2)],
+)
+def test_only_a_stopped_sweep_is_requeued(tmp_path, monkeypatch, status, state, restarts, requeued):
+    programs(
+        tmp_path, monkeypatch, srun=f"exit {status}", squeue=f"echo {state}", scontrol="echo $@"
+    )
+    env = os.environ | {"SLURM_JOB_ID": "7", "SLURM_RESTART_COUNT": str(restarts)}
+    script = slurm.write(request()).text
+    done = subprocess.run(["bash", "-c", script], env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout == "requeue 7\n") == (status, requeued)
+    assert "ray stop" not in script
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        ({}, "--nodes=2 --cpus-per-task=1 --time=4:00:00"),
+        (
+            {"launch": {"slurm": {"partition": "big", "time": "1-02"}}},
+            "--gres=gpu:1 --time=26:00:00",
+        ),
+        (
+            {**TWO_WORKERS, "sweep": {"concurrency": 6}, "launch": {"slurm": {"nodes": 3}}},
+            "--nodes=3 --gres=gpu:4 --cpus-per-task=16",
+        ),
+        ({**TWO_WORKERS, "isolation": "spread"}, "--nodes=4 --gres=gpu:1 --exclusive"),
+        (
+            {"isolation": "shared", "resources": {"gpus": 0.3}, "sweep": {"concurrency": 7}},
+            "--nodes=3 --gres=gpu:1 --cpus-per-task=3",
+        ),
+        ({"resources": {"memory": "2GiB"}, "sweep": {"trials": 1}}, "--nodes=1 --mem=6144M"),
+    ],
+)
+def test_the_slurm_job_is_sized_from_the_sweep(config, expected):
+    lines = slurm.write(request(**config)).text.splitlines()
+    assert {f"#SBATCH {option}" for option in expected.split()} <= set(lines)
+
+
+@pytest.mark.parametrize(
+    ("config", "machine", "workers"),
+    [
+        ({"resources": {"cpus": 16}, "isolation": "node"}, "g4dn.4xlarge", 2),
+        ({**TWO_WORKERS, "sweep": {"concurrency": 5}}, "g4dn.12xlarge", 3),
+        ({**TWO_WORKERS, "isolation": "spread"}, "g4dn.xlarge", 4),
+        ({"resources": {"gpus": 0}, "sweep": {"concurrency": 9}}, "m5.xlarge", 3),
+        ({"resources": {"accelerator": "A10G", "memory": "30GiB"}}, "g5.4xlarge", 2),
+    ],
+)
+def test_cloud_files_hold_the_sweep_and_pass_rays_own_check(config, machine, workers):
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    launch = request(**config, launch={"aws": {"spot": True, "ami": "ami-1"}})
+    Path("run.sh").touch()
+    Path("aws.yaml").write_text(aws.write(launch, Path("run.sh")).text)
+    Path("job.yaml").write_text(kuberay.write(launch).text)
+    cluster = yaml.safe_load(Path("aws.yaml").read_text())
+    assert cluster["available_node_types"]["worker"]["node_config"]["InstanceType"] == machine
+    assert cluster["max_workers"] == workers
+    validate_config(prepare_config(cluster))
+    for name in ("aws.yaml", "job.yaml"):
+        found = review(Path(name), launch.job.settings)
+        assert not found.faults
+        assert found.notes[0].startswith("There is room")
+
+
+def test_the_rayjob_passes_kuberays_schema():
+    if not (path := os.environ.get("KUBERAY_RAYJOB_CRD")):
+        pytest.skip("set KUBERAY_RAYJOB_CRD to the absolute path of KubeRay's ray.io_rayjobs.yaml")
+    versions = yaml.load(Path(path).read_text(), yaml.CSafeLoader)["spec"]["versions"]
+    schema = next(v for v in versions if v["name"] == "v1")["schema"]["openAPIV3Schema"]
+
+    def close(part):  # as kubectl's strict validation does
+        if "properties" in part:
+            part["additionalProperties"] = False
+        for child in [*part.get("properties", {}).values(), *filter(None, [part.get("items")])]:
+            close(child)
+
+    close(schema)
+    options = {"namespace": "n", "workdir": "/app", "volume_claim": "c", "service_account": "s"}
+    launch = request(resources={"labels": {"a": "b"}}, launch={"kuberay": options})
+    job = yaml.safe_load(kuberay.write(launch).text)
+    jsonschema.Draft4Validator(schema).validate(job)
+    job["spec"]["rayClusterSpec"]["workerGroupSpec"] = []
+    assert not jsonschema.Draft4Validator(schema).is_valid(job)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("slrum", "Did you mean slurm?"),
+        ("slurm launch.slurm.time=30", "A bare number is seconds"),
+        ("slurm launch.slurm.nodes=0 launch.name=A_b", "launch.slurm.nodes is 0"),
+        ("slurm launch.slurm.nodes=1 isolation=node sweep.concurrency=2", "take 2 nodes"),
+        ("slurm cluster.address=auto", "cluster.address=null"),
+        ("slurm --output missing/job", "Cannot write missing/job"),
+        ("aws resources.gpus=2 launch.aws.instance_type=g5.xlarge", "has 4 CPUs and 1 GPU"),
+        ("kuberay --submit", "Leave it out"),
+    ],
+)
+def test_bad_requests_name_the_fix(capsys, arguments, message):
+    assert main(["launch", *arguments.split(), "task=os.getenv"]) == 2
+    assert message in capsys.readouterr().err
+    assert not os.listdir()
+
+
+CLUSTER = """\
+cluster_name: mine
+max_workers: {most}
+provider: {{type: aws, region: eu-west-1}}
+head_node_type: head
+available_node_types:
+  head: {{node_config: {{InstanceType: m5.large}}}}
+  gpu: {{node_config: {{InstanceType: g5.2xlarge}}, resources: {{}}}}
+file_mounts:
+  {remote}: {local}
+"""
+
+
+def faults(config=None, most=2, remote="~/code", local=".", extra="", encoding="utf-8"):
+    text = CLUSTER.format(most=most, remote=remote, local=local) + extra
+    Path("cluster.yaml").write_text(text, encoding=encoding)
+    return "\n".join(review(Path("cluster.yaml"), job_from_dict(config or {}).settings).faults)
+
+
+@pytest.mark.parametrize(
+    "remote", ["~", "~/", "'~/.'", "/home/ubuntu/", "/root", "$HOME", "/home", "/", "~/.ssh", "."]
+)
+def test_a_mount_over_the_home_folder_is_found(remote):
+    assert "overwrites the node's SSH keys" in faults(remote=remote)
+
+
+def test_the_other_traps_are_found():
+    assert faults() == faults(remote="/home/ubuntu/code", encoding="utf-16") == ""
+    assert "copies gone to ~/code, but there is no such path" in faults(local="gone")
+    assert "Did you mean setup_commands?" in faults(extra="setup_command: []")
+    assert "room for 2 trials at once" in faults({"sweep": {"concurrency": 3}})
+    assert "too few nodes for even one trial" in faults({"resources": {"gpus": 1}}, most=0)
+    assert "too few nodes" in faults({**TWO_WORKERS, "isolation": "spread"}, most=1)
+    assert "too small for a trial" in faults(TWO_WORKERS)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("provider:\n\ttype: aws", "line 2"),
+        ("", "neither a Ray cluster file"),
+        ("kind: RayJob\nspec: {}", "'rayClusterSpec' is missing"),
+    ],
+)
+def test_an_unreadable_file_is_explained(text, message):
+    Path("cluster.yaml").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        review(Path("cluster.yaml"), job_from_dict({}).settings)
