@@ -16,6 +16,7 @@ import numpy as np
 
 from sweep.errors import UsageError
 from sweep.experiments.wav2vec.backbone import Backbone
+from sweep.experiments.wav2vec.inputs import require_extra
 
 RECIPE = "1"  # change it whenever the same model and clip would give other numbers
 MODEL_FILES = (".json", ".safetensors", ".bin")
@@ -38,6 +39,7 @@ class FeatureCache:
         folder = self.folder / "features" / self._model_key(backbone)
         files = [folder / f"{digest}.npy" for digest in self._digests(clips)]
         if not all(file.exists() for file in files):
+            require_extra()
             from filelock import FileLock
 
             # Writes are atomic by themselves. The lock saves a second process the work.

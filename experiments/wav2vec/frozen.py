@@ -37,7 +37,6 @@ def fit(cfg: DictConfig) -> None:
 
     from sweep.experiments.wav2vec.model import Head, target_tensors
 
-    inputs.require_extra()
     manifest = inputs.manifest_of(cfg)
     features = FeatureCache(cfg.features.cache).layer(
         backbone.find(str(cfg.model.backbone)),

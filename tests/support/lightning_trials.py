@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -67,6 +68,8 @@ def attempt(task, folder, *, stop_at=None, after=None, trial=None, **session):
 
 def two_ranks(task, folder, *, nodes=1, cuda=False, **options):
     """Each rank's attempt under real DDP, off the main thread as in Ray Train."""
+    if torch.cuda.is_available() and not cuda:
+        pytest.skip("autograd does not survive a fork beside CUDA: set CUDA_VISIBLE_DEVICES=''")
     folder.mkdir(exist_ok=True)
     exchange = Path(tempfile.mkdtemp(dir=folder))
 

@@ -1,0 +1,66 @@
+"""The examples of docs/your-model.md, run as they are printed."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from support.lightning_trials import attempt
+
+from sweep.config.compose import compose_job
+from sweep.config.task import call_task
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+PAGE = (Path(__file__).parents[2] / "docs/your-model.md").read_text()
+MY_MODEL = """
+import pytorch_lightning as pl
+from torch.utils.data import DataLoader
+from sweep.experiments.quickstart import Classifier as Net, spirals
+
+class Data(pl.LightningDataModule):
+    def __init__(self, batch_size):
+        super().__init__()
+        self.loader = DataLoader(spirals(64, 0), batch_size)
+    def train_dataloader(self):
+        return self.loader
+    def val_dataloader(self):
+        return self.loader
+"""
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+
+
+@pytest.fixture
+def task_of(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def make(command, params):
+        job = compose_job(shlex.split(command)[3:])
+        return lambda: call_task(job, params, number=0, output_dir=tmp_path / "trial")
+
+    yield make
+    for name in ("my_model", "train"):
+        sys.modules.pop(name, None)
+
+
+def test_a_lightning_model_needs_one_short_file(task_of, tmp_path):
+    (config,) = blocks("yaml")
+    assert len(config.splitlines()) <= 15
+    (tmp_path / "my_configs/experiment").mkdir(parents=True)
+    (tmp_path / "my_configs/experiment/mine.yaml").write_text(config)
+    (tmp_path / "my_model.py").write_text(MY_MODEL)
+    run = attempt(task_of(blocks("sh")[0], {"model.lr": 0.01, "model.width": 16}), tmp_path)
+    assert len(run.steps) == 9
+    assert run.curve()[-1] < run.curve()[0]
+
+
+def test_the_plain_pytorch_task_resumes(task_of, tmp_path):
+    (tmp_path / "train.py").write_text(blocks("python")[0])
+    task = task_of(blocks("sh")[1], {"lr": 0.1})
+    whole = attempt(task, tmp_path)
+    assert len(whole.steps) == 9
+    assert attempt(task, tmp_path, after=whole.reports[2]).curve() == whole.curve()[3:]
