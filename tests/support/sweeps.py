@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from sweep.config.job import job_from_dict
+from sweep.config.job import Job, job_from_dict
 from sweep.record import events as ev
 from sweep.record.folder import Folder, checkpoint_path
 from sweep.record.journal import Journal
@@ -22,10 +22,9 @@ SPACE = {"x": "interval(0, 1)"}
 class Recorder:
     """What a driver would write. `now` is the time of the next event."""
 
-    def __init__(self, journal: Journal, config: dict[str, Any], places: Sequence[Place]) -> None:
+    def __init__(self, journal: Journal, job: Job, places: Sequence[Place]) -> None:
         self.journal, self.folder, self.state = journal, journal.folder, journal.state
-        self.job = job_from_dict({"task": "train.fit", "space": SPACE, **config})
-        self.places = places
+        self.job, self.places = job, places
         self.now = self.state.updated + 86_400 if self.state.drivers else 1.7e9
         self.listener: Callable[..., None] = lambda event, state: None
         self._batch: list[ev.Event] | None = None
@@ -38,7 +37,7 @@ class Recorder:
             self.listener(event, self.state)
         else:
             self._batch.append(event)
-            if len(self._batch) == 20_000:
+            if len(self._batch) == 500:
                 self.journal.append(*self._batch)
                 self._batch.clear()
 
@@ -154,10 +153,12 @@ def recording(
     location: str | Path,
     places: Sequence[Place] = ONE_GPU,
     concurrency: int | None = None,
+    job: Job | None = None,
     **config: Any,
 ) -> Iterator[Recorder]:
     """One run of a driver. Leaving it without `stop` is like a kill; a second one, a resume."""
+    job = job or job_from_dict({"task": "train.fit", "space": SPACE, **config})
     with Journal(Folder(location)) as journal:
-        recorder = Recorder(journal, config, places)
+        recorder = Recorder(journal, job, places)
         recorder.begin(concurrency)
         yield recorder

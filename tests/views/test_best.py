@@ -3,6 +3,7 @@ import shlex
 import pytest
 from omegaconf import OmegaConf
 
+from support.configs import UserFolder
 from support.sweeps import recording
 from sweep.config.compose import compose_job
 from sweep.config.task import trial_config
@@ -55,6 +56,18 @@ def test_the_yaml_is_an_experiment_of_one_trial(best, tmp_path):
     assert (job.settings.task, job.space.size) == ("train.fit", 1)
     assert (sweep.metric, sweep.direction, sweep.trials) == ("accuracy", "max", 1)
     assert "secret" not in text and "${oc.env:SOME_TOKEN}" in text
+
+
+def test_the_yaml_holds_the_winning_option_of_a_swept_group(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    user = UserFolder(tmp_path)
+    with recording("sweep", job=user.job("optimizer=adam,sgd resources.cpus=3")) as sweep:
+        sweep.trial([1], {"model.lr": 0.01, "model.layers": 3, "optimizer": "sgd"})
+    commands.best(["sweep", "--yaml"])
+    user.write("conf/experiment/mine.yaml", capsys.readouterr().out)
+    job = user.job()
+    assert job.config["optimizer"] == {"name": "sgd", "momentum": 0.5}
+    assert (job.config["model"]["layers"], job.settings.resources.cpus) == (3, 3)
 
 
 def test_the_checkpoint_is_that_of_the_best_step(best, tmp_path):

@@ -42,10 +42,9 @@ def experiment_yaml(state: SweepState, trial: Trial) -> str:
         values = _one_trial(job) | own.split(values)[1]
     else:
         # Or the project's default options would be merged under the chosen ones.
-        named = {line.partition("=")[0] for line in config.hydra.overrides.task}
-        choices = config.hydra.runtime.choices.items()
-        if groups := [{f"override /{key}": value} for key, value in choices if key in named]:
-            values = {"defaults": groups} | values
+        swept = [key for key in job.groups if key in trial.params and key not in job.added]
+        if swept:
+            values = {"defaults": [{f"override /{k}": trial.params[k]} for k in swept]} | values
     header = f"# @package _global_\n# Trial {trial.number}: {score_text(state, trial)}\n"
     return header + OmegaConf.to_yaml(values).rstrip("\n")
 

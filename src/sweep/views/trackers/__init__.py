@@ -65,9 +65,10 @@ class Trackers:
                 process.stdin.close()  # type: ignore[union-attr]
         self._listener.join(HURRIED_WAIT)
         if not self.caught_up:
+            again = command("export", self._folder.location, "--track", f"tracker={self._name}")
             self._notice(
                 f"Tracker {self._name} may lack some results; see {self._log}\n"
-                f"Send the rest with: {command('export', self._folder.location, '--track')}"
+                f"Send the rest with: {again}"
             )
 
     def _start(self) -> None:
