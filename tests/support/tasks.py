@@ -28,8 +28,9 @@ def node_of_this_process():
     """The raylet above this process, which tells nodes on one machine apart."""
     import psutil
 
-    raylet = next(p for p in psutil.Process().parents() if p.name() == "raylet")
-    return next(a for a in raylet.cmdline() if a.startswith("--node_id=")).partition("=")[2]
+    raylets = [parent for parent in psutil.Process().parents() if parent.name() == "raylet"]
+    flags = (flag for raylet in raylets for flag in raylet.cmdline())
+    return next((f.partition("=")[2] for f in flags if f.startswith("--node_id=")), None)
 
 
 def wait_for(condition):
@@ -62,6 +63,7 @@ def curve(cfg):
         node=node_of_this_process(),
         visible=os.environ.get("CUDA_VISIBLE_DEVICES"),
         threads=os.environ.get("OMP_NUM_THREADS"),
+        interface=os.environ.get("GLOO_SOCKET_IFNAME"),
         slurm_rank=os.environ.get("SLURM_PROCID"),
         world_size=trial.world_size,
         inherited=list(LEFT_BY_EARLIER_TRIAL),
@@ -156,3 +158,11 @@ def all_reduce(cfg):
         total = torch.ones(1)
         torch.distributed.all_reduce(total)
         note(cfg, "reduced", total=total.item())
+
+
+def fill_disk(cfg):
+    Path("/dev/full").write_text("more")
+
+
+def noise(cfg):
+    return cfg.x + 1 + random.random() / 100

@@ -192,7 +192,7 @@ class Attempt:
         )
 
     def _dump_stacks(self) -> None:
-        for hello in self._ranks.values():
+        for hello in self._ranks.values() if self._joining else ():  # else none has a log yet
             worker = hello.worker
             with suppress(Exception):
                 self._on_node(worker.node, _dump_stack, self._assignment, worker.rank, worker.pid)

@@ -1,0 +1,90 @@
+"""Drives the engine by hand: a real journal and searcher, no process, and a clock of its own."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from sweep.config.job import job_from_dict
+from sweep.driver.provenance import driver_started
+from sweep.engine.sweep import Sweep
+from sweep.engine.thinker import Suggestion, job_searcher
+from sweep.placement.model import Node
+from sweep.placement.planner import plan
+from sweep.record.events import Worker
+from sweep.record.folder import Folder, checkpoint_path
+from sweep.record.journal import Journal
+from sweep.trial import messages as m
+
+
+class InlineThinker:
+    def __init__(self, job):
+        self.searcher, self.history, self.busy, self.asked = job_searcher(job), {}, False, 0
+
+    def ask(self, changes):
+        self.history |= changes
+        self.asked += 1
+        self.point = self.searcher.suggest([self.history[i] for i in sorted(self.history)])
+
+    def answer(self):
+        return None if self.busy else Suggestion(self.point, 0.0)
+
+
+class Driver:
+    def __init__(self, stack, folder, slots, config, opening):
+        config = {"task": "t.fit", "searcher": "random", "space": {"x": "interval(0, 1)"}} | config
+        job = job_from_dict(config).with_dir(folder)
+        self.journal = stack.enter_context(Journal(Folder(folder)))
+        self.state, self.notices, self.kill = self.journal.state, [], stack.close
+        started = driver_started(job)
+        self.now = started.time = self.state.updated + 1000
+        self.journal.append(started, *opening(job, self.state, self.now))
+        self.thinker = InlineThinker(job)
+        slots = plan([Node("n", "n", cpus=slots, gpus=slots)], job.settings)
+        self.sweep = Sweep(job, self.journal, slots, self.thinker, self, clock=lambda: self.now)
+        self.running = {}
+
+    def notice(self, text):
+        self.notices.append(text)
+
+    def event(self, event, state):
+        pass
+
+    def tick(self, state):
+        pass
+
+    def begin(self, gpu=None):
+        work = self.sweep.assign()
+        gpu = gpu or next(g for g in "0123" if g not in [g for _, g in self.running.values()])
+        self.running[work.number] = work, gpu
+        assert self.sweep.hear(work.number, m.Started([Worker(0, "n", [gpu])])).go_on
+        return work
+
+    def report(self, number, step, loss, checkpoint=True, last=False, name="val/loss"):
+        path = checkpoint_path(number, step, self.running[number][0].attempt)
+        if checkpoint:
+            self.journal.folder.write_bytes(f"{path}/step", str(step).encode())
+        message = m.Step(step, {name: loss}, path if checkpoint else None, last)
+        return self.sweep.hear(number, message).go_on
+
+    def end(self, number, kind="returned", **details):
+        self.sweep.hear(number, m.Outcome(kind, **details))
+        self.sweep.hear(number, m.Released())
+        del self.running[number]
+
+    def run(self, *curve):
+        work = self.begin()
+        steps = list(enumerate(curve, 1))[work.step :]
+        whole = all(self.report(work.number, step, loss) for step, loss in steps)
+        self.end(work.number, "returned" if whole else "stopped")
+        return self.state.trials[work.number]
+
+
+@pytest.fixture
+def drive(tmp_path):
+    with ExitStack() as stack:
+
+        def start(slots=1, name="sweep", opening=lambda *_: [], **config):
+            own = stack.enter_context(ExitStack())
+            return Driver(own, tmp_path / name, slots, config, opening)
+
+        yield start

@@ -1,0 +1,94 @@
+import pytest
+
+from sweep.errors import SweepError
+
+
+def fail(driver, number):
+    driver.end(number, "failed", cause=f"ValueError: {number}", traceback=f"Traceback of {number}")
+
+
+def test_the_first_failures_end_the_sweep_with_one_traceback(drive):
+    driver = drive()
+    for number in range(3):
+        assert not driver.sweep.over
+        fail(driver, driver.begin().number)
+    assert driver.sweep.over
+    with pytest.raises(SweepError, match="Traceback of 0") as raised:
+        driver.sweep.conclude()
+    assert str(raised.value).count("Traceback") == 1
+
+
+def test_a_slow_good_trial_outweighs_quick_failures(drive):
+    driver = drive(slots=2)
+    driver.begin()
+    for _ in range(3):
+        fail(driver, driver.begin().number)
+    assert driver.sweep.assign() is None
+    assert not driver.sweep.over
+    driver.report(0, 1, 0.5)
+    assert driver.begin().number == 4
+
+
+def test_a_misspelt_metric_is_caught_at_the_first_report(drive):
+    driver = drive(sweep={"metric": "val_loss"})
+    assert len(driver.run(0.5, 0.4).reports) == 1
+    assert driver.sweep.over
+    with pytest.raises(SweepError, match="logged only: val/loss. Did you mean val/loss?"):
+        driver.sweep.conclude()
+
+
+def test_an_unknown_metric_is_caught_at_the_first_trials_end(drive):
+    driver = drive(sweep={"metric": "bleu"})
+    assert driver.run(0.5, 0.4).status == "failed"
+    assert driver.sweep.over
+
+
+def test_other_reports_may_come_between_scores(drive):
+    driver = drive()
+    driver.begin()
+    assert driver.report(0, 1, 0.9, name="train/loss")
+    assert driver.report(0, 2, 0.5)
+    driver.end(0)
+    driver.report(driver.begin().number, 1, 0.1, name="train/loss")
+    driver.end(1)
+    assert [trial.status for trial in driver.state.trials] == ["completed", "failed"]
+    assert not driver.sweep.over
+
+
+def test_the_trial_timeout_counts_every_attempt(drive):
+    driver = drive(sweep={"trial_timeout": 100})
+    driver.begin()
+    driver.now += 60
+    driver.end(0, "lost")
+    driver.now += 500
+    driver.begin()
+    driver.now += 39
+    assert not driver.sweep.must_halt(0)
+    driver.now += 2
+    assert driver.sweep.must_halt(0)
+    assert driver.state.trials[0].status == "timed_out"
+
+
+def test_the_stall_limit_starts_again_at_each_report(drive):
+    driver = drive(sweep={"stall_timeout": 10})
+    driver.begin()
+    for step in (1, 2, 3):
+        driver.now += 9
+        assert not driver.sweep.must_halt(0)
+        driver.report(0, step, 0.5)
+    driver.now += 11
+    assert driver.sweep.must_halt(0)
+    assert driver.state.best is None
+
+
+def test_the_automatic_stall_limit_follows_the_pace_of_reports(drive):
+    driver = drive()
+    driver.begin()
+    driver.now += 3600
+    assert not driver.sweep.must_halt(0)
+    assert "has not reported for 60 minutes" in driver.notices[0]
+    driver.report(0, 1, 0.5)
+    driver.now += 19 * 3600
+    assert not driver.sweep.must_halt(0)
+    driver.now += 2 * 3600
+    assert driver.sweep.must_halt(0)

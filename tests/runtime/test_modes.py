@@ -1,0 +1,126 @@
+"""Whole sweeps on the embedded Ray, judged from the tasks' own side logs."""
+
+import psutil
+import pytest
+from support.project import Project, finish, is_gone
+
+pytestmark = pytest.mark.ray
+DDP = ("mode=torch_trainer", "resources.workers=2", "cluster.cpus=2")
+
+
+def steps_of(project, trial, event="step", key="step", **wanted):
+    return [line[key] for line in project.side(event, trial=trial, **wanted)]
+
+
+def test_single_mode_prunes_at_the_step_and_ignores_edits(tmp_path):
+    project = Project(
+        tmp_path,
+        pruner="asha",
+        searcher="grid",
+        space={"x": [0.2, 0.9, 0.1]},
+        sweep={"first_points": [{"x": 0.2}, {"x": 0.9}], "concurrency": 1, "keep_best": 1},
+        acts={"0:2": "wait_for_gate"},
+    )
+    with project.started(*project.arguments("cluster.gpus=1"), env={"SLURM_PROCID": "0"}) as driver:
+        project.wait_for(driver, "at gate")
+        assert project.status()["state"] == "running"
+        second = project.run(status=2)
+        family = psutil.Process(driver.pid).children(recursive=True)
+        project.file.write_text("steps: broken: [")
+        (tmp_path / "gate").touch()
+        output = finish(driver)
+    assert str(driver.pid) in second
+    assert [steps_of(project, n) for n in range(3)] == [[1, 2, 3], [1], [1, 2, 3]]
+    starts = project.side("start")
+    assert [line["double"] for line in starts] == ["0.20.2", "0.90.9", "0.10.1"]
+    assert len({line["pid"] for line in starts}) == 3
+    assert {(line["visible"], line["slurm_rank"]) for line in starts} == {("0", None)}
+    status = project.status()
+    assert [trial["status"] for trial in status["trials"]] == ["completed", "pruned", "completed"]
+    assert [str(path.parent) for path in project.dir.rglob("step")] == [
+        status["best"]["checkpoint"]
+    ]
+    assert status["best"]["checkpoint"] in output
+    assert (project.dir / "report.html").exists()
+    assert all(map(is_gone, family))
+
+
+def test_one_hung_trial_times_out_and_the_others_complete(tmp_path):
+    project = Project(tmp_path, acts={"1:2": "sleep_for_ever", "2:2": "killed_once"})
+    project.run("sweep.trials=4", "sweep.trial_timeout=8")
+    assert project.statuses() == ["completed", "timed_out", "completed", "completed"]
+    assert "in sleep_for_ever" in (project.dir / "trials/0001/output.log").read_text()
+    assert steps_of(project, 2) == [1, 2, 2, 3]
+
+
+def test_hebo_keeps_a_slot_busy_past_its_warm_up_while_a_long_trial_runs(tmp_path):
+    searcher = {"name": "hebo", "warmup": 4}
+    project = Project(tmp_path, searcher=searcher, steps=1, acts={"0:1": "wait_for_gate"})
+    with project.started(*project.arguments("sweep.trials=12", "cluster.cpus=2")) as driver:
+        project.wait_for(driver, "end", count=11)
+        (tmp_path / "gate").touch()
+        finish(driver)
+    assert project.side("end")[-1]["trial"] == 0
+    assert min(line["x"] for line in project.side("start")) < 0.01
+
+
+def test_two_workers_reduce_the_metric_and_are_retried_for_unused_parameters(tmp_path):
+    project = Project(tmp_path, task="support.torch_tasks.lightning", spare=True, steps=2)
+    output = project.run(*DDP, "sweep.trials=2", "cluster.gpus=2")
+    first, second = project.status()["trials"]
+    assert output.count("find_unused_parameters") == 1
+    assert (len(first["attempts"]), len(second["attempts"])) == (2, 1)
+    assert first["score"] == pytest.approx(first["params"]["x"] + 0.5 + 0.5)
+    assert {line["wrapper"] for line in project.side("epoch")} == {"DistributedDataParallel"}
+    assert set(steps_of(project, 1, "epoch", "double")) == {str(second["params"]["x"]) * 2}
+
+
+@pytest.mark.parametrize("mode", [(), pytest.param(DDP, marks=pytest.mark.cluster)])
+def test_tasks_written_for_ray_train_run(tmp_path, mode):
+    project = Project(tmp_path, task="support.torch_tasks.ray_train_style", steps=2)
+    project.run(*mode, "sweep.trials=2", "sweep.concurrency=1")
+    status = project.status()
+    assert [len(trial["reports"]) for trial in status["trials"]] == [2, 1]
+    assert status["best"]["score"] == (-2 if mode else -1)
+    assert status["best"]["checkpoint"]
+
+
+@pytest.mark.cluster
+def test_bad_workers_are_told_apart_under_train(tmp_path):
+    acts = ("killed_once", "hard_exit", "segfault", "raise_error", "sleep_for_ever")
+    project = Project(tmp_path, acts={f"{n}:2": act for n, act in enumerate(acts)})
+    project.run(*DDP, "sweep.trials=5", "sweep.stall_timeout=10")
+    trials = project.status()["trials"]
+    assert [t["status"] for t in trials] == ["completed", "failed", "failed", "failed", "timed_out"]
+    assert [len(t["attempts"]) for t in trials] == [2, 1, 1, 1, 1]
+    for trial, cause in zip(trials[1:], ("status 0", "Segmentation", "a bug"), strict=False):
+        assert cause in trial["cause"]
+    for log in ("output.log", "rank-1.log"):
+        assert "in sleep_for_ever" in (project.dir / "trials/0004" / log).read_text()
+
+
+def test_a_broken_sweep_ends_early_and_is_mended_by_resume(tmp_path):
+    project = Project(tmp_path, sweep={"trials": 3, "concurrency": 1})
+    output = project.run("sweep.metric=val/los", status=1)
+    assert "Did you mean val/loss?" in output
+    assert (project.statuses(), project.status()["state"]) == (["failed"], "failed")
+    project.command("resume", project.dir, "sweep.metric=val/loss")
+    assert project.statuses() == ["completed"] * 3
+    assert "steps" in project.command("resume", project.dir, "steps=9", status=2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["single", "torch_trainer"])
+def test_a_trial_trains_on_its_gpu(tmp_path, mode):
+    project = Project(tmp_path, task="support.torch_tasks.lightning")
+    project.run(f"mode={mode}", "resources.workers=auto", "sweep.trials=2")
+    assert all(line["device"].startswith("cuda") for line in project.side("epoch"))
+    assert project.statuses() == ["completed"] * 2
+
+
+@pytest.mark.gpu
+def test_a_shared_gpu_caps_each_trials_memory(tmp_path):
+    project = Project(tmp_path, task="support.torch_tasks.allocate", space={"x": [0.1, 0.4]})
+    project.run("isolation=shared", "resources.gpus=0.25")
+    ends = {t["params"]["x"]: t["cause"] or "" for t in project.status()["trials"]}
+    assert (ends[0.1], ends[0.4][:13]) == ("", "Out of memory")
