@@ -110,6 +110,13 @@ class Choice:
                 return rank
         raise ValueError(value)
 
+    def __contains__(self, value: Any) -> bool:
+        try:
+            self.rank(value)
+        except ValueError:
+            return False
+        return True
+
     def member(self, value: Any) -> Any:
         """The value as this dimension holds it. Raises ValueError if it does not."""
         return self._ranked[self.rank(value)]

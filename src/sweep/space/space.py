@@ -40,7 +40,7 @@ class Space:
             effects: Counter[frozenset[str]] = Counter({frozenset(): dimension.size or 0})
             if children:
                 effects = Counter(
-                    frozenset(c for c, allowed in children.items() if not _lists(allowed, value))
+                    frozenset(c for c, allowed in children.items() if value not in allowed)
                     for value in dimension.values
                 )
             before, counts = counts, Counter()
@@ -51,7 +51,7 @@ class Space:
 
     def is_active(self, key: str, params: Mapping[str, Any]) -> bool:
         return all(
-            parent in params and _lists(allowed, params[parent])
+            parent in params and params[parent] in allowed
             for parent, allowed in self.conditions.get(key, {}).items()
         )
 
@@ -148,11 +148,3 @@ class Space:
             else:
                 flat[key] = value
         return flat
-
-
-def _lists(allowed: Choice, value: Any) -> bool:
-    try:
-        allowed.rank(value)
-    except ValueError:
-        return False
-    return True

@@ -1,0 +1,1 @@
+"""Searchers and pruners replayed over recorded learning curves, in simulated time."""

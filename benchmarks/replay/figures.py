@@ -1,0 +1,69 @@
+"""Runs as a table and a plot."""
+
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.replay.simulate import Run
+
+Results = dict[str, list[Run]]
+
+
+def regrets(runs: list[Run], times: np.ndarray) -> np.ndarray:
+    """One row a run. Before its first report a run's regret is infinite."""
+    return np.array(
+        [np.array([np.inf, *r.regrets])[np.searchsorted(r.times, times, "right")] for r in runs]
+    )
+
+
+def time_to(runs: list[Run], regret: float) -> float:
+    """When the mean regret first gets that low; infinite if it never does."""
+    times = np.unique(np.concatenate([run.times for run in runs]))
+    reached = times[regrets(runs, times).mean(0) <= regret + 1e-12]
+    return float(reached[0]) if len(reached) else np.inf
+
+
+def final(runs: list[Run]) -> tuple[float, float]:
+    """The mean regret at the end, and its standard error."""
+    last = np.array([run.regrets[-1] if run.regrets else np.inf for run in runs])
+    return last.mean(), last.std(ddof=1) / np.sqrt(len(last)) if len(last) > 1 else np.nan
+
+
+def table(results: Results, baselines: list[str], budget: float) -> str:
+    head = ["Searcher", "Runs", "Trials", "Busy", "Repeats", "CPU s a trial", "Final regret"]
+    head += [f"Speed-up over {name}" for name in baselines]
+    rows = [head, ["---"] * len(head)]
+    for name, runs in results.items():
+        trials = sum(run.trials for run in runs)
+        row = [
+            name,
+            str(len(runs)),
+            f"{trials / len(runs):.0f}",
+            f"{np.mean([run.busy for run in runs]):.0%}",
+            str(sum(run.repeats for run in runs)),
+            f"{sum(run.thinking for run in runs) / trials:.3f}",
+            "{:.3f} ± {:.3f}".format(*final(runs)),
+        ]
+        for baseline in baselines:
+            when = budget if baseline == name else time_to(runs, final(results[baseline])[0])
+            row.append(f"{budget / when:.1f}" if np.isfinite(when) else "not reached")
+        rows.append(row)
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def plot(results: Results, budget: float, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    times = np.linspace(budget / 20, budget, 96)
+    for name, runs in results.items():
+        curves = regrets(runs, times)
+        curves[np.isinf(curves)] = np.nan
+        mean, error = curves.mean(0), curves.std(0) / np.sqrt(max(len(runs) - 1, 1))
+        [line] = axes.plot(times, mean, label=name)
+        axes.fill_between(times, mean - error, mean + error, color=line.get_color(), alpha=0.1, lw=0)
+    axes.set(xlabel="time (median full trainings)", ylabel="mean regret", xlim=(0, budget))
+    axes.set_ylim(top=min(axes.get_ylim()[1], 1.0))
+    axes.legend(frameon=False, ncols=2)
+    figure.savefig(path, dpi=100)

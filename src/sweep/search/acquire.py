@@ -1,0 +1,87 @@
+"""One step of Bayesian optimisation: fit, allow for the running trials, climb the acquisition."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from sweep.search.encoding import Encoding
+from sweep.search.evidence import Evidence
+from sweep.search.gaussian import Kernel, Posterior, fit_kernel, log_expected_improvement
+
+Score = Callable[[np.ndarray], np.ndarray]  # higher is better, on a log scale
+F = dict(cost=0.0, pess=0.0, sd=1.0, rand=200)
+
+_ELITE = 8
+_BROOD = 128
+_STRIDES = (0.25, 0.12, 0.04)
+
+
+class Acquisition(Protocol):
+    def __call__(
+        self, kernel: Kernel, x: np.ndarray, y: np.ndarray, best: float, rng: np.random.Generator
+    ) -> Score: ...
+
+
+def expected_improvement(
+    kernel: Kernel, x: np.ndarray, y: np.ndarray, best: float, rng: np.random.Generator
+) -> Score:
+    posterior = Posterior(kernel, x, y)
+    def score(features):
+        m, s = posterior.predict(features)
+        return log_expected_improvement(m, s * F["sd"], best)
+    return score
+
+
+def rank_candidates(
+    evidence: Evidence, encoding: Encoding, acquisition: Acquisition, rng: np.random.Generator
+) -> np.ndarray:
+    """Rows of unit coordinates, the most promising first."""
+    x, known, running = encoding.features(evidence.units), evidence.known, evidence.running
+    y = evidence.targets[known] - F["pess"]
+    kernel = fit_kernel(x[known], y)
+    means = Posterior(kernel, x[known], y).mean(x)
+    # A running trial is taken to end as predicted, which leaves little to learn beside it.
+    y = np.where(known, evidence.targets - F["pess"], means)
+    promise = acquisition(kernel, x, y, means.min(), rng)
+    cost_slopes = _cost_slopes(x, evidence)
+    used = {row.tobytes() for row in x.round(9)}
+
+    def score(units: np.ndarray) -> np.ndarray:
+        features = encoding.features(units)
+        repeated = [row.tobytes() in used for row in features.round(9)]
+        return np.where(repeated, -np.inf, promise(features) - F["cost"] * features @ cost_slopes)
+
+    leaders = np.nan_to_num(evidence.units[np.argsort(means)[:4]], nan=0.5)
+    return _climb(score, leaders, encoding.unordered, rng)
+
+
+def _cost_slopes(x: np.ndarray, evidence: Evidence) -> np.ndarray:
+    """A ridge regression of the log of a step's seconds, allowing for a trial's start-up."""
+    timed = (evidence.seconds > 0) & (evidence.steps > 0)
+    if timed.sum() < 2:
+        return np.zeros(x.shape[1])
+    design = np.column_stack([x[timed], np.log(evidence.steps[timed])])
+    design -= design.mean(0)
+    gram = design.T @ design + 0.3 * np.eye(design.shape[1])
+    return np.linalg.solve(gram, design.T @ np.log(evidence.seconds[timed]))[:-1]
+
+
+def _climb(
+    score: Score, leaders: np.ndarray, unordered: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """A few generations of mutation, each scored in one call."""
+    width = leaders.shape[1]
+
+    def mutate(parents: np.ndarray, stride: float, share: float) -> np.ndarray:
+        brood = parents[rng.integers(len(parents), size=_BROOD)]
+        moved = np.clip(brood + rng.normal(0, stride, brood.shape), 0, 1)
+        moved = np.where(unordered, rng.random(brood.shape), moved)
+        return np.where(rng.random(brood.shape) < share, moved, brood)
+
+    units = np.vstack([rng.random((F["rand"], width)), mutate(leaders, 0.2, min(0.8, 8 / width))])
+    scores = score(units)
+    for stride in _STRIDES:
+        brood = mutate(units[np.argsort(-scores)[:_ELITE]], stride, min(0.5, 5 / width))
+        units, scores = np.vstack([units, brood]), np.concatenate([scores, score(brood)])
+    return units[np.argsort(-scores)[: np.isfinite(scores).sum()]]

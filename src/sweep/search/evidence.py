@@ -1,0 +1,95 @@
+"""A history as a table that a model can fit: one estimate of the final loss for each trial."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sweep.search.base import Observation
+
+MAX_FINISHED = 200  # so that a suggestion costs the same however long the sweep has run
+MAX_RUNNING = 128
+F = dict(warp="clip", gain=1.0)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    units: np.ndarray
+    targets: np.ndarray  # standardised; NaN for a running trial that has not reported
+    running: np.ndarray
+    steps: np.ndarray
+    seconds: np.ndarray  # NaN where unknown
+
+    @property
+    def known(self) -> np.ndarray:
+        return ~np.isnan(self.targets)
+
+
+def gather(history: Sequence[Observation], units: Sequence[Sequence[float]]) -> Evidence:
+    chosen = _select(history)
+    trials = [history[index] for index in chosen]
+    running = np.array([trial.status == "running" for trial in trials])
+    targets = final_losses(trials)
+    scored = ~np.isnan(targets)
+    if scored.any():
+        targets[scored] = _compress(targets[scored])
+    # A trial that failed, diverged or never scored counts as worse than any other.
+    targets[~scored & ~running] = targets[scored].max(initial=0.0) + 0.5
+    known = ~np.isnan(targets)
+    return Evidence(
+        units=np.array([units[index] for index in chosen]),
+        targets=(targets - targets[known].mean()) / (targets[known].std() or 1.0),
+        running=running,
+        steps=np.array([trial.steps[-1] if trial.steps else 0 for trial in trials]),
+        seconds=np.array([trial.seconds or np.nan for trial in trials]),
+    )
+
+
+def _select(history: Sequence[Observation]) -> list[int]:
+    """The running trials, and of the finished ones the best, the newest and an even spread."""
+    running = [i for i, trial in enumerate(history) if trial.status == "running"]
+    finished = [i for i, trial in enumerate(history) if trial.status != "running"]
+    if len(finished) > MAX_FINISHED:
+        quarter = MAX_FINISHED // 4
+        scored = (i for i in finished if history[i].losses and history[i].status != "failed")
+        best = heapq.nsmallest(2 * quarter, scored, key=lambda i: min(history[i].losses))
+        spread = finished[:: len(finished) // quarter][:quarter]
+        finished = list({*best, *spread, *finished[-quarter:]})
+    if len(running) > MAX_RUNNING:
+        running = running[: MAX_RUNNING // 2] + running[-MAX_RUNNING // 2 :]
+    return sorted(finished + running)
+
+
+def final_losses(trials: Sequence[Observation]) -> np.ndarray:
+    """Each trial's best loss; if it was cut short, plus what others went on to gain from there."""
+    finals = np.full(len(trials), np.nan)
+    scored = [i for i, trial in enumerate(trials) if trial.losses and trial.status != "failed"]
+    if not scored:
+        return finals
+    lasts = np.array([max(trials[i].steps[-1], 1) for i in scored])
+    knots = np.union1d(lasts, 2 ** np.arange(int(lasts.max()).bit_length()))
+    curves = np.empty((len(scored), len(knots)))
+    for row, i in enumerate(scored):
+        bests = np.minimum.accumulate(np.clip(trials[i].losses, -1e100, 1e100))
+        curves[row] = bests[np.maximum(np.searchsorted(trials[i].steps, knots, "right") - 1, 0)]
+    gains = [
+        np.median((curves[:, k] - curves[:, k - 1])[lasts >= knots[k]])
+        for k in range(1, len(knots))
+    ]
+    to_come = np.cumsum([0.0, *gains[::-1]])[::-1][np.searchsorted(knots, lasts)]
+    cut_short = np.array([{"completed": 0, "running": 1, "pruned": F["gain"]}[trials[i].status] for i in scored])
+    finals[scored] = curves[:, -1] + cut_short * to_come
+    return finals
+
+
+def _compress(losses: np.ndarray) -> np.ndarray:
+    """The best at -1 and the median at 0, with the bad tail pulled in: its detail is no use."""
+    median = np.median(losses)
+    spread = median - losses.min() or losses.max() - median or 1.0
+    z = (losses - median) / spread
+    if F["warp"] == "clip":
+        return np.minimum(z, 3)
+    if F["warp"] == "half":
+        return np.where(z > 0, np.tanh(2 * z) / 2, z)
+    return np.where(z > 0, np.tanh(z), z)
