@@ -59,7 +59,7 @@ const axis = (title, more) => ({
 });
 
 /** Plotly's own ticks on a log axis are bare digits between the powers of ten. */
-const LOG = { type: "log", minorloglabels: "complete" };
+const LOG = { type: "log", minorloglabels: "complete", nticks: 4 };
 
 /** A narrow chart has room for powers of ten only. */
 function logAxis(values) {

@@ -15,9 +15,10 @@ function visibleBars(from, to) {
     let last = null;
     for (const [start, end, number] of row) {
       if (crowded && last && start - last.end < (to - from) / 1200) {
-        Object.assign(last, { end, count: last.count + 1 });
+        Object.assign(last, { end, count: last.count + 1, idle: last.idle + start - last.end });
       } else {
-        bars.push((last = { y, width, start, end, count: 1, trial: data.trials[number] }));
+        last = { y, width, start, end, count: 1, idle: 0, trial: data.trials[number] };
+        bars.push(last);
       }
     }
   }
@@ -38,7 +39,7 @@ async function drawTimeline(from = 0, to = data.timeline.end) {
   const { bars, crowded } = visibleBars(from, to);
   note("timeline", "A bar is a trial; pink is idle time." +
     (resumes.length ? " Dashed lines mark where the sweep was resumed." : "") +
-    (crowded ? " Trials that follow closely are joined into dark bars: drag to zoom in." : ""));
+    (crowded ? " Close trials are joined, in bars that pale with idle time: drag to zoom." : ""));
 
   const offered = lanes.flatMap((lane, y) =>
     lane.offered.map(([start, end]) => ({ y, width: 0.8, start, end })));
@@ -51,6 +52,7 @@ async function drawTimeline(from = 0, to = data.timeline.end) {
     barTrace(bars, {
       marker: {
         color: bars.map(colour), line: { color: "white", width: bars.length > 500 ? 0 : 0.5 },
+        opacity: bars.map((b) => (b.idle ? 1 - b.idle / (b.end - b.start) : 1)),
       },
       customdata: bars.map((b) => (b.count > 1 ? null : b.trial.number)), hoverinfo: "text",
       hovertext: bars.map((b) => (b.count > 1 ? `${b.count} trials` : hoverText(b.trial))),

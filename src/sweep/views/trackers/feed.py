@@ -132,6 +132,8 @@ def main() -> int:
     for name in signal.SIGTERM, signal.SIGUSR1:  # Slurm signals every process of a job
         signal.signal(name, lambda *_: None)
     location, options = json.loads(orders.readline())
+    if options["name"] == "tensorboard":  # tensorboardX loads torch, for a type annotation
+        sys.modules["torch"] = None  # type: ignore[assignment]
     finish = threading.Event()
 
     def obey() -> None:
