@@ -95,6 +95,9 @@ def test_every_part_of_a_maximising_sweep(tmp_path, show):
 
     assert f"x={best.params['x']}" in page.inner_text("#overrides")
     assert "x lies at its upper bound" in page.inner_text("#advice")
+    for chart in page.locator(".js-plotly-plot").all():
+        drawn = chart.locator(".main-svg").first.bounding_box()
+        assert drawn["height"] == pytest.approx(chart.bounding_box()["height"], abs=1)
     records = page.evaluate("byId('history').data.find((t) => t.mode === 'lines').y")
     assert records == sorted(records) and records[-1] == best.score
     assert page.evaluate("byId('curves').layout.shapes.map((rung) => rung.x0)") == [1, 3]

@@ -75,6 +75,7 @@ const [TIME_UNIT, TIME_SCALE] = data.timeline.end > 3 * 3600 ? ["hours", 3600] :
 
 async function draw(element, traces, layout) {
   const fresh = !element.data;
+  element.classList.add("used"); // gives it the height that plotly is about to measure
   await Plotly.react(element, traces, {
     margin: { l: 50, r: 12, t: 20, b: 40 }, showlegend: false, hovermode: "closest",
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#5d6877" },
