@@ -1,5 +1,6 @@
 """A ready task for any Lightning model that a config can describe."""
 
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
@@ -16,7 +17,7 @@ def fit(cfg: DictConfig) -> None:
     `data` is a LightningDataModule, or a mapping with a `train` and an optional `val` loader.
     `trainer` holds the Trainer's arguments, with a `_target_` only for a class of your own.
     """
-    if "_target_" not in (cfg.get("model") or {}):
+    if not (isinstance(cfg.get("model"), DictConfig) and "_target_" in cfg.model):
         raise UsageError(
             "sweep.experiments.fit.fit builds a LightningModule from the config, but "
             "model._target_ is not set.\nName its class:  +model._target_=my_package.MyModel"
@@ -25,9 +26,9 @@ def fit(cfg: DictConfig) -> None:
     lightning = _package_of(model, cfg.model._target_)
     data = _build(cfg, "data")
     trainer = _build(cfg, "trainer") or {}
-    if isinstance(trainer, dict):
+    if isinstance(trainer, Mapping):
         trainer = lightning.Trainer(**trainer)
-    if not isinstance(data, dict):
+    if not isinstance(data, Mapping):
         trainer.fit(model, data)
     elif "train" in data:
         trainer.fit(model, data["train"], data.get("val"))
@@ -41,8 +42,13 @@ def fit(cfg: DictConfig) -> None:
 def _build(cfg: DictConfig, key: str) -> Any:
     if not cfg.get(key):
         return None
+    if not isinstance(cfg[key], DictConfig):
+        raise UsageError(
+            f"`{key}` is {cfg[key]!r}, but this task needs a mapping of arguments there."
+        )
     try:
-        return instantiate(cfg[key], _convert_="all")
+        # Plain containers by default: a checkpoint that holds a DictConfig is awkward to load.
+        return instantiate(cfg[key], _convert_=cfg[key].get("_convert_", "all"))
     except InstantiationException as error:
         cause = error.__cause__ or error
         # These would fail in every trial. Other errors may belong to this trial's point alone.

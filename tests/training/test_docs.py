@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.lightning_trials import attempt
 
+from support.lightning_trials import attempt
 from sweep.config.compose import compose_job
 from sweep.config.task import call_task
 
