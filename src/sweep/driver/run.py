@@ -114,17 +114,14 @@ def _run(
         print(
             f"{'Continuing' if len(journal.state.drivers) > 1 else 'Folder:'} {folder}", flush=True
         )
-        trackers = Trackers(folder, job.settings.tracker, to_stderr)
-        with _closing_words(journal), trackers, Display(folder) as display:
+        display = Display(folder)
+        trackers = Trackers(folder, job.settings.tracker, display.notice)
+        with _closing_words(journal), display, trackers:
             sweep = Sweep(job, journal, plan, thinker, display, cluster.logical_gpus, libraries)
             with running.pop_all():  # the GPUs are given back before the report is written
                 if not sweep.over:
                     slots = Slots(cluster, job.settings, plan, display.notice)
-                    try:
-                        run_tuner(sweep, slots, signals.check)
-                    except Interrupted:
-                        trackers.hurry()
-                        raise
+                    run_tuner(sweep, slots, signals.check)
             if sweep.exhausted:
                 display.notice("Every point of the space has been tried.")
             elif sweep.out_of_time:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection
 
 from sweep.config.settings import Settings
-from sweep.errors import UsageError
+from sweep.errors import SweepError, UsageError
 from sweep.placement.model import Plan, Refusal, Slot
 from sweep.placement.planner import plan as make_plan
 from sweep.placement.wording import count
@@ -34,6 +34,8 @@ class Slots:
         self._nodes = nodes
         plan = make_plan(nodes, self._settings, self.plan.shape)
         if isinstance(plan, Refusal):
+            if self._cluster.embedded:
+                raise SweepError("The embedded Ray died. logs/ray.log may say why.")
             self.capacity = 0
         else:
             self.plan, self.capacity = plan, plan.concurrency
