@@ -1,6 +1,7 @@
 """The suites that hydra-core ships for plugins. docs/hydra-projects.md lists those left out."""
 
 import functools
+import shutil
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,8 @@ class TestIntegrationSuite(hydra_suites.IntegrationTestSuite):
         def with_a_score(command, filename):
             script, guard = Path(filename), '\nif __name__ == "__main__":'
             script.write_text(script.read_text().replace(guard, f"    return 0\n{guard}"))
+            # One test runs two scripts in this folder, where the second would find its work done.
+            shutil.rmtree("cli_dir", ignore_errors=True)
             return command
 
         return with_a_score

@@ -20,6 +20,7 @@ from ray._private import (
     ray_constants,
     services,
     state,
+    utils,
     worker,
 )
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
@@ -94,6 +95,8 @@ def lean_nodes(started: list[subprocess.Popen]) -> Iterator[None]:
         for name in ("start_monitor", "start_log_monitor"):
             stack.enter_context(patch.object(node.Node, name, lambda *_, **__: None))
         stack.enter_context(patch.object(services, "ConsolePopen", popen))
+        # It finds out by importing the dashboard's libraries.
+        stack.enter_context(patch.object(utils, "get_dashboard_dependency_error", ImportError))
         yield
 
 

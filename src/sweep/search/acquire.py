@@ -10,7 +10,7 @@ from sweep.search.evidence import Evidence
 from sweep.search.gaussian import Kernel, Posterior, fit_kernel, log_expected_improvement
 
 Score = Callable[[np.ndarray], np.ndarray]  # higher is better, on a log scale
-F = dict(cost=0.0, pess=0.0, sd=1.0, rand=200)
+F = dict(cost=0.5, pess=0.0, sd=1.0, rand=200)
 
 _ELITE = 8
 _BROOD = 128

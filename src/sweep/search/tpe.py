@@ -17,9 +17,11 @@ class TpeSearch(ModelledSearch):
     def propose(
         self, history: Sequence[Observation], units: Sequence[Sequence[float]], seed: int
     ) -> Iterator[Sequence[float]]:
+        import numpy as np
         import optuna
         from optuna.distributions import CategoricalDistribution, FloatDistribution
 
+        from sweep.search.encoding import Encoding
         from sweep.search.evidence import gather
 
         # Optuna sees unit coordinates, so that every domain keeps the meaning it has elsewhere.
@@ -48,6 +50,16 @@ class TpeSearch(ModelledSearch):
                     value=float(worst if math.isnan(target) else target),
                 )
             )
+        # TPE's kernels are wide enough to reach into a region that fails, so answers whose
+        # nearest trial failed come last.
+        encoding, risky = Encoding(self.space), []
+        tried = encoding.features(evidence.units)
         for _ in range(_ASKS):
             params = study.ask(distributions).params
-            yield [params[key] for key in distributions]
+            answer = [params[key] for key in distributions]
+            nearest = np.square(tried - encoding.features(np.array([answer]))).sum(1).argmin()
+            if evidence.failed[nearest]:
+                risky.append(answer)
+            else:
+                yield answer
+        yield from risky

@@ -13,6 +13,9 @@ os.environ["PROJECT_ROOT"] = str(ROOT)
 
 from app.helpers import announced, guarded, note  # noqa: E402
 
+if "fit=false" not in sys.argv:  # tests of the config alone need no torch
+    import lightning  # noqa: F401
+
 
 @guarded
 def train(cfg):
