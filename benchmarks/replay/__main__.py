@@ -9,10 +9,11 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
-import sweep.search
 from benchmarks.replay import figures, tasks
 from benchmarks.replay.peers import PEERS
 from benchmarks.replay.simulate import Ours, Run, simulate
+
+import sweep.search
 
 OURS = ["random", "tpe", "gp", "hebo"]
 NEEDS = {"stock-hebo": "hebo", "hebo": "hebo", "syne-cqr": "syne_tune"}

@@ -4,8 +4,8 @@ import statistics
 import time
 
 import numpy as np
-
 from benchmarks.replay.simulate import ASHA
+
 from sweep.config.settings import SearcherSettings
 from sweep.search.base import Observation, Params
 from sweep.search.registry import BUILT_IN, make_searcher

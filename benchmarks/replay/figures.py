@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-
 from benchmarks.replay.simulate import Run
 
 Results = dict[str, list[Run]]
@@ -62,7 +61,9 @@ def plot(results: Results, budget: float, path: Path) -> None:
         curves[np.isinf(curves)] = np.nan
         mean, error = curves.mean(0), curves.std(0) / np.sqrt(max(len(runs) - 1, 1))
         [line] = axes.plot(times, mean, label=name)
-        axes.fill_between(times, mean - error, mean + error, color=line.get_color(), alpha=0.1, lw=0)
+        axes.fill_between(
+            times, mean - error, mean + error, color=line.get_color(), alpha=0.1, lw=0
+        )
     axes.set(xlabel="time (median full trainings)", ylabel="mean regret", xlim=(0, budget))
     axes.set_ylim(top=min(axes.get_ylim()[1], 1.0))
     axes.legend(frameon=False, ncols=2)

@@ -6,9 +6,9 @@ import logging
 from datetime import datetime
 
 import numpy as np
-
 from benchmarks.replay.simulate import ASHA, Method
 from benchmarks.replay.tasks import STEPS
+
 from sweep.search.base import Observation, Params
 from sweep.space import Space
 

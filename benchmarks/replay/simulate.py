@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 
 from benchmarks.replay.tasks import STEPS, Task
+
 from sweep.config.settings import PrunerSettings, SearcherSettings
 from sweep.search.base import Observation, Params
 from sweep.search.pruners import make_pruner

@@ -95,7 +95,9 @@ class TaskSet:
             self._curves = archive["val_loss"][list(archive["tasks"]).index(name), :, 1:]
         points[:, 1:3] = 1 - points[:, 1:3]
         keys = list(self.space.dimensions)
-        self._units = np.array([self.space.to_unit(dict(zip(keys, p, strict=True))) for p in points])
+        self._units = np.array(
+            [self.space.to_unit(dict(zip(keys, p, strict=True))) for p in points]
+        )
 
     def curve(self, params: Params) -> tuple[np.ndarray, np.ndarray]:
         nearest = np.square(self._units - self.space.to_unit(params)).sum(1).argmin()

@@ -1,8 +1,8 @@
 import re
 
 import pytest
-from support.project import Project
 
+from support.project import Project
 from sweep.record.folder import Folder
 from sweep.record.journal import load_state
 

@@ -1,8 +1,8 @@
 from contextlib import closing
 
 import pytest
-from support.tasks import wait_for
 
+from support.tasks import wait_for
 from sweep.config.job import job_from_dict
 from sweep.engine.thinker import ThinkerProcess
 from sweep.errors import SweepError

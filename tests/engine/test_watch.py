@@ -9,7 +9,7 @@ def fail(driver, number):
 
 def test_the_first_failures_end_the_sweep_with_one_traceback(drive):
     driver = drive()
-    for number in range(3):
+    for _ in range(3):
         assert not driver.sweep.over
         fail(driver, driver.begin().number)
     assert driver.sweep.over

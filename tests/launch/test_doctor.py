@@ -56,7 +56,7 @@ def test_each_fault_names_its_node(cluster, tmp_path, monkeypatch):
     )
     monkeypatch.setattr(checks, "LOW_DISK", 2**62)
     with connect(job, print, tmp_path / "logs") as joined:
-        assert not joined.autoscaling
+        assert not joined.guesses_nodes
         findings = checks.examine(job, joined.nodes(), thorough=True)
     shutil.rmtree(old_torch)
     with pytest.raises(UsageError) as caught:

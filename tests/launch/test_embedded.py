@@ -38,7 +38,7 @@ before = dict(os.environ)
 with connect(job_from_dict({"cluster": {"cpus": 3, "gpus": 2}}), print, Path("logs")) as cluster:
     [node] = cluster.nodes()
     while sys.stdin.readline():
-        facts = {"size": [node.cpus, node.gpus, cluster.logical_gpus, cluster.autoscaling]}
+        facts = {"size": [node.cpus, node.gpus, cluster.logical_gpus, cluster.guesses_nodes]}
         print(json.dumps(facts | on_node(node.id, look, timeout=200)), flush=True)
 assert all(os.environ.get(name) == before.get(name) for name in ("RAY_ADDRESS", "RAY_AUTH_TOKEN"))
 """

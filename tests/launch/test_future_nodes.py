@@ -1,5 +1,6 @@
+from sweep.config.settings import Resources, Settings, SweepSettings
 from sweep.placement.model import Node
-from sweep.runtime.autoscaler import future_nodes
+from sweep.runtime.autoscaler import future_nodes, guessed_nodes
 
 CONFIG = {
     "max_workers": 3,
@@ -29,5 +30,25 @@ def test_running_workers_are_taken_off():
     assert future_nodes(CONFIG, [gpu, cpu, cpu]) == []
 
 
-def test_an_unreadable_file_promises_no_node():
-    assert future_nodes({}, []) == []
+def guess(workers, isolation="gpu", **resources):
+    settings = Settings(
+        mode="torch_trainer",
+        isolation=isolation,
+        resources=Resources(**resources),
+        sweep=SweepSettings(concurrency=3),
+    )
+    nodes = guessed_nodes(workers, settings)
+    assert len({node.id for node in nodes if not node.live}) == len(nodes)
+    return [(node.cpus, node.gpus) for node in nodes]
+
+
+def test_without_the_file_nodes_are_guessed_from_those_that_fit():
+    cpu, gpu = Node("a", "a", 8, 0), Node("b", "b", 16, 2)
+    assert guess([cpu, gpu], gpus=1) == [(16, 2)] * 2
+    assert guess([gpu] * 4, gpus=1) == []
+    assert guess([cpu], workers=2, cpus=3, gpus=1) == [(6, 2)] * 3
+    assert guess([], "spread", workers=2, gpus=1) == [(1, 1)] * 6
+
+
+def test_whether_unseen_nodes_have_gpus_is_never_guessed():
+    assert guess([]) == []

@@ -85,11 +85,14 @@ def test_a_slurm_job_runs_on_both_nodes_is_requeued_and_outlives_another_job(tmp
     assert other.status()["state"] == "interrupted"
 
 
-def test_the_autoscaler_grows_a_bare_head_to_two_workers(tmp_path):
+@pytest.mark.parametrize("hidden", [False, True])
+def test_the_autoscaler_grows_a_bare_head_to_two_workers(tmp_path, hidden):
     project = Project(tmp_path / "app", steps=1, together=2, sweep={"trials": 2})
-    with own_network(), autoscaling_head(tmp_path, cpus=1, max_workers=2):
-        output = project.run(f"cluster.address={ADDRESS}")
+    with own_network(), autoscaling_head(tmp_path, cpus=1, max_workers=2, hidden=hidden):
+        request = ("resources.gpus=0", "isolation=node") if hidden else ()
+        output = project.run(f"cluster.address={ADDRESS}", *request)
     assert "not started" in output
+    assert ("does not show its node types" in output) == hidden
     assert project.statuses() == ["completed"] * 2
     assert len({line["node"] for line in project.side("start")}) == 2
 

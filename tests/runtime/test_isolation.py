@@ -6,6 +6,7 @@ import psutil
 import pytest
 import ray
 from ray._private import state
+
 from support.cluster import local_cluster
 from support.project import Project, finish, is_gone, read_until
 from support.tasks import wait_for
@@ -96,8 +97,8 @@ def test_what_cannot_fit_is_refused_with_the_table_and_the_fix(tmp_path):
     project = Project(tmp_path)
     with local_cluster({"cpus": 1}, {"cpus": 1}) as cluster:
         for request, fix in (
-            ("resources.cpus=2", "resources.cpus=1"),
-            ("resources.gpus=1", "resources.gpus=0"),
+            ("resources.cpus=2", "resources.cpus=auto"),
+            ("resources.gpus=1", "resources.gpus="),
         ):
             output = project.run(on(cluster), request, status=2)
             assert all(part in output for part in ("node-0", "node-1", fix)), output

@@ -2,6 +2,7 @@
 
 import psutil
 import pytest
+
 from support.project import Project, finish, is_gone
 
 pytestmark = pytest.mark.ray

@@ -4,10 +4,10 @@ import subprocess
 
 import psutil
 import pytest
+
 from support.project import Project, finish, is_gone
 from support.s3 import s3_server
 from support.tasks import wait_for
-
 from sweep.record.folder import Folder
 
 pytestmark = pytest.mark.ray

@@ -1,7 +1,7 @@
 import pytest
 from ray import tune
-from support.cluster import local_cluster
 
+from support.cluster import local_cluster
 from sweep.errors import UsageError
 from sweep.tune import Search
 

@@ -62,7 +62,8 @@ def test_points_are_new_and_in_the_space_with_nothing_to_learn(name, loss, capfd
 
 @pytest.mark.parametrize("name", ALL)
 @pytest.mark.parametrize(
-    ("spec", "size"), [({}, 1), ({"a": "1,2", "b": "x,y"}, 4), ({"a": [1, 1.0, True], "b": "1,2,3"}, 9)]
+    ("spec", "size"),
+    [({}, 1), ({"a": "1,2", "b": "x,y"}, 4), ({"a": [1, 1.0, True], "b": "1,2,3"}, 9)],
 )
 def test_a_finite_space_is_used_up_exactly(name, spec, size):
     points = spelled(run(build(name, spec), lambda params: params.get("a", 0) * 1.0, 20))

@@ -77,7 +77,9 @@ def test_under_a_time_budget_the_cheaper_of_equal_points_is_preferred():
             for x, size in units
         ]
         table, rng = evidence.gather(history, units), np.random.default_rng(0)
-        return acquire.rank_candidates(table, Encoding(space), acquire.expected_improvement, rng)[0, 1]
+        return acquire.rank_candidates(table, Encoding(space), acquire.expected_improvement, rng)[
+            0, 1
+        ]
 
     assert chosen_size(4) < 0.5 < chosen_size(-4)
 

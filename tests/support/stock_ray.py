@@ -15,7 +15,9 @@ ADDRESS = "127.0.0.1:6379"
 
 
 @contextmanager
-def stock_head(*flags: str, env: dict[str, str] | None = None) -> Iterator[None]:
+def stock_head(
+    *flags: str, env: dict[str, str] | None = None, cwd: Path | None = None
+) -> Iterator[None]:
     """It starts in an empty folder. Its token is in `os.environ` meanwhile."""
     with Guard() as guard, guard.starting():
         home = guard.temp_dir / "home"
@@ -24,7 +26,7 @@ def stock_head(*flags: str, env: dict[str, str] | None = None) -> Iterator[None]
         (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
         started = subprocess.run(
             [*RAY, "start", "--head", "--object-store-memory=100000000", *flags],
-            cwd=home,
+            cwd=cwd or home,
             env=os.environ | {"HOME": str(home)} | (env or {}),
             stdout=(log := (home / "start.log").open("w")),
             stderr=log,
@@ -35,11 +37,12 @@ def stock_head(*flags: str, env: dict[str, str] | None = None) -> Iterator[None]
 
 
 @contextmanager
-def autoscaling_head(folder: Path, cpus: int, max_workers: int) -> Iterator[None]:
+def autoscaling_head(folder: Path, cpus: int, max_workers: int, hidden: bool) -> Iterator[None]:
     """A head with no CPUs, under Ray's autoscaler and its provider of local nodes.
 
     This is what `ray.cluster_utils.AutoscalingCluster` sets up. That class runs `ray stop`, which
     ends every Ray on the machine, and reads a file that Ray's wheel does not hold.
+    `hidden`: only the autoscaler can read its file, as under KubeRay.
     """
     head = "f" * 51 + "00000"
     worker = {"CPU": cpus, "object_store_memory": 100_000_000}
@@ -76,5 +79,6 @@ def autoscaling_head(folder: Path, cpus: int, max_workers: int) -> Iterator[None
         "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head,
     }
     flags = ["--num-cpus=0", "--include-dashboard=false"]
-    with stock_head(*flags, f"--autoscaling-config={folder}/autoscaler.json", env=env):
+    flags.append(f"--autoscaling-config={'/proc/self/cwd' if hidden else folder}/autoscaler.json")
+    with stock_head(*flags, env=env, cwd=folder):
         yield

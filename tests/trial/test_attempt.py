@@ -1,6 +1,7 @@
 """Real trial processes under a real fork server, with the test in the driver's place."""
 
 import json
+import socket
 from dataclasses import replace
 
 import pytest
@@ -101,6 +102,13 @@ def test_a_bad_end_has_a_kind_a_cause_and_a_log(server, tmp_path, act, kind, cau
     assert outcome.kind == kind
     assert cause in outcome.cause
     assert logged in (tmp_path / "trials/0000/output.log").read_text()
+
+
+def test_a_node_without_the_sweeps_folder_is_named_and_writes_nothing(server, tmp_path):
+    outcome = supervise(server, assignment(tmp_path, location=str(tmp_path / "unmounted")))[-2]
+    assert outcome.kind == "misconfigured"
+    assert f"On {socket.gethostname()}: " in outcome.cause
+    assert not (tmp_path / "unmounted").exists()
 
 
 def test_a_detached_child_is_gone_before_the_next_trial(server, tmp_path):

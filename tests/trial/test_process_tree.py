@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import psutil
+
 from support.project import is_gone
 from support.tasks import wait_for
 

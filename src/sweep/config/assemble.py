@@ -58,7 +58,7 @@ class Assembler:
         space = checked_space(draft, self.native)
         choices = self._choices(space)
         start = {key: values[0] for key, values in choices.items()}
-        variants = [({}, first)] if not choices else []
+        variants: list[tuple[Tree, Tree]] = [({}, first)] if not choices else []
         for point in _distinct({**start, k: v} for k, values in choices.items() for v in values):
             variants.append((point, self.compose([*selected, *self._lines(point)])))
             if self.native and own.split(variants[-1][1])[0] != own.split(first)[0]:

@@ -67,7 +67,8 @@ def compose_job(argv: Sequence[str]) -> Job:
     chosen = [line for line in ours if _names_a_file(line, assembler)]
     ours, theirs = [line for line in ours if line not in chosen], [*chosen, *theirs]
     try:
-        first = assembler.compose(filter(assembler.selects, theirs), skip_missing=True)
+        selected = [line for line in theirs if assembler.selects(line)]
+        first = assembler.compose(selected, skip_missing=True)
         layer, user_keys = own.split(first)
         draft.faults += own.misspelt_roots(layer, user_keys)
         draft.lay(layer, folders)

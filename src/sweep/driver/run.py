@@ -164,6 +164,11 @@ def _plan(job: Job, cluster: "Cluster") -> Plan:
     from sweep.runtime.checks import preflight
 
     plan = make_plan(cluster.nodes(), job.settings)
+    if cluster.guesses_nodes:
+        to_stderr(
+            "This cluster's autoscaler does not show its node types. Nodes to come are taken to be "
+            "like the running ones, or of a trial's size if resources.gpus is a number."
+        )
     if isinstance(plan, Refusal):
         raise UsageError(plan.message)
     preflight(job, cluster, [node for node in plan.nodes if node.live], to_stderr)

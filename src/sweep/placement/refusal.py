@@ -122,8 +122,8 @@ def _fixes(
                 found.setdefault(_effect(plan), _needed(settings, change))
             if fitting:
                 break
-    if not found and (plan := fit(nodes, changed(settings, PLAINEST))):
-        return [(_effect(plan), _needed(settings, PLAINEST))]
+    if not found and (plainest := fit(nodes, changed(settings, PLAINEST))):
+        return [(_effect(plainest), _needed(settings, PLAINEST))]
     return list(found.items())[:MOST_FIXES]
 
 

@@ -1,17 +1,23 @@
-"""The nodes that Ray's autoscaler could add, read from its cluster file."""
+"""The nodes that Ray's autoscaler could add: read from its cluster file, or else guessed."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import islice, zip_longest
+from dataclasses import replace
+from itertools import cycle, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 import psutil
 import yaml
 
-from sweep.placement.model import Node
+from sweep.config.settings import Settings
+from sweep.placement.model import ACCELERATOR_LABEL, Node, Plan
+from sweep.placement.packing import required_labels
+from sweep.placement.planner import plan
 
 _MOST_NODES = 1000
+_MOST_GUESSED_TRIALS = 32
 _ANY_MEMORY = 2**50
 _GROUP = "ray.io/node-group"
 
@@ -57,12 +63,37 @@ def future_nodes(config: Mapping[str, Any], workers: Sequence[Node]) -> list[Nod
     return list(islice(in_turn, max(room, sum(map(bool, groups))))) if room > 0 else []
 
 
+def guessed_nodes(workers: Sequence[Node], settings: Settings) -> list[Node]:
+    """Where the file is out of sight: nodes like the running ones, or else of a trial's size.
+
+    A wrong guess only leaves a request waiting, and a waiting request holds no trial.
+    """
+    asked, trials = settings.resources, settings.sweep.concurrency
+    if trials == "auto":
+        trials = min(settings.sweep.trials, _MOST_GUESSED_TRIALS)
+    ranks = 1 if asked.workers == "auto" else asked.workers
+    span, each = (max(ranks, 2), 1) if settings.isolation == "spread" else (1, ranks)
+
+    def copies(models: Sequence[Node], number: int) -> list[Node]:
+        return [
+            replace(model, id=f"guess#{index}", name=f"guess#{index}", live=False)
+            for index, model in enumerate(islice(cycle(models), number))
+        ]
+
+    fitting = [node for node in workers if isinstance(plan(copies([node], span), settings), Plan)]
+    if fitting or asked.gpus == "auto":
+        return copies(fitting, max(span * trials - len(fitting), 0))
+    cpus = math.ceil(each * (1 if asked.cpus == "auto" else asked.cpus))
+    model = Node("", "", cpus, math.ceil(each * asked.gpus), _ANY_MEMORY, required_labels(asked))
+    return copies([model], span * trials)
+
+
 def node_of_type(name: str, spec: Mapping[str, Any], number: int = 0) -> Node:
     resources = spec["resources"]
     labels = {_GROUP: name, **spec.get("labels", {})}
     for resource in resources:
         if resource.startswith("accelerator_type:"):
-            labels["ray.io/accelerator-type"] = resource.partition(":")[2]
+            labels[ACCELERATOR_LABEL] = resource.partition(":")[2]
     return Node(
         id=f"{name}#{number}",
         name=f"{name}#{number}",

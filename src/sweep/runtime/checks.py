@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -92,9 +93,7 @@ def _existing_part(location: str) -> Folder:
 
 
 # A worker that has imported the user's code is never used again.
-@ray.remote(num_cpus=0, max_retries=0, max_calls=1)
-def _gather(*args: object) -> Facts:
-    return gather_facts(*args)  # type: ignore[arg-type]
+_gather: Any = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(gather_facts)
 
 
 def _ask(job: Job, nodes: list[Node], folder: Folder, thorough: bool) -> list[Facts | str]:

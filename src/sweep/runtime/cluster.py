@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from sweep.config.settings import Settings
 from sweep.errors import SweepError
 from sweep.placement.model import Node
 from sweep.runtime import autoscaler, private, remote
@@ -46,20 +47,22 @@ HEAD: ContextVar[Head | None] = ContextVar("head", default=None)
 class Cluster:
     """A view of the cluster to which this process is connected."""
 
-    def __init__(self, embedded: bool, own: bool = False) -> None:
+    def __init__(self, settings: Settings, embedded: bool = False, own: bool = False) -> None:
         self.embedded = embedded
-        self._own = own
+        self._settings, self._own = settings, own
 
     def nodes(self) -> list[Node]:
         """The live nodes, then those that an autoscaler could add."""
         entries = [entry for entry in ray.nodes() if entry["Alive"]]
         workers = [_node(entry) for entry in entries if _HEAD not in entry["Resources"]]
+        if self.guesses_nodes:
+            return [*map(_node, entries), *autoscaler.guessed_nodes(workers, self._settings)]
         return [*map(_node, entries), *autoscaler.future_nodes(self._autoscaler or {}, workers)]
 
     @property
-    def autoscaling(self) -> bool:
-        """Whether nodes may come on demand, even where their sizes are unknown."""
-        return self._autoscaler is not None
+    def guesses_nodes(self) -> bool:
+        """Whether an autoscaler runs whose node types are out of sight, as under KubeRay."""
+        return self._autoscaler == {}
 
     @cached_property
     def _autoscaler(self) -> dict[str, Any] | None:
@@ -79,10 +82,6 @@ class Cluster:
     def free(self) -> dict[str, dict[str, float]]:
         return private.free_resources()
 
-    def exclusive_resource(self, node_id: str) -> str:
-        entry = next(entry for entry in ray.nodes() if entry["NodeID"] == node_id)
-        return f"node:{entry['NodeManagerAddress']}"
-
     @cached_property
     def logical_gpus(self) -> bool:
         """Whether the GPUs are only declared, so that training is on the CPU."""
@@ -99,7 +98,7 @@ def connect(job: "Job", notice: Callable[[str], None], log_dir: Path) -> Iterato
     address = job.settings.cluster.address
     if ray.is_initialized():
         remote.check_adoptable(address)
-        yield Cluster(embedded=False)
+        yield Cluster(job.settings)
         return
     with _logging_to(log_dir), private.plain_driver():
         if address is None and not private.submitted_job():
@@ -109,7 +108,7 @@ def connect(job: "Job", notice: Callable[[str], None], log_dir: Path) -> Iterato
             with remote.joining(job, notice) as options, _connected(ray.shutdown) as init:
                 with remote.explained(options["address"]):
                     init(**options)
-                yield Cluster(embedded=False)
+                yield Cluster(job.settings)
 
 
 def on_node(node_id: str, function: Callable[..., T], *args: Any, timeout: float = 60) -> T:
@@ -156,7 +155,7 @@ def _embedded(job: "Job", log_dir: Path) -> Iterator[Cluster]:
                 with suppress(OSError):
                     shutil.copy(path, log_dir)
             raise SweepError(f"Ray did not start: {error}\nIts logs are in {log_dir}.") from error
-        cluster = Cluster(embedded=head is None, own=True)
+        cluster = Cluster(job.settings, embedded=head is None, own=True)
         if head:
             head.gather(context.address_info["gcs_address"])
         else:

@@ -7,12 +7,12 @@ import signal
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray import _raylet
 from ray._private import (
     accelerators,
     node,
@@ -26,6 +26,7 @@ from ray._private import (
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray.experimental import internal_kv
 
+_raylet = import_module("ray._raylet")  # its type stub lacks most of it
 _PRESTARTED_WORKERS = 2
 
 
@@ -150,7 +151,7 @@ def installed_gpus() -> tuple[int, str]:
         return 0, "CUDA_VISIBLE_DEVICES"
     return (
         manager.get_current_node_num_accelerators(),
-        manager.get_visible_accelerator_ids_env_var(),
+        manager.get_visible_accelerator_ids_env_var() or "CUDA_VISIBLE_DEVICES",
     )
 
 

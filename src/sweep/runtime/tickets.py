@@ -6,10 +6,9 @@ from ray.tune import PlacementGroupFactory
 
 from sweep.config.settings import Resources
 from sweep.placement.model import Plan, Slot
+from sweep.placement.packing import UNIT, required_labels
 
 _NODE_ID = "ray.io/node-id"
-_ACCELERATOR = "ray.io/accelerator-type"
-_PRECISION = 10_000  # Ray counts resources in these parts of one
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,7 @@ def make_ticket(
     shape = plan.shape
     asked = {"CPU": shape.cpus, "GPU": shape.gpus, "memory": shape.memory or 0}
     worker = {name: _rounded(amount) for name, amount in asked.items() if amount}
-    labels = dict(resources.labels)
-    if resources.accelerator:
-        labels[_ACCELERATOR] = resources.accelerator
+    labels = required_labels(resources)
     if slot is None:
         placed = [(worker, labels)] * shape.workers
     else:
@@ -73,4 +70,4 @@ def make_ticket(
 
 
 def _rounded(amount: float) -> float:
-    return int(amount * _PRECISION + 1e-6) / _PRECISION
+    return int(amount * UNIT + 1e-6) / UNIT

@@ -27,7 +27,7 @@ class TrainLauncher:
 
         os.environ.update(TRAIN_VARIABLES)
         self._bundle, self._spans_nodes = worker_bundle, spans_nodes
-        self._group = ray.util.get_current_placement_group()
+        self._group: Any = ray.util.get_current_placement_group()
         self._tree: ProcessTree | None = None
         self.host = _reachable_address(spans_nodes)
         self.mark = 0

@@ -67,7 +67,7 @@ class TuneSpace:
             return Choice(tuple(range(len(values))))
         sampler, step = domain.get_sampler(), None
         if isinstance(sampler, sample.Quantized):
-            sampler, step = sampler.sampler, sampler.q
+            step, sampler = sampler.q, sampler.sampler
         if not isinstance(sampler, sample.Uniform | sample.LogUniform):
             raise UsageError(
                 f"{key} has a domain that cannot be searched. Use tune.uniform, loguniform, "

@@ -27,9 +27,11 @@ def expected_improvement(
     kernel: Kernel, x: np.ndarray, y: np.ndarray, best: float, rng: np.random.Generator
 ) -> Score:
     posterior = Posterior(kernel, x, y)
+
     def score(features):
         m, s = posterior.predict(features)
         return log_expected_improvement(m, s * F["sd"], best)
+
     return score
 
 

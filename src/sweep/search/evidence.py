@@ -80,7 +80,9 @@ def final_losses(trials: Sequence[Observation]) -> np.ndarray:
         for k in range(1, len(knots))
     ]
     to_come = np.cumsum([0.0, *gains[::-1]])[::-1][np.searchsorted(knots, lasts)]
-    cut_short = np.array([{"completed": 0, "running": 1, "pruned": F["gain"]}[trials[i].status] for i in scored])
+    cut_short = np.array(
+        [{"completed": 0, "running": 1, "pruned": F["gain"]}[trials[i].status] for i in scored]
+    )
     finals[scored] = curves[:, -1] + cut_short * to_come
     return finals
 

@@ -10,7 +10,7 @@ from sweep.trial.session import CurrentTrial
 def join_process_group(
     trial: CurrentTrial, rendezvous: tuple[str, int], listener: socket.socket | None, wait: float
 ) -> None:
-    """Rank 0 serves on the `listener` that it has held since it chose the port: none can collide."""
+    """Rank 0 serves on the `listener` it has held since it chose the port, so none collides."""
     import torch.distributed as dist
 
     host, port = rendezvous

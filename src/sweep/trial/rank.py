@@ -112,7 +112,7 @@ class _Rank:
             self.link.send(m.Printed(lines))
 
     def _announce_hard_exits(self) -> None:
-        """Ray keeps a worker's exit status to itself, and `os._exit` would pass for a lost worker."""
+        """Ray keeps a worker's exit status to itself, so `os._exit` would pass for a loss."""
         exit_now, pid = os._exit, os.getpid()
 
         def announce(status: int) -> NoReturn:

@@ -2,10 +2,12 @@
 
 import hashlib
 import shutil
+import socket
 import tempfile
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from sweep.errors import UsageError
 from sweep.record.folder import Folder, checkpoint_path, log_path, trial_path
 from sweep.trial.messages import Assignment
 
@@ -25,6 +27,12 @@ class Workspace:
 
     def open(self, rank: int) -> None:
         """Make the folder. A later attempt adds to the log of the earlier ones."""
+        if self._folder.is_local and not self._root.is_dir():  # a late node has had no checks
+            raise UsageError(
+                f"On {socket.gethostname()}: {self._folder} does not exist, so this trial's "
+                "checkpoints would be lost.\n"
+                "Mount that folder on every node, or use  sweep.dir=s3://BUCKET/NAME"
+            )
         self.scratch.mkdir(mode=0o700, exist_ok=True)
         self.dir.mkdir(parents=True, exist_ok=True)
         log = log_path(self._assignment.number, rank)

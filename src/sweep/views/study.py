@@ -17,6 +17,8 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.storages.journal import JournalFileBackend
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from sweep.record.state import SweepState, Trial
@@ -85,7 +87,7 @@ def write_storage(state: SweepState, space: Space, name: str, path: Path) -> Non
     """A journal file with one study, whose trial numbers are the sweep's."""
     parameters, metric = _parameters(space), state.driver.metric
     with _quietly():
-        backend = optuna.storages.journal.JournalFileBackend(str(path))
+        backend = JournalFileBackend(str(path))
         study = _study(state, optuna.storages.JournalStorage(backend), name)
         study.set_metric_names([metric])
         for trial in state.trials:
@@ -135,7 +137,9 @@ def _parameters(space: Space) -> dict[str, _Parameter]:
 def _study(
     state: SweepState, storage: optuna.storages.BaseStorage | None, name: str | None = None
 ) -> optuna.Study:
-    direction = "minimize" if state.driver.direction == "min" else "maximize"
+    direction = (
+        StudyDirection.MINIMIZE if state.driver.direction == "min" else StudyDirection.MAXIMIZE
+    )
     sampler = optuna.samplers.RandomSampler()  # never asked; the cheapest to build
     return optuna.create_study(
         storage=storage, study_name=name, direction=direction, sampler=sampler

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Sequence
+from typing import Any
 
 import wandb
 
@@ -16,7 +17,7 @@ class Tracker:
         self._source = source
         self._project = source.options.get("project") or os.environ.get("WANDB_PROJECT", "sweep")
         self._entity = source.options.get("entity") or os.environ.get("WANDB_ENTITY")
-        self._mode = source.options.get("mode") or wandb.setup().settings.mode
+        self._mode: Any = source.options.get("mode") or wandb.setup().settings.mode
         self.rewrites = self._mode != "online"  # offline runs cannot be resumed
         self.destination = f"{self._mode} {self._entity} {self._project}"
 
