@@ -33,15 +33,20 @@ def test_base_config_readers_and_dataclasses_agree():
     assert dataclasses.replace(found, tracker={}, launch={}) == Settings()
 
 
-def test_reference_lists_every_setting_with_its_default():
-    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+def documented(name):
+    page = (Path(__file__).parents[2] / "docs" / name).read_text()
     table = page.split("## Settings")[1].split("\n## ")[0]
-    rows = dict(re.findall(r"^\| `([\w.]+)` \| `([^`]*)` \|", table, re.MULTILINE))
+    rows = re.findall(r"^\| `([\w.]+)` \| `([^`]*)` \|", table, re.MULTILINE)
+    return {key: files.undump(text) for key, text in rows}
+
+
+def test_reference_lists_every_setting_with_its_default():
     base = own.base()
     expected = {key: tree.lookup(base, key) for key in READERS}
     expected |= {root: base[root]["name"] for root in own.NAMED}
     del expected["pruner.name"]
-    assert {key: files.undump(text) for key, text in rows.items()} == expected
+    assert documented("configuration.md") == expected
+    assert documented("clusters.md") == dict(tree.leaves({"launch": base["launch"]}))
 
 
 @pytest.mark.parametrize(

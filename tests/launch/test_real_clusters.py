@@ -28,7 +28,8 @@ def run(project, *command):
 def test_two_ranks_give_one_sweep(tmp_path, launcher):
     if launcher == "mpirun":
         require("mpirun")
-        start = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2", sys.executable]
+        start = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
+        start += ["--mca", "oob_tcp_if_include", "lo", sys.executable]
     else:
         start = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
         start += ["--master-addr=127.0.0.1", "--master-port=29500"]
@@ -92,6 +93,7 @@ def test_the_autoscaler_grows_a_bare_head_to_two_workers(tmp_path, hidden):
         request = ("resources.gpus=0", "isolation=node") if hidden else ()
         output = project.run(f"cluster.address={ADDRESS}", *request)
     assert "not started" in output
+    assert "Supervisor" not in output
     assert ("does not show its node types" in output) == hidden
     assert project.statuses() == ["completed"] * 2
     assert len({line["node"] for line in project.side("start")}) == 2

@@ -51,7 +51,8 @@ def autoscaling_head(folder: Path, cpus: int, max_workers: int, hidden: bool) ->
         "max_workers": max_workers,
         "idle_timeout_minutes": 10,
         "provider": {
-            "type": "fake_multinode",
+            "type": "external",  # by its own name, it would need that file too
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
             "use_node_id_as_ip": True,
             "disable_node_updaters": True,
             "disable_launch_config_check": True,

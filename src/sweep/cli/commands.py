@@ -1,9 +1,5 @@
 """The commands that build a job: `run`, `plan` and `resume`."""
 
-import os
-import sys
-from dataclasses import replace
-
 from sweep.config.job import Job
 from sweep.errors import UsageError
 
@@ -27,9 +23,6 @@ def resume(argv: list[str]) -> int:
     from sweep.driver.run import stored_job
 
     stored = stored_job(argv[0])
-    if not os.path.isdir(stored.launch_dir):
-        print(f"{stored.launch_dir} is gone: looking for the task here.", file=sys.stderr)
-        stored = replace(stored, launch_dir=os.getcwd())
     job = stored.with_overrides(argv[1:])
     if job.dir != stored.dir:
         raise UsageError(

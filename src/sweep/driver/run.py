@@ -1,10 +1,12 @@
 """Runs a sweep: checks, lock, cluster, plan, trials, summary."""
 
+import os
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,7 +53,11 @@ def check_resumable(stored: Job, job: Job, state: SweepState) -> None:
 def stored_job(location: str) -> Job:
     """The job of a sweep's folder, pointed at where that folder is now."""
     folder = Folder(location)
-    return Job.from_dict(load_state(folder).driver.job).with_dir(folder.location)
+    job = Job.from_dict(load_state(folder).driver.job).with_dir(folder.location)
+    if os.path.isdir(job.launch_dir):
+        return job
+    to_stderr(f"{job.launch_dir} is gone: looking for the task here.")
+    return replace(job, launch_dir=os.getcwd())
 
 
 def plan_job(job: Job) -> int:

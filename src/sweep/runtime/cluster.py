@@ -67,17 +67,16 @@ class Cluster:
     @cached_property
     def _autoscaler(self) -> dict[str, Any] | None:
         """Its cluster file, which is empty where we cannot read it."""
-        if self._own or not private.autoscaler_has_run():
+        if self._own:
             return None
         context = ray.get_runtime_context()
         head = next(e["NodeID"] for e in ray.nodes() if e["Alive"] and _HEAD in e["Resources"])
         port = context.gcs_address.rpartition(":")[2]
-        if head == context.get_node_id():
-            return autoscaler.running_config(port)
         try:
-            return on_node(head, autoscaler.running_config, port)
+            config = on_node_or_here(head, autoscaler.running_config, port)
         except ray.exceptions.RayError:
-            return {}
+            config = {}
+        return config if config or private.autoscaler_has_run() else None
 
     def free(self) -> dict[str, dict[str, float]]:
         return private.free_resources()
@@ -119,6 +118,12 @@ def on_node(node_id: str, function: Callable[..., T], *args: Any, timeout: float
     except ray.exceptions.GetTimeoutError:
         ray.cancel(call, force=True)
         raise
+
+
+def on_node_or_here(node_id: str, function: Callable[..., T], *args: Any) -> T:
+    if node_id == ray.get_runtime_context().get_node_id():
+        return function(*args)
+    return on_node(node_id, function, *args)
 
 
 def start_on_node(node_id: str, function: Callable[..., Any], *args: Any) -> Any:

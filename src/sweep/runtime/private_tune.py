@@ -2,10 +2,30 @@
 
 from typing import Any
 
+from ray.tune.progress_reporter import TrialProgressCallback
+
+
+class NoProgress(TrialProgressCallback):
+    """Takes the place of Tune's own, which prints withdrawn trials even at verbose=0."""
+
+    def _print(self, msg: str) -> None:
+        pass
+
+    def log_result(self, *_: Any, **__: Any) -> None:
+        pass
+
 
 def actor_of(trial: Any) -> Any:
     """The trainable's actor. Calls on it run in order with Tune's own."""
     return trial.temporary_state.ray_actor
+
+
+def withdraw(controller: Any, trial: Any) -> None:
+    """Stop a trial that may be pending. Tune would go on saving an actor, GPU and all, for it."""
+    inner = controller._tune_controller
+    if trial in inner._staged_trials:
+        inner._unstage_trial_with_resources(trial)
+    controller.stop_trial(trial)
 
 
 def release_idle_actors(controller: Any) -> None:

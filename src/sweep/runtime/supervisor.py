@@ -6,8 +6,9 @@ from typing import Any
 import ray
 from ray import tune
 
+from sweep.runtime.cluster import on_node_or_here
 from sweep.runtime.code import code_dir
-from sweep.runtime.torch_trainer import TrainLauncher, on_node_or_here
+from sweep.runtime.torch_trainer import TrainLauncher
 from sweep.trial import messages as m
 from sweep.trial.attempt import Attempt, Launcher
 from sweep.trial.fork_server import ForkServer

@@ -9,7 +9,7 @@ from typing import Any
 
 import ray
 
-from sweep.runtime.cluster import on_node
+from sweep.runtime.cluster import on_node_or_here
 from sweep.runtime.code import code_dir
 from sweep.trial import environment, failure
 from sweep.trial.link import Invitation
@@ -102,12 +102,6 @@ def outcome_of_ray_error(text: str) -> Outcome:
     if "running low on memory" in text or "OutOfMemoryError" in text:
         return Outcome("failed", "Out of memory: Ray killed the worker to save its node", text)
     return Outcome("lost", "The worker or its node was lost", text)
-
-
-def on_node_or_here(node: str, function: Callable[..., Any], *args: Any) -> Any:
-    if node == ray.get_runtime_context().get_node_id():
-        return function(*args)
-    return on_node(node, function, *args)
 
 
 def _reachable_address(spans_nodes: bool) -> str:

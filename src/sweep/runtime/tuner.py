@@ -126,7 +126,7 @@ class _Dispatcher:
             held = self._held.get(trial.trial_id)
             if held and not held.placed and self._is_pointless(held, controller, trial):
                 self.drop(trial.trial_id)
-                controller.stop_trial(trial)
+                private_tune.withdraw(controller, trial)
             elif held and held.placed and now - held.heard > _UNRESPONSIVE:
                 held.heard = now
                 ray.kill(private_tune.actor_of(trial))
@@ -221,6 +221,7 @@ def run_tuner(sweep: Sweep, slots: Slots, on_turn: Callable[[], None]) -> None:
                 name="sweep",
                 storage_path=storage,
                 verbose=0,
+                callbacks=[private_tune.NoProgress()],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()

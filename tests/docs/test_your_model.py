@@ -8,25 +8,12 @@ from pathlib import Path
 import pytest
 
 from support.lightning_trials import attempt
+from support.own_model import MY_MODEL
 from sweep.config.compose import compose_job
 from sweep.config.task import call_task
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 PAGE = (Path(__file__).parents[2] / "docs/your-model.md").read_text()
-MY_MODEL = """
-import pytorch_lightning as pl
-from torch.utils.data import DataLoader
-from sweep.experiments.quickstart import Classifier as Net, spirals
-
-class Data(pl.LightningDataModule):
-    def __init__(self, batch_size):
-        super().__init__()
-        self.loader = DataLoader(spirals(64, 0), batch_size)
-    def train_dataloader(self):
-        return self.loader
-    def val_dataloader(self):
-        return self.loader
-"""
 
 
 def blocks(language):
