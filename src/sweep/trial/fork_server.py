@@ -84,6 +84,8 @@ def _serve(supervisor: Connection) -> None:
     cpus, libraries, mark = supervisor.recv()
     environment.clean_variables(cpus)
     environment.import_libraries(libraries)
+    if "torch" in libraries:  # or the first trial would import it, and then this process again
+        environment.import_libraries(["torch._dynamo"])
     with suppress(EOFError, OSError):
         while True:
             assignment, *arguments = supervisor.recv()
