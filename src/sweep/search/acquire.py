@@ -10,8 +10,9 @@ from sweep.search.evidence import Evidence
 from sweep.search.gaussian import Kernel, Posterior, fit_kernel, log_expected_improvement
 
 Score = Callable[[np.ndarray], np.ndarray]  # higher is better, on a log scale
-F = dict(cost=0.5, pess=0.0, sd=1.0, rand=200)
 
+_COST_WEIGHT = 0.5  # promise is divided by this power of the expected time
+_STRANGERS = 200
 _ELITE = 8
 _BROOD = 128
 _STRIDES = (0.25, 0.12, 0.04)
@@ -27,32 +28,27 @@ def expected_improvement(
     kernel: Kernel, x: np.ndarray, y: np.ndarray, best: float, rng: np.random.Generator
 ) -> Score:
     posterior = Posterior(kernel, x, y)
-
-    def score(features):
-        m, s = posterior.predict(features)
-        return log_expected_improvement(m, s * F["sd"], best)
-
-    return score
+    return lambda features: log_expected_improvement(*posterior.predict(features), best)
 
 
 def rank_candidates(
     evidence: Evidence, encoding: Encoding, acquisition: Acquisition, rng: np.random.Generator
 ) -> np.ndarray:
     """Rows of unit coordinates, the most promising first."""
-    x, known, running = encoding.features(evidence.units), evidence.known, evidence.running
-    y = evidence.targets[known] - F["pess"]
+    x, known = encoding.features(evidence.units), evidence.known
+    y = evidence.targets[known]
     kernel = fit_kernel(x[known], y)
     means = Posterior(kernel, x[known], y).mean(x)
     # A running trial is taken to end as predicted, which leaves little to learn beside it.
-    y = np.where(known, evidence.targets - F["pess"], means)
+    y = np.where(known, evidence.targets, means)
     promise = acquisition(kernel, x, y, means.min(), rng)
-    cost_slopes = _cost_slopes(x, evidence)
+    cost_slopes = _COST_WEIGHT * _cost_slopes(x, evidence)
     used = {row.tobytes() for row in x.round(9)}
 
     def score(units: np.ndarray) -> np.ndarray:
         features = encoding.features(units)
         repeated = [row.tobytes() in used for row in features.round(9)]
-        return np.where(repeated, -np.inf, promise(features) - F["cost"] * features @ cost_slopes)
+        return np.where(repeated, -np.inf, promise(features) - features @ cost_slopes)
 
     leaders = np.nan_to_num(evidence.units[np.argsort(means)[:4]], nan=0.5)
     return _climb(score, leaders, encoding.unordered, rng)
@@ -81,7 +77,7 @@ def _climb(
         moved = np.where(unordered, rng.random(brood.shape), moved)
         return np.where(rng.random(brood.shape) < share, moved, brood)
 
-    units = np.vstack([rng.random((F["rand"], width)), mutate(leaders, 0.2, min(0.8, 8 / width))])
+    units = np.vstack([rng.random((_STRANGERS, width)), mutate(leaders, 0.2, min(0.8, 8 / width))])
     scores = score(units)
     for stride in _STRIDES:
         brood = mutate(units[np.argsort(-scores)[:_ELITE]], stride, min(0.5, 5 / width))

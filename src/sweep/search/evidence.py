@@ -10,7 +10,6 @@ from sweep.search.base import Observation
 
 MAX_FINISHED = 200  # so that a suggestion costs the same however long the sweep has run
 MAX_RUNNING = 128
-F = dict(warp="clip", gain=1.0)
 
 
 @dataclass(frozen=True)
@@ -80,20 +79,13 @@ def final_losses(trials: Sequence[Observation]) -> np.ndarray:
         for k in range(1, len(knots))
     ]
     to_come = np.cumsum([0.0, *gains[::-1]])[::-1][np.searchsorted(knots, lasts)]
-    cut_short = np.array(
-        [{"completed": 0, "running": 1, "pruned": F["gain"]}[trials[i].status] for i in scored]
-    )
+    cut_short = np.array([trials[i].status != "completed" for i in scored])
     finals[scored] = curves[:, -1] + cut_short * to_come
     return finals
 
 
 def _compress(losses: np.ndarray) -> np.ndarray:
-    """The best at -1 and the median at 0, with the bad tail pulled in: its detail is no use."""
+    """The best at -1 and the median at 0, with the bad tail cut off: its detail is no use."""
     median = np.median(losses)
     spread = median - losses.min() or losses.max() - median or 1.0
-    z = (losses - median) / spread
-    if F["warp"] == "clip":
-        return np.minimum(z, 3)
-    if F["warp"] == "half":
-        return np.where(z > 0, np.tanh(2 * z) / 2, z)
-    return np.where(z > 0, np.tanh(z), z)
+    return np.minimum((losses - median) / spread, 3)

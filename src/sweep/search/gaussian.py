@@ -8,7 +8,6 @@ from scipy.optimize import minimize
 from scipy.special import erfcx, ndtr
 
 MIN_NOISE = 1e-4
-PRIOR = dict(length=1.0, spread=0.7, noise=0.01, fun=15)
 
 
 @dataclass(frozen=True)
@@ -30,8 +29,8 @@ def _distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def fit_kernel(x: np.ndarray, y: np.ndarray) -> Kernel:
     """The most probable kernel, under log-normal priors on its parameters."""
     count, width = x.shape
-    centre = np.log([PRIOR["length"] * np.sqrt(width / 8)] * width + [1.0, PRIOR["noise"]])
-    spread = np.array([PRIOR["spread"]] * width + [1.0, 2.0])
+    centre = np.log([np.sqrt(width / 8)] * width + [1.0, 0.01])
+    spread = np.array([0.7] * width + [1.0, 2.0])
     identity = np.eye(count)
 
     def kernel_at(z: np.ndarray) -> Kernel:
@@ -57,7 +56,7 @@ def fit_kernel(x: np.ndarray, y: np.ndarray) -> Kernel:
         value = (y @ weights + z @ z) / 2 + np.log(factor.diagonal()).sum()
         return value, spread * gradient + z
 
-    options = {"maxfun": PRIOR["fun"], "ftol": 1e-3}
+    options = {"maxfun": 15, "ftol": 1e-3}
     start, bounds = np.zeros(width + 2), [(-5, 5)] * (width + 2)
     best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return kernel_at(best.x)
