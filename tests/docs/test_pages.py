@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-import yaml
+from omegaconf import OmegaConf
 
 from sweep.search.base import Observation
 from sweep.space import parse_space
@@ -46,7 +46,7 @@ def test_the_architecture_names_every_package():
 
 def test_the_search_pages_searcher_works_in_its_space():
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/search.md").read_text(), re.S))
-    config, module, history = yaml.safe_load(blocks["yaml"]), {}, []
+    config, module, history = OmegaConf.to_container(OmegaConf.create(blocks["yaml"])), {}, []
     exec(blocks["python"], module)
     space = parse_space(config["space"])
     space.check_points(config["sweep"]["first_points"])

@@ -30,14 +30,14 @@ def test_running_workers_are_taken_off():
     assert future_nodes(CONFIG, [gpu, cpu, cpu]) == []
 
 
-def guess(workers, isolation="gpu", **resources):
+def guess(live, isolation="gpu", **resources):
     settings = Settings(
         mode="torch_trainer",
         isolation=isolation,
         resources=Resources(**resources),
         sweep=SweepSettings(concurrency=3),
     )
-    nodes = guessed_nodes(workers, settings)
+    nodes = guessed_nodes(live, settings)
     assert len({node.id for node in nodes if not node.live}) == len(nodes)
     return [(node.cpus, node.gpus) for node in nodes]
 

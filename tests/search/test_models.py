@@ -64,7 +64,7 @@ def test_a_long_history_is_cut_to_a_fixed_size_that_keeps_the_best_and_the_runni
     table = evidence.gather(history, [[i] for i in range(10_000)])
     assert len(table.units) <= evidence.MAX_FINISHED + 1
     assert table.units[np.nanargmin(table.targets), 0] == 1234
-    assert table.units[table.running].tolist() == [[77]]
+    assert table.units[~table.known].tolist() == [[77]]
 
 
 def test_under_a_time_budget_the_cheaper_of_equal_points_is_preferred():

@@ -16,7 +16,6 @@ MAX_RUNNING = 128
 class Evidence:
     units: np.ndarray
     targets: np.ndarray  # standardised; NaN for a running trial that has not reported
-    running: np.ndarray
     failed: np.ndarray
     steps: np.ndarray
     seconds: np.ndarray  # NaN where unknown
@@ -40,7 +39,6 @@ def gather(history: Sequence[Observation], units: Sequence[Sequence[float]]) -> 
     return Evidence(
         units=np.array([units[index] for index in chosen]),
         targets=(targets - targets[known].mean()) / (targets[known].std() or 1.0),
-        running=running,
         failed=~scored & ~running,
         steps=np.array([trial.steps[-1] if trial.steps else 0 for trial in trials]),
         seconds=np.array([trial.seconds or np.nan for trial in trials]),
