@@ -210,7 +210,8 @@ def test_the_other_traps_are_found():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("provider:\n\ttype: aws", "line 2"),
+        ("provider:\n\ttype: aws", "(?s)line 2.*no tabs"),
+        ("```yaml\nprovider: {}\n```", "Remove the ``` lines"),
         ("", "neither a Ray cluster file"),
         ("kind: RayJob\nspec: {}", "'rayClusterSpec' is missing"),
     ],

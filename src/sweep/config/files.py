@@ -54,26 +54,29 @@ def parse(text: str, path: Path) -> Any:
 
     try:
         return plain(OmegaConf.load(io.StringIO(text)))
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        number = mark.line if mark else 0
-        line = "".join(text.splitlines()[number : number + 1])
-        fix = "Check the indentation, and put quotes around values that hold : { } [ ] # or *."
-        if "\t" in line:
-            fix = "YAML allows no tabs here. Use spaces."
-        elif line.startswith("```"):
-            fix = "Remove the ``` lines."
-        elif "\u00a0" in text:
-            fix = "The file holds no-break spaces, as pasted text can. Use plain ones."
-        elif "duplicate key" in str(error):
-            fix = "Write each key once."
-        problem = " ".join(filter(None, [error.context, error.problem]))
-        raise UsageError(
-            f"{path}, line {number + 1}, is not valid YAML: {problem}.\n  {line}\n{fix}"
-        ) from None
     except (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError) as error:
+        raise unreadable(error, text, path) from None
+
+
+def unreadable(error: Exception, text: str, path: Path) -> UsageError:
+    """A parser's error, with the line and the likely fix."""
+    if not isinstance(error, yaml.MarkedYAMLError):
         reason = "; ".join(part.strip() for part in str(error).splitlines()[:2])
-        raise UsageError(f"{path} is not a valid config: {reason}") from None
+        return UsageError(f"{path} is not a valid config: {reason}")
+    mark = error.problem_mark or error.context_mark
+    number = mark.line if mark else 0
+    line = "".join(text.splitlines()[number : number + 1])
+    fix = "Check the indentation, and put quotes around values that hold : { } [ ] # or *."
+    if "\t" in line:
+        fix = "YAML allows no tabs here. Use spaces."
+    elif line.startswith("```"):
+        fix = "Remove the ``` lines."
+    elif "\u00a0" in text:
+        fix = "The file holds no-break spaces, as pasted text can. Use plain ones."
+    elif "duplicate key" in str(error):
+        fix = "Write each key once."
+    problem = " ".join(filter(None, [error.context, error.problem]))
+    return UsageError(f"{path}, line {number + 1}, is not valid YAML: {problem}.\n  {line}\n{fix}")
 
 
 def options(group: str, folders: Sequence[Path] = ()) -> dict[str, Path]:

@@ -12,6 +12,7 @@ from typing import Any
 import jsonschema
 import yaml
 
+from sweep.config.files import read_text, unreadable
 from sweep.config.settings import Settings
 from sweep.errors import UsageError, did_you_mean
 from sweep.launch.instances import instance
@@ -60,15 +61,11 @@ def review(path: Path, settings: Settings) -> Review:
 
 
 def _load(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        documents = [d for d in yaml.safe_load_all(path.read_bytes()) if isinstance(d, dict)]
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except yaml.reader.ReaderError as error:
-        raise UsageError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
+        documents = [d for d in yaml.safe_load_all(text) if isinstance(d, dict)]
     except (yaml.YAMLError, ValueError) as error:
-        problem = str(error).replace('in "<byte string>", ', "at ")
-        raise UsageError(f"{path} is not valid YAML: {problem}") from None
+        raise unreadable(error, text, path) from None
     for document in documents:
         if document.get("kind") in ("RayJob", "RayCluster"):
             return document
