@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 
-from sweep.config.job import job_from_dict
+from sweep.config.compose.build import job_from_dict
 from sweep.config.settings import Resources, Settings
 from sweep.placement.describe import describe_plan
 from sweep.placement.model import Node, Plan
@@ -21,6 +21,7 @@ from sweep.placement.planner import plan
 from sweep.record import events as ev
 from sweep.record.folder import Folder, checkpoint_path
 from sweep.record.journal import Journal
+from sweep.record.location import open_folder
 
 # As a child of the small launcher: a process inherits the peak memory of the one that starts it.
 MEASURE = """
@@ -32,10 +33,11 @@ print(used.ru_utime + used.ru_stime, time.perf_counter() - start, used.ru_maxrss
 """
 RESUME = """
 import sys
-from sweep.record.checkpoints import Janitor
-from sweep.record.journal import Folder, Journal
-with Journal(Folder(sys.argv[1])) as journal:
-    Janitor(journal.folder).tidy_all(journal.state)
+from sweep.record.checkpoints import CheckpointCleaner
+from sweep.record.journal import Journal
+from sweep.record.location import open_folder
+with Journal(open_folder(sys.argv[1])) as journal:
+    CheckpointCleaner(journal.folder).tidy_all(journal.state)
 """
 
 
@@ -113,7 +115,7 @@ def main() -> None:
     arguments = parser.parse_args()
     for trials in arguments.trials:
         with tempfile.TemporaryDirectory() as location:
-            folder = Folder(location)
+            folder = open_folder(location)
             write_sweep(folder, trials, arguments.reports)
             size = os.path.getsize(folder.uri("journal.jsonl")) / 2**20
             print(f"{trials:,} trials of {arguments.reports} reports: a journal of {size:.0f} MiB")

@@ -26,7 +26,7 @@ def notes(log: str | Path, event: str) -> list[dict[str, Any]]:
 
 def run_sweep(folder: Path, **config: Any) -> str:
     """Run a sweep on the embedded Ray, and give the path of its side log."""
-    from sweep.config.job import job_from_dict
+    from sweep.config.compose.build import job_from_dict
     from sweep.driver.run import run_job
 
     home = Path(tempfile.mkdtemp(dir=folder))
@@ -41,15 +41,15 @@ def stock_tune(folder: Path, cpus: int, gpus: int = 0) -> Iterator[tuple[str, An
     """The same embedded Ray for a stock Tuner. Gives a side log's path and a RunConfig."""
     from ray import tune
 
-    from sweep.config.job import job_from_dict
-    from sweep.runtime.cluster import connect
-    from sweep.runtime.node import environment
+    from sweep.cluster.connection import connect
+    from sweep.cluster.embedded import environment
+    from sweep.config.compose.build import job_from_dict
 
     home = Path(tempfile.mkdtemp(dir=folder))
     job = job_from_dict({"cluster": {"cpus": cpus, "gpus": gpus}}, HERE)
     with (
         environment({"PYTHONPATH": str(HERE)}),
-        connect(job, print, home),
+        connect(job.settings, home, job.launch_dir),
         redirect_stdout(io.StringIO()),
     ):
         yield str(home / "side.jsonl"), tune.RunConfig(storage_path=str(home), verbose=0)

@@ -1,1 +1,1 @@
-"""Searchers and pruners replayed over recorded learning curves, in simulated time."""
+"""Schedulers replayed over recorded learning curves, in simulated time."""

@@ -6,14 +6,15 @@ import json
 import sys
 import warnings
 from dataclasses import asdict
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.replay import figures, tasks
 from benchmarks.replay.peers import PEERS
-from benchmarks.replay.simulate import Ours, Run, simulate
+from benchmarks.replay.simulate import Run, simulate
 
-import sweep.search
+import sweep
 
 OURS = ["random", "tpe", "gp", "hebo"]
 NEEDS = {"stock-hebo": "hebo", "hebo": "hebo", "syne-cqr": "syne_tune"}
@@ -49,17 +50,19 @@ def arguments(argv: list[str] | None) -> argparse.Namespace:
 
 
 def run_once(args: argparse.Namespace, name: str, task: tasks.Task, seed: int) -> Run:
-    """Runs are kept on disk; ours only for as long as the searchers' source stays the same."""
+    """Runs are kept on disk; ours only for as long as the deciding source stays the same."""
     folder = args.cache / "replay" / (name if name in PEERS else f"{name}-{source_digest()}")
     path = folder / f"{task.name}-{seed}-{args.workers}-{args.budget:g}.json"
     if path.exists():
         return Run(**json.loads(path.read_text()))
     print(f"{name} on {task.name}, seed {seed}", file=sys.stderr)
-    with warnings.catch_warnings():
-        if name in PEERS:
-            warnings.simplefilter("ignore")
-        method = PEERS.get(name, Ours)(name, task.space, seed, args.workers)
-        run = simulate(task, method, args.workers, args.budget)
+    sweep_of = partial(simulate, task, args.workers, args.budget, seed)
+    if name in PEERS:
+        with warnings.catch_warnings(action="ignore"):
+            peer = PEERS[name](name, task.space, seed, args.workers)
+            run = sweep_of(make_scheduler=lambda job, record: peer)
+    else:
+        run = sweep_of(name.removesuffix("-untimed"), timed=not name.endswith("-untimed"))
     folder.mkdir(parents=True, exist_ok=True)
     path.with_suffix(".part").write_text(json.dumps(asdict(run)))
     path.with_suffix(".part").replace(path)
@@ -67,7 +70,8 @@ def run_once(args: argparse.Namespace, name: str, task: tasks.Task, seed: int) -
 
 
 def source_digest() -> str:
-    sources = sorted(Path(sweep.search.__file__).parent.glob("*.py"))
+    root, parts = Path(sweep.__file__).parent, ("search/*", "schedule/*", "engine/*", "objective")
+    sources = sorted(path for part in parts for path in root.glob(f"{part}.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 
 

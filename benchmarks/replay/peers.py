@@ -1,4 +1,4 @@
-"""Other projects' searchers with their default settings, told what Tune would tell them."""
+"""Other projects' searchers as schedulers: default settings, and told what Tune would tell them."""
 
 import contextlib
 import io
@@ -6,11 +6,46 @@ import logging
 from datetime import datetime
 
 import numpy as np
-from benchmarks.replay.simulate import ASHA, Method
+from benchmarks.replay.simulate import ASHA
 from benchmarks.replay.tasks import STEPS
 
+from sweep.record.events import Reported
+from sweep.schedule.base import Action, Decision, Start, State, Wait
+from sweep.schedule.rungs import Rungs
+from sweep.schedule.suggestions import observe
 from sweep.search.base import Observation, Params
 from sweep.space import Space
+
+
+class Peer:
+    """Asks a peer for a point when a slot is free, and stops trials by the product's ASHA."""
+
+    def __init__(self) -> None:
+        self._rungs = Rungs(ASHA)
+        self._running: list[int] = []
+
+    def suggest(self, number: int) -> Params | None:
+        """Give the point of this trial, or None to leave the worker idle until a trial ends."""
+        raise NotImplementedError
+
+    def finish(self, number: int, trial: Observation) -> None:
+        """Tell the peer that a trial has ended."""
+
+    def demand(self, state: State) -> int:
+        return state.slots
+
+    def next(self, state: State) -> Action:
+        trials = state.record.trials
+        for number in [number for number in self._running if trials[number].finished]:
+            self._running.remove(number)
+            self.finish(number, observe(state.record, trials[number]))
+        if (params := self.suggest(len(trials))) is None:
+            return Wait()
+        self._running.append(len(trials))
+        return Start({k: v.item() if isinstance(v, np.generic) else v for k, v in params.items()})
+
+    def judge(self, state: State, report: Reported) -> Decision:
+        return self._rungs.judge(state.record.objective, report)
 
 
 def _domains(space: Space, library, integer_end: int) -> dict:
@@ -22,7 +57,7 @@ def _domains(space: Space, library, integer_end: int) -> dict:
     return domains
 
 
-class StockHebo(Method):
+class StockHebo(Peer):
     """Ray's HEBOSearch as a plain object; no Ray is started."""
 
     def __init__(self, name: str, space: Space, seed: int, workers: int) -> None:
@@ -38,9 +73,9 @@ class StockHebo(Method):
             max_concurrent=workers,
         )
 
-    def suggest(self, history: list[Observation]) -> Params | None:
+    def suggest(self, number: int) -> Params | None:
         with contextlib.redirect_stdout(io.StringIO()):
-            return self._search.suggest(str(len(history)))
+            return self._search.suggest(str(number))
 
     def finish(self, number: int, trial: Observation) -> None:
         failed = trial.status == "failed"
@@ -48,7 +83,7 @@ class StockHebo(Method):
         self._search.on_trial_complete(str(number), result, error=failed)
 
 
-class Optuna(Method):
+class Optuna(Peer):
     """As under Ray's OptunaSearch, a stopped trial is complete, with its last value."""
 
     def __init__(self, name: str, space: Space, seed: int, workers: int) -> None:
@@ -64,7 +99,7 @@ class Optuna(Method):
             for key, d in space.dimensions.items()
         }
 
-    def suggest(self, history: list[Observation]) -> Params | None:
+    def suggest(self, number: int) -> Params | None:
         return self._study.ask(self._distributions).params
 
     def finish(self, number: int, trial: Observation) -> None:
@@ -76,7 +111,7 @@ class Optuna(Method):
             self._study.tell(number, trial.losses[-1])
 
 
-class SyneCqr(Method):
+class SyneCqr(Peer):
     """Syne Tune's ASHA-CQR, with its own ASHA on the same rungs."""
 
     def __init__(self, name: str, space: Space, seed: int, workers: int) -> None:
@@ -96,17 +131,18 @@ class SyneCqr(Method):
             random_seed=seed,
         )
 
-    def suggest(self, history: list[Observation]) -> Params | None:
+    def suggest(self, number: int) -> Params | None:
         from syne_tune.backend.trial_status import Trial
 
         config = self._scheduler.suggest().config
-        self._trials.append(Trial(len(history), config, datetime.now()))
+        self._trials.append(Trial(number, config, datetime.now()))
         self._scheduler.on_trial_add(self._trials[-1])
         return config
 
-    def should_stop(self, number: int, trial: Observation) -> bool:
-        result = {"loss": trial.losses[-1], "step": trial.steps[-1]}
-        return self._scheduler.on_trial_result(self._trials[number], result) == "STOP"
+    def judge(self, state: State, report: Reported) -> Decision:
+        result = {"loss": state.record.objective.value(report), "step": report.step}
+        answer = self._scheduler.on_trial_result(self._trials[report.trial], result)
+        return "stop" if answer == "STOP" else "go_on"
 
 
 PEERS = {"stock-hebo": StockHebo, "optuna-tpe": Optuna, "optuna-gp": Optuna, "syne-cqr": SyneCqr}

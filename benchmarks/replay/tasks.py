@@ -19,17 +19,16 @@ DEVELOPMENT = (
 class LcBench:
     """An MLP on one OpenML task. The loss is the validation accuracy, negated."""
 
-    space = parse_space(
-        {
-            "batch_size": "tag(log, int(interval(16, 512)))",
-            "learning_rate": "tag(log, interval(1e-4, 0.1))",
-            "momentum": "interval(0.1, 0.99)",
-            "weight_decay": "interval(1e-5, 0.1)",
-            "layers": "int(interval(1, 5))",
-            "units": "tag(log, int(interval(64, 1024)))",
-            "dropout": "interval(0, 1)",
-        }
-    )
+    spec = {
+        "batch_size": "tag(log, int(interval(16, 512)))",
+        "learning_rate": "tag(log, interval(1e-4, 0.1))",
+        "momentum": "interval(0.1, 0.99)",
+        "weight_decay": "interval(1e-5, 0.1)",
+        "layers": "int(interval(1, 5))",
+        "units": "tag(log, int(interval(64, 1024)))",
+        "dropout": "interval(0, 1)",
+    }
+    space = parse_space(spec)
 
     def __init__(self, data: Path, name: str) -> None:
         self.name = name
@@ -75,18 +74,17 @@ def _random_rows() -> np.ndarray:
 class TaskSet:
     """An RNN on IMDB. A point gets the curve of the nearest of 1,000 recorded ones."""
 
-    space = parse_space(
-        {
-            "learning_rate": "tag(log, interval(1e-8, 10))",
-            "one_minus_beta1": "tag(log, interval(1e-4, 1))",
-            "one_minus_beta2": "tag(log, interval(1e-6, 1))",
-            "epsilon": "tag(log, interval(1e-10, 1e3))",
-            "l1": "tag(log, interval(1e-8, 10))",
-            "l2": "tag(log, interval(1e-8, 10))",
-            "linear_decay": "tag(log, interval(1e-7, 1e-4))",
-            "exponential_decay": "tag(log, interval(1e-6, 1e-3))",
-        }
-    )
+    spec = {
+        "learning_rate": "tag(log, interval(1e-8, 10))",
+        "one_minus_beta1": "tag(log, interval(1e-4, 1))",
+        "one_minus_beta2": "tag(log, interval(1e-6, 1))",
+        "epsilon": "tag(log, interval(1e-10, 1e3))",
+        "l1": "tag(log, interval(1e-8, 10))",
+        "l2": "tag(log, interval(1e-8, 10))",
+        "linear_decay": "tag(log, interval(1e-7, 1e-4))",
+        "exponential_decay": "tag(log, interval(1e-6, 1e-3))",
+    }
+    space = parse_space(spec)
 
     def __init__(self, data: Path, name: str) -> None:
         self.name = name

@@ -9,6 +9,7 @@ from sweep.errors import SweepError, UsageError, did_you_mean
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder
 from sweep.record.journal import load_state
+from sweep.record.location import open_folder
 from sweep.record.state import SweepState, Trial
 
 if TYPE_CHECKING:
@@ -55,18 +56,18 @@ class Result:
 
         from sweep.views.export import trial_table
 
-        return pd.DataFrame(trial_table(Folder(self.dir), self._record))
+        return pd.DataFrame(trial_table(open_folder(self.dir), self._record))
 
 
 def load(dir: str | os.PathLike[str]) -> Result:
     """Read a running or ended sweep from its folder or s3:// URL."""
-    folder = Folder(os.fspath(dir))
+    folder = open_folder(os.fspath(dir))
     state = load_state(folder)
     trials = [_trial_result(folder, trial) for trial in state.trials]
     best = trials[state.best.number] if state.best else None
-    driver = state.driver
+    objective = state.objective
     return Result(
-        folder.location, state.state, driver.metric, driver.direction, best, trials, state
+        folder.location, state.state, objective.metric, objective.direction, best, trials, state
     )
 
 
@@ -88,7 +89,7 @@ def run(
     from sweep.launch.ranks import under_launcher
 
     job = _job(task, space, config, overrides, settings)
-    status = under_launcher(job, run_job)
+    status = under_launcher(job.settings, lambda: run_job(job))
     if status == 130:
         raise KeyboardInterrupt
     if status == 75:
@@ -105,9 +106,10 @@ def _job(
     overrides: Sequence[str],
     settings: dict[str, Any],
 ) -> "Job":
-    from sweep.config import entry, own, tree
-    from sweep.config.job import job_from_dict
-    from sweep.config.schema import FLAT_KEYS, refuse
+    from sweep.config import entry, tree
+    from sweep.config.compose import raw_settings
+    from sweep.config.compose.build import job_from_dict, with_overrides
+    from sweep.config.settings.read import FLAT_KEYS, refuse
 
     written = tree.plain({} if config is None else config)
     if not isinstance(written, dict):
@@ -123,10 +125,12 @@ def _job(
     )
     layer = {FLAT_KEYS[name]: value for name, value in settings.items()}
     layer |= {"task": task if isinstance(task, str) else entry.name_of(task), "space": space or {}}
-    job = job_from_dict(tree.merged(own.spelt_out(written), own.spelt_out(tree.plain(layer))))
+    job = job_from_dict(
+        tree.merged(raw_settings.spelt_out(written), raw_settings.spelt_out(tree.plain(layer)))
+    )
     if callable(task):
         job = replace(job, pickled=entry.pickled(task, job.launch_dir))
-    return job.with_overrides(list(overrides)) if overrides else job
+    return with_overrides(job, list(overrides)) if overrides else job
 
 
 def _trial_result(folder: Folder, trial: Trial) -> TrialResult:

@@ -2,7 +2,8 @@ import pytest
 
 from support.configs import EXPERIMENT
 from sweep.config.changes import check_continuation
-from sweep.config.compose import compose_job
+from sweep.config.compose.build import with_overrides
+from sweep.config.compose.shell import compose_job
 from sweep.errors import UsageError
 
 OPTIMIZERS = """\
@@ -58,7 +59,7 @@ def test_bounds_may_be_interpolated(user):
 def test_pinning_a_parent_settles_conditions_and_first_points(user):
     user.experiment(OPTIMIZERS + "sweep: {first_points: [{optimizer: sgd, model: {lr: 0.01}}]}")
     job = user.job()
-    adam, sgd = job.with_overrides(["optimizer=adam"]), job.with_overrides(["optimizer=sgd"])
+    adam, sgd = with_overrides(job, ["optimizer=adam"]), with_overrides(job, ["optimizer=sgd"])
     assert set(adam.spec) == {"model.lr", "model.layers"}
     assert (sgd.space.conditions, sgd.config["optimizer"]["name"]) == ({}, "sgd")
     assert "optimizer.momentum" in sgd.spec

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from support.configs import INSTEAD_OF_OPTUNA, copy_project, notes, python
-from sweep.config import optuna_keys
+from sweep.config.compose import optuna_keys
 from sweep.config.job import Job
 
 pytestmark = pytest.mark.slow
@@ -21,10 +21,11 @@ sweep.cli.sweeper.drive = save
 """
 TRIAL = """
 import json, pathlib, sys
+from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.config.task import call_task, import_task
 job = Job.from_dict(json.loads(pathlib.Path(sys.argv[1]).read_text()))
-job = job.with_overrides(sys.argv[3:])
+job = with_overrides(job, sys.argv[3:])
 params = {"model.latent": 3, "optimizer": "sgd"}
 print("returned", call_task(job, params, number=5, output_dir=pathlib.Path(sys.argv[2])))
 """

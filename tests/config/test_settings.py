@@ -6,16 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from sweep.config import files, own, tree
+from sweep.config import files, tree
 from sweep.config.changes import check_continuation
-from sweep.config.job import Job, job_from_dict
-from sweep.config.schema import READERS, SECTIONS
+from sweep.config.compose.build import job_from_dict, with_overrides
+from sweep.config.job import Job
 from sweep.config.settings import Settings
+from sweep.config.settings.read import NAMED, READERS, SECTIONS, defaults
 from sweep.errors import UsageError
 
 
 def settings(*overrides, **config):
-    return job_from_dict(config).with_overrides(list(overrides)).settings
+    return with_overrides(job_from_dict(config), list(overrides)).settings
 
 
 def refusal(*overrides, **config):
@@ -27,7 +28,7 @@ def refusal(*overrides, **config):
 def test_base_config_readers_and_dataclasses_agree():
     names = {f"{r}.{f.name}" for r, kind in SECTIONS.items() for f in dataclasses.fields(kind)}
     assert set(READERS) == names | {"task", "mode", "isolation"}
-    assert all(tree.lookup(own.base(), key) is not tree.ABSENT for key in READERS)
+    assert all(tree.lookup(defaults(), key) is not tree.ABSENT for key in READERS)
     found = settings()
     found = dataclasses.replace(found, sweep=dataclasses.replace(found.sweep, dir=""))
     assert dataclasses.replace(found, tracker={}, launch={}) == Settings()
@@ -41,9 +42,9 @@ def documented(name):
 
 
 def test_reference_lists_every_setting_with_its_default():
-    base = own.base()
+    base = defaults()
     expected = {key: tree.lookup(base, key) for key in READERS}
-    expected |= {root: base[root]["name"] for root in own.NAMED}
+    expected |= {root: base[root]["name"] for root in NAMED}
     del expected["pruner.name"]
     assert documented("configuration.md") == expected
     assert documented("clusters.md") == dict(tree.leaves({"launch": base["launch"]}))
@@ -153,7 +154,7 @@ def test_default_folder_is_new_fixed_and_not_made(tmp_path):
     first, second = (job_from_dict({}, tmp_path) for _ in range(2))
     assert first.dir != second.dir
     assert Path(first.dir).parent == tmp_path / "sweeps"
-    assert first.with_overrides(["sweep.trials=2"]).settings.sweep.dir == first.dir
+    assert with_overrides(first, ["sweep.trials=2"]).settings.sweep.dir == first.dir
     assert not list(tmp_path.iterdir())
 
 
@@ -192,9 +193,9 @@ def test_continuation_allows_budget_and_placement_and_shows_the_rest():
     config = {"task": "a.b", "lr": 1, "size": 2, "space": {"lr": "interval(0, 1)"}}
     job = job_from_dict(config)
     same = job_from_dict(config | {"lr": 5, "space": {"lr": {"low": 0, "high": 1}}})
-    check_continuation(job, same.with_overrides(["sweep.trials=80", "mode=torch_trainer"]))
+    check_continuation(job, with_overrides(same, ["sweep.trials=80", "mode=torch_trainer"]))
     with pytest.raises(UsageError) as caught:
-        check_continuation(job, job.with_overrides(["size=3", "sweep.direction=max", "lr=1,2"]))
+        check_continuation(job, with_overrides(job, ["size=3", "sweep.direction=max", "lr=1,2"]))
     diff = [line.strip() for line in str(caught.value).splitlines() if line.startswith("  ")]
     assert diff == [
         '- sweep.direction: "min"',

@@ -3,7 +3,8 @@ import shutil
 import pytest
 from omegaconf import OmegaConf
 
-from sweep.config.job import Job, job_from_dict
+from sweep.config.compose.build import job_from_dict, with_overrides
+from sweep.config.job import Job
 from sweep.config.overrides import read_line, spell
 from sweep.config.task import call_task, import_task, run_hook, trial_overrides
 from sweep.errors import UsageError
@@ -85,7 +86,7 @@ def test_overrides_pin_the_same_point_on_the_shell(user):
 
 
 def test_a_pin_beats_the_trials_own_value(user):
-    job = job_from_dict({"task": "mine.fit", "space": {"x": "1,2"}}).with_overrides(["x=7"])
+    job = with_overrides(job_from_dict({"task": "mine.fit", "space": {"x": "1,2"}}), ["x=7"])
     assert call_task(job, {"x": 1}, number=0, output_dir=user.path).x == 7
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from support.lightning_trials import attempt
 from support.own_model import MY_MODEL
-from sweep.config.compose import compose_job
+from sweep.config.compose.shell import compose_job
 from sweep.config.task import call_task
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]

@@ -4,33 +4,35 @@ from contextlib import ExitStack
 
 import pytest
 
-from sweep.config.job import job_from_dict
+from sweep.config.compose.build import job_from_dict
 from sweep.driver.provenance import driver_started
-from sweep.engine.sweep import Sweep
-from sweep.engine.thinker import Suggestion, job_searcher
+from sweep.driver.run import searcher_factory
+from sweep.engine.engine import Engine
 from sweep.placement.model import Node
 from sweep.placement.planner import plan
 from sweep.record.events import Worker
 from sweep.record.folder import Folder, checkpoint_path
 from sweep.record.journal import Journal
+from sweep.schedule.asha import AshaScheduler
+from sweep.schedule.suggestions import InlineSearcher
 from sweep.trial import messages as m
 
 
-class InlineThinker:
-    def __init__(self, job):
-        self.searcher, self.history, self.busy, self.asked = job_searcher(job), {}, False, 0
+class SlowSearcher(InlineSearcher):
+    """Holds back its answer while `busy`."""
+
+    busy, asked = False, 0
 
     def ask(self, changes):
-        self.history |= changes
         self.asked += 1
-        self.point = self.searcher.suggest([self.history[i] for i in sorted(self.history)])
+        super().ask(changes)
 
     def answer(self):
-        return None if self.busy else Suggestion(self.point, 0.0)
+        return None if self.busy else super().answer()
 
 
 class Driver:
-    def __init__(self, stack, folder, slots, config, opening):
+    def __init__(self, stack, folder, slots, config, opening, scheduler, nodes):
         config = {"task": "t.fit", "searcher": "random", "space": {"x": "interval(0, 1)"}} | config
         job = job_from_dict(config).with_dir(folder)
         self.journal = stack.enter_context(Journal(Folder(folder)))
@@ -38,9 +40,10 @@ class Driver:
         started = driver_started(job)
         self.now = started.time = self.state.updated + 1000
         self.journal.append(started, *opening(job, self.state, self.now))
-        self.thinker = InlineThinker(job)
-        slots = plan([Node("n", "n", cpus=slots, gpus=slots)], job.settings)
-        self.sweep = Sweep(job, self.journal, slots, self.thinker, self, clock=lambda: self.now)
+        self.searcher = SlowSearcher(searcher_factory(job)(), clock=lambda: 0.0)
+        scheduler = scheduler or AshaScheduler(job.settings.pruner, self.searcher, self.state)
+        slots = plan(nodes or [Node("n", "n", cpus=slots, gpus=slots)], job.settings)
+        self.engine = Engine(job, self.journal, slots, scheduler, self, clock=lambda: self.now)
         self.running = {}
 
     def notice(self, text):
@@ -53,10 +56,10 @@ class Driver:
         pass
 
     def begin(self, gpu=None):
-        work = self.sweep.assign()
+        work = self.engine.assign()
         gpu = gpu or next(g for g in "0123" if g not in [g for _, g in self.running.values()])
         self.running[work.number] = work, gpu
-        assert self.sweep.hear(work.number, m.Started([Worker(0, "n", [gpu])])).go_on
+        assert self.engine.hear(work.number, m.Started([Worker(0, "n", [gpu])])).go_on
         return work
 
     def report(self, number, step, loss, checkpoint=True, last=False, name="val/loss"):
@@ -64,11 +67,11 @@ class Driver:
         if checkpoint:
             self.journal.folder.write_bytes(f"{path}/step", str(step).encode())
         message = m.Step(step, {name: loss}, path if checkpoint else None, last)
-        return self.sweep.hear(number, message).go_on
+        return self.engine.hear(number, message).go_on
 
     def end(self, number, kind="returned", **details):
-        self.sweep.hear(number, m.Outcome(kind, **details))
-        self.sweep.hear(number, m.Released())
+        self.engine.hear(number, m.Outcome(kind, **details))
+        self.engine.hear(number, m.Released())
         del self.running[number]
 
     def run(self, *curve):
@@ -83,8 +86,10 @@ class Driver:
 def drive(tmp_path):
     with ExitStack() as stack:
 
-        def start(slots=1, name="sweep", opening=lambda *_: [], **config):
+        def start(
+            slots=1, name="sweep", opening=lambda *_: [], scheduler=None, nodes=None, **config
+        ):
             own = stack.enter_context(ExitStack())
-            return Driver(own, tmp_path / name, slots, config, opening)
+            return Driver(own, tmp_path / name, slots, config, opening, scheduler, nodes)
 
         yield start

@@ -8,7 +8,7 @@ from sweep.errors import UsageError
 
 def play(driver, reports=None):
     """Run one slot on fixed curves, to the end or until `reports` more have been made."""
-    while not driver.sweep.over:
+    while not driver.engine.over:
         work, going = driver.begin(), True
         for step in range(work.step + 1, 5):
             if reports == 0:
@@ -38,13 +38,13 @@ def test_a_killed_sweep_tries_and_prunes_as_an_unbroken_one(drive, searcher):
 def test_time_is_counted_only_while_a_driver_runs(drive):
     driver = drive(sweep={"max_time": 100})
     driver.now += 60
-    driver.sweep.tick()
+    driver.engine.tick()
     driver.kill()
     driver = drive(sweep={"max_time": 100})
     driver.now += 39
-    assert not driver.sweep.over
+    assert not driver.engine.over
     driver.now += 2
-    assert driver.sweep.over
+    assert driver.engine.over
 
 
 def test_a_trial_whose_checkpoint_is_gone_starts_over(drive, tmp_path):
@@ -60,28 +60,28 @@ def test_a_trial_whose_checkpoint_is_gone_starts_over(drive, tmp_path):
 def test_a_finite_space_ends_the_sweep(drive):
     driver = drive(slots=2, space={"a": [1, 2], "b": [3, 4]}, sweep={"trials": 10})
     tried = {tuple(driver.run(0.5).params.values()) for _ in range(4)}
-    assert driver.sweep.assign() is None
-    assert (len(tried), driver.sweep.over) == (4, True)
+    assert driver.engine.assign() is None
+    assert (len(tried), driver.engine.over) == (4, True)
 
 
 def test_a_thinking_searcher_delays_no_verdict(drive):
     driver = drive(slots=2)
     driver.begin()
-    driver.thinker.busy = True
-    assert driver.sweep.assign() is None
+    driver.searcher.busy = True
+    assert driver.engine.assign() is None
     assert driver.report(0, 1, 0.5)
-    driver.thinker.busy = False
+    driver.searcher.busy = False
     assert driver.begin().number == 1
 
 
 def test_a_suggestion_made_ahead_is_made_again_once_stale(drive):
     driver = drive(slots=2)
     driver.run(0.5)
-    assert driver.thinker.history[0].losses == []
+    assert driver.searcher.history[0].losses == []
     driver.now += 3600
     driver.begin()
-    assert driver.thinker.asked == 4
-    assert driver.thinker.history[0].status == "completed"
+    assert driver.searcher.asked == 4
+    assert driver.searcher.history[0].status == "completed"
 
 
 @pytest.mark.parametrize(("asked", "again"), [(False, 2), (True, 1)])
@@ -96,7 +96,7 @@ def test_failed_trials_run_again_on_request(drive, asked, again):
 
 def warm(job, state, now):
     options = job.settings.sweep
-    return start.warm_start(options, options.metric, job.space, now)
+    return start.warm_start(options, job.space, now)
 
 
 def test_a_warm_start_knows_the_results_inside_the_new_space(drive, tmp_path):
@@ -104,7 +104,7 @@ def test_a_warm_start_knows_the_results_inside_the_new_space(drive, tmp_path):
     scores = {trial.params["x"]: trial.score for trial in (earlier.run(2.0), earlier.run(3.0))}
     options = {"warm_start": str(tmp_path / "earlier"), "direction": "max"}
     driver = drive(space={"x": "interval(0, 0.5)"}, sweep=options, opening=warm)
-    assert [(seen.params, seen.losses) for seen in driver.thinker.history.values()] == [
+    assert [(seen.params, seen.losses) for seen in driver.searcher.history] == [
         ({"x": 0.1}, [-scores[0.1]])
     ]
     assert (driver.state.best, driver.begin().number) == (None, 0)

@@ -21,7 +21,7 @@ def test_twelve_trials_leave_keep_best_checkpoints(drive, tmp_path):
         driver.run(loss + 1, loss, loss + 2)
     kept = sorted(path.relative_to(tmp_path).parts[2:5] for path in tmp_path.rglob("step"))
     assert kept == [("0003", "checkpoints", "step-2.1"), ("0007", "checkpoints", "step-2.1")]
-    assert driver.sweep.over
+    assert driver.engine.over
 
 
 def test_a_verdict_is_on_disk_before_it_is_given(drive):

@@ -10,11 +10,11 @@ def fail(driver, number):
 def test_the_first_failures_end_the_sweep_with_one_traceback(drive):
     driver = drive()
     for _ in range(3):
-        assert not driver.sweep.over
+        assert not driver.engine.over
         fail(driver, driver.begin().number)
-    assert driver.sweep.over
+    assert driver.engine.over
     with pytest.raises(SweepError, match="Traceback of 0") as raised:
-        driver.sweep.conclude()
+        driver.engine.conclude()
     assert str(raised.value).count("Traceback") == 1
 
 
@@ -23,8 +23,8 @@ def test_a_slow_good_trial_outweighs_quick_failures(drive):
     driver.begin()
     for _ in range(3):
         fail(driver, driver.begin().number)
-    assert driver.sweep.assign() is None
-    assert not driver.sweep.over
+    assert driver.engine.assign() is None
+    assert not driver.engine.over
     driver.report(0, 1, 0.5)
     assert driver.begin().number == 4
 
@@ -32,15 +32,15 @@ def test_a_slow_good_trial_outweighs_quick_failures(drive):
 def test_a_misspelt_metric_is_caught_at_the_first_report(drive):
     driver = drive(sweep={"metric": "val_loss"})
     assert len(driver.run(0.5, 0.4).reports) == 1
-    assert driver.sweep.over
+    assert driver.engine.over
     with pytest.raises(SweepError, match="logged only: val/loss. Did you mean val/loss?"):
-        driver.sweep.conclude()
+        driver.engine.conclude()
 
 
 def test_an_unknown_metric_is_caught_at_the_first_trials_end(drive):
     driver = drive(sweep={"metric": "bleu"})
     assert driver.run(0.5, 0.4).status == "failed"
-    assert driver.sweep.over
+    assert driver.engine.over
 
 
 def test_other_reports_may_come_between_scores(drive):
@@ -52,7 +52,7 @@ def test_other_reports_may_come_between_scores(drive):
     driver.report(driver.begin().number, 1, 0.1, name="train/loss")
     driver.end(1)
     assert [trial.status for trial in driver.state.trials] == ["completed", "failed"]
-    assert not driver.sweep.over
+    assert not driver.engine.over
 
 
 def test_the_trial_timeout_counts_every_attempt(drive):
@@ -63,9 +63,9 @@ def test_the_trial_timeout_counts_every_attempt(drive):
     driver.now += 500
     driver.begin()
     driver.now += 39
-    assert not driver.sweep.must_halt(0)
+    assert not driver.engine.must_halt(0)
     driver.now += 2
-    assert driver.sweep.must_halt(0)
+    assert driver.engine.must_halt(0)
     assert driver.state.trials[0].status == "timed_out"
 
 
@@ -74,10 +74,10 @@ def test_the_stall_limit_starts_again_at_each_report(drive):
     driver.begin()
     for step in (1, 2, 3):
         driver.now += 9
-        assert not driver.sweep.must_halt(0)
+        assert not driver.engine.must_halt(0)
         driver.report(0, step, 0.5)
     driver.now += 11
-    assert driver.sweep.must_halt(0)
+    assert driver.engine.must_halt(0)
     assert driver.state.best is None
 
 
@@ -85,10 +85,10 @@ def test_the_automatic_stall_limit_follows_the_pace_of_reports(drive):
     driver = drive()
     driver.begin()
     driver.now += 3600
-    assert not driver.sweep.must_halt(0)
+    assert not driver.engine.must_halt(0)
     assert "has not reported for 60 minutes" in driver.notices[0]
     driver.report(0, 1, 0.5)
     driver.now += 19 * 3600
-    assert not driver.sweep.must_halt(0)
+    assert not driver.engine.must_halt(0)
     driver.now += 2 * 3600
-    assert driver.sweep.must_halt(0)
+    assert driver.engine.must_halt(0)

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from sweep.cli.main import main
-from sweep.config.compose import compose_job
-from sweep.config.job import job_from_dict
+from sweep.config.compose.build import job_from_dict
+from sweep.config.compose.shell import compose_job
 from sweep.errors import UsageError
 from sweep.launch import aws, kuberay, slurm
 from sweep.launch.cluster_file import review
@@ -38,7 +38,7 @@ def programs(folder, monkeypatch, **scripts):
 
 def request(**config):
     job = job_from_dict(config)
-    return Launch(job, read_options(job.settings.launch), [])
+    return Launch(job.settings, job.launch_dir, read_options(job.settings.launch), [])
 
 
 def words(*command):
@@ -126,7 +126,7 @@ def test_cloud_files_hold_the_sweep_and_pass_rays_own_check(config, machine, wor
     assert cluster["max_workers"] == workers
     validate_config(prepare_config(cluster))
     for name in ("aws.yaml", "job.yaml"):
-        found = review(Path(name), launch.job.settings)
+        found = review(Path(name), launch.settings)
         assert not found.faults
         assert found.notes[0].startswith("There is room")
 

@@ -2,6 +2,7 @@ import pytest
 
 from support.s3 import serve
 from sweep.record.folder import Folder
+from sweep.record.location import open_folder
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +24,7 @@ def disk(tmp_path):
 
 @pytest.fixture
 def bucket(s3, request):
-    return Folder(s3.url(request.node.name))
+    return open_folder(s3.url(request.node.name))
 
 
 @pytest.fixture(params=["disk", pytest.param("bucket", marks=pytest.mark.slow)])

@@ -5,20 +5,20 @@ import pytest
 
 from support.records import begun, reported, started
 from sweep.record import events as ev
-from sweep.record.checkpoints import Janitor, best_checkpoint
+from sweep.record.checkpoints import CheckpointCleaner, best_checkpoint
 from sweep.record.folder import checkpoint_path
 from sweep.record.state import SweepState
 
 
 class Run:
     def __init__(self, folder, **settings):
-        self.folder, self.state, self.janitor = folder, SweepState(), Janitor(folder)
+        self.folder, self.state, self.cleaner = folder, SweepState(), CheckpointCleaner(folder)
         self.state.apply(started(**settings))
 
     def happen(self, *events):
         for event in events:
             self.state.apply(event)
-            self.janitor.tidy(self.state, event.trial)
+            self.cleaner.tidy(self.state, event.trial)
 
     def save(self, trial, step, attempt=0):
         self.folder.write_bytes(path := checkpoint_path(trial, step, attempt), b"%d" % step)
@@ -91,7 +91,7 @@ def test_what_a_trial_is_writing_is_removed_only_when_no_trial_runs(folder):
         folder.write_bytes(path, b"")
     run.happen(reported(0, 2, 0.4, second))
     assert run.kept() == {second, third, half, theirs}
-    Janitor(folder).tidy_all(run.state)
+    CheckpointCleaner(folder).tidy_all(run.state)
     assert run.kept() == {second, theirs}
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from sweep.errors import UsageError
 from sweep.record.folder import Folder
+from sweep.record.location import open_folder
 
 
 def make_tree(root, files):
@@ -60,7 +61,7 @@ def test_a_put_that_fails_leaves_what_was_there(disk, tmp_path):
 @pytest.mark.parametrize("location", ["gs://bucket/a", "s3://", "s3://key:secret@bucket/a"])
 def test_other_urls_are_refused(location):
     with pytest.raises(UsageError, match="s3://"):
-        Folder(location)
+        open_folder(location)
 
 
 def test_a_file_in_place_of_the_folder_is_named(tmp_path):

@@ -22,10 +22,11 @@ DRIVER = """
 import socket, sys
 from support.records import begun, reported, started
 from sweep.errors import SweepError
-from sweep.record.journal import Folder, Journal
+from sweep.record.journal import Journal
+from sweep.record.location import open_folder
 location, host, lease = sys.argv[1:]
 socket.gethostname = lambda: host
-with Journal(Folder(location), lease=float(lease)) as journal:
+with Journal(open_folder(location), lease=float(lease)) as journal:
     journal.append(started(), *begun(0))
     print("ready", flush=True)
     input()

@@ -7,6 +7,7 @@ from sweep.errors import SweepError, UsageError
 from sweep.record import segments
 from sweep.record.folder import Folder
 from sweep.record.journal import Follower, Journal, load_state
+from sweep.record.location import open_folder
 
 
 def test_the_number_of_segments_stays_small(disk, monkeypatch):
@@ -72,7 +73,7 @@ def test_a_sweep_can_be_copied_to_a_bucket_and_back(bucket, disk, tmp_path):
 
 @pytest.mark.slow
 def test_a_missing_bucket_is_named(s3):
-    with pytest.raises(UsageError, match="no bucket absent"), Journal(Folder("s3://absent/a")):
+    with pytest.raises(UsageError, match="no bucket absent"), Journal(open_folder("s3://absent/a")):
         pass
 
 

@@ -1,4 +1,4 @@
-"""A real Ray of several nodes on this machine, started through the product's guard.
+"""A real Ray of several nodes on this machine, started through the product's embedded.
 
     with local_cluster({"cpus": 0}, {"cpus": 2, "gpus": 1, "labels": {"disk": "ssd"}}) as cluster:
         run_sweep(f"cluster.address={cluster.address}")
@@ -14,17 +14,17 @@ from typing import Any
 import ray
 from ray.cluster_utils import Cluster
 
-from sweep.runtime.node import Guard
-from sweep.trial.process_tree import ProcessTree
+from sweep.cluster.embedded import EmbeddedRay
+from sweep.processes.tree import ProcessTree
 
 # A killed node is noticed within seconds, with room for a busy test machine.
 _HEALTH_CHECKS = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
 
 
 class LocalCluster:
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
-        (guard.temp_dir / "ray").mkdir()  # where cluster_utils notes the address
+    def __init__(self, embedded: EmbeddedRay) -> None:
+        self._embedded = embedded
+        (embedded.temp_dir / "ray").mkdir()  # where cluster_utils notes the address
         self._cluster = Cluster(shutdown_at_exit=False)
         self._trees: dict[str, ProcessTree] = {}
         self.node_ids: list[str] = []
@@ -45,14 +45,14 @@ class LocalCluster:
         if not self.node_ids:
             options["_system_config"] = _HEALTH_CHECKS
         ids = [str(index) for index in range(gpus)]
-        with self._guard.starting(ids) as tree, chdir(self._guard.temp_dir):
+        with self._embedded.starting(ids) as tree, chdir(self._embedded.temp_dir):
             node = self._cluster.add_node(
                 num_cpus=cpus,
                 num_gpus=gpus,
                 labels=labels,
                 node_name=name or f"node-{len(self.node_ids)}",
-                node_ip_address=self._guard.ip,
-                temp_dir=str(self._guard.temp_dir),
+                node_ip_address=self._embedded.ip,
+                temp_dir=str(self._embedded.temp_dir),
                 dashboard_agent_listen_port=0,
                 **options,
             )
@@ -77,8 +77,8 @@ class LocalCluster:
 @contextmanager
 def local_cluster(*nodes: dict[str, Any]) -> Iterator[LocalCluster]:
     """Each mapping holds the arguments of `LocalCluster.add_node`."""
-    with Guard() as guard:
-        cluster = LocalCluster(guard)
+    with EmbeddedRay() as embedded:
+        cluster = LocalCluster(embedded)
         try:
             for node in nodes:
                 cluster.add_node(**node)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from sweep.config.compose import compose_job
+from sweep.config.compose.shell import compose_job
 from sweep.errors import UsageError
 
 PROJECT = Path(__file__).parent.parent / "config" / "project"

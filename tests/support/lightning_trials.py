@@ -15,7 +15,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from sweep.trial import lightning
+from sweep.trial.integrations import lightning
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
 
 

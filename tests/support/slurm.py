@@ -12,8 +12,8 @@ import pytest
 
 from support.network import own_network, require
 from support.tasks import wait_for
-from sweep.runtime.node import environment
-from sweep.trial.process_tree import ProcessTree
+from sweep.cluster.embedded import environment
+from sweep.processes.tree import ProcessTree
 
 NODES = ("alpha", "beta")
 

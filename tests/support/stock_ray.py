@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sweep.runtime.node import Guard
+from sweep.cluster.embedded import EmbeddedRay
 
 RAY = [sys.executable, "-m", "ray.scripts.scripts"]
 ADDRESS = "127.0.0.1:6379"
@@ -19,8 +19,8 @@ def stock_head(
     *flags: str, env: dict[str, str] | None = None, cwd: Path | None = None
 ) -> Iterator[None]:
     """It starts in an empty folder. Its token is in `os.environ` meanwhile."""
-    with Guard() as guard, guard.starting():
-        home = guard.temp_dir / "home"
+    with EmbeddedRay() as embedded, embedded.starting():
+        home = embedded.temp_dir / "home"
         home.mkdir()
         # With this file, the dashboard does not look for a cloud.
         (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")

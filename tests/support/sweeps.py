@@ -8,11 +8,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from sweep.config.job import Job, job_from_dict
+from sweep.config.compose.build import job_from_dict
+from sweep.config.job import Job
 from sweep.record import events as ev
 from sweep.record.folder import Folder, checkpoint_path
 from sweep.record.journal import Journal
-from sweep.search.pruners import make_pruner
+from sweep.schedule.rungs import Rungs
 
 Place = tuple[str, str | None]  # a node's name, and a GPU of it
 ONE_GPU: list[Place] = [("node-a", "0")]
@@ -118,7 +119,7 @@ class Recorder:
     ) -> None:
         """Random points on all slots, under the real pruner. If `score` raises, a trial fails."""
         space, rng = self.job.space, random.Random(self._next)
-        pruner, last = make_pruner(self.job.settings.pruner), self._next + trials
+        pruner, last = Rungs(self.job.settings.pruner), self._next + trials
         queue = [(self.now + gap, slot, -1, 0, {}) for slot in range(self.concurrency)]
         self._batch = []
         while queue:
@@ -136,7 +137,7 @@ class Recorder:
                     ending = ("failed", f"{type(error).__name__}: {error}")
                 else:
                     self.report(number, step, value)
-                    pruner.record(number, step, self.state.loss(value))
+                    pruner.record(number, step, self.state.objective.loss(value))
                     if step == steps or pruner.should_stop(number, step):
                         ending = ("completed" if step == steps else "pruned", None)
             if ending:

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from support.lightning_trials import attempt, two_ranks
-from sweep.config.compose import compose_job
-from sweep.config.job import job_from_dict
+from sweep.config.compose.build import job_from_dict
+from sweep.config.compose.shell import compose_job
 from sweep.config.task import call_task, run_hook
 from sweep.errors import UsageError
 

@@ -94,7 +94,8 @@ def test_one_worker_trains_on_the_trials_device_without_ddp(mode, options, tmp_p
 def test_installing_imports_no_lightning_and_takes_effect_on_import():
     script = """
 import sys
-from sweep.trial import lightning, session
+from sweep.trial.integrations import lightning
+from sweep.trial import session
 session.set_session(session.Session(session.CurrentTrial(rank=1), submit=None))
 lightning.install()
 assert not {"torch", "lightning", "pytorch_lightning"} & set(sys.modules)

@@ -12,7 +12,7 @@ def advice_for(folder, score, trials=40, steps=1, gap=0.1, **options):
     with recording(folder, **options) as sweep:
         sweep.simulate(trials, steps, score, gap)
         sweep.stop()
-    return advise(sweep.state, sweep.job)
+    return advise(sweep.state, sweep.job.space, sweep.job.settings.sweep.concurrency)
 
 
 def test_a_healthy_sweep_gets_none(tmp_path):

@@ -5,7 +5,8 @@ from omegaconf import OmegaConf
 
 from support.configs import UserFolder
 from support.sweeps import recording
-from sweep.config.compose import compose_job
+from sweep.config.compose.build import with_overrides
+from sweep.config.compose.shell import compose_job
 from sweep.config.task import trial_config
 from sweep.errors import SweepError
 from sweep.views import commands
@@ -43,7 +44,7 @@ WANTED["twin"] = WANTED["lr"]
 
 
 def test_pasted_overrides_give_the_winners_values(best):
-    assert model_of(best.sweep.job.with_overrides(shlex.split(best()))) == WANTED
+    assert model_of(with_overrides(best.sweep.job, shlex.split(best()))) == WANTED
 
 
 def test_the_yaml_is_an_experiment_of_one_trial(best, tmp_path):

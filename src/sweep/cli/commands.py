@@ -1,5 +1,6 @@
 """The commands that build a job: `run`, `plan` and `resume`."""
 
+from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.errors import UsageError
 
@@ -23,7 +24,7 @@ def resume(argv: list[str]) -> int:
     from sweep.driver.run import stored_job
 
     stored = stored_job(argv[0])
-    job = stored.with_overrides(argv[1:])
+    job = with_overrides(stored, argv[1:])
     if job.dir != stored.dir:
         raise UsageError(
             "resume takes no sweep.dir. To move a sweep, move its folder and resume it there."
@@ -34,7 +35,7 @@ def resume(argv: list[str]) -> int:
 def drive(job: Job) -> int:
     from sweep.launch.ranks import under_launcher
 
-    return under_launcher(job, _drive)
+    return under_launcher(job.settings, lambda: _drive(job))
 
 
 def _drive(job: Job) -> int:
@@ -44,13 +45,13 @@ def _drive(job: Job) -> int:
     if not job.native:
         from sweep.cli.sweeper_files import write_results
 
-        write_results(job)
+        write_results(job.dir, job.added)
     return status
 
 
 def _job_or_config(argv: list[str]) -> Job | None:
     """The job, unless --cfg asks only to see its config."""
-    from sweep.config.compose import compose_job, parse_arguments
+    from sweep.config.compose.shell import compose_job, parse_arguments
     from sweep.config.show import config_text
 
     job, arguments = compose_job(argv), parse_arguments(argv)

@@ -12,13 +12,13 @@ from omegaconf import DictConfig, OmegaConf
 
 from sweep.cli.commands import drive
 from sweep.cli.main import exit_status
+from sweep.config.compose.project import project_job
 from sweep.config.job import Job
-from sweep.config.project import project_job
 from sweep.config.task import job_part, trial_config
 from sweep.errors import SweepError
-from sweep.record.folder import Folder
 from sweep.record.journal import holds_sweep, load_state
-from sweep.record.state import CANNOT_WIN, Trial
+from sweep.record.location import open_folder
+from sweep.record.state import Trial
 
 
 def multirun(
@@ -29,7 +29,7 @@ def multirun(
 
     def command() -> int:
         jobs.append(project_job(loader, function, master))
-        status, folder = drive(jobs[0]), Folder(jobs[0].dir)
+        status, folder = drive(jobs[0]), open_folder(jobs[0].dir)
         if holds_sweep(folder):
             folder.write_bytes("multirun.yaml", OmegaConf.to_yaml(master).encode())
         return status
@@ -47,7 +47,7 @@ class _Returns(Sequence[JobReturn]):
 
     @cached_property
     def _trials(self) -> list[Trial]:
-        return load_state(Folder(self._job.dir)).trials
+        return load_state(open_folder(self._job.dir)).trials
 
     def __len__(self) -> int:
         return len(self._trials)
@@ -63,7 +63,7 @@ class _Returns(Sequence[JobReturn]):
             hydra_cfg=OmegaConf.masked_copy(config, "hydra"),
             working_dir=os.path.join(self._job.dir, str(config.hydra.sweep.subdir)),
             task_name=config.hydra.job.name,
-            status=JobStatus.FAILED if trial.status in CANNOT_WIN else JobStatus.COMPLETED,
+            status=JobStatus.FAILED if trial.ended_badly else JobStatus.COMPLETED,
         )
-        result.return_value = SweepError(trial.cause) if trial.status in CANNOT_WIN else trial.score
+        result.return_value = SweepError(trial.cause) if trial.ended_badly else trial.score
         return result

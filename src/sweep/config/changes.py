@@ -5,7 +5,7 @@ from typing import Any
 
 from sweep.config import tree
 from sweep.config.job import Job
-from sweep.config.schema import show
+from sweep.config.settings.read import show
 from sweep.errors import UsageError
 from sweep.space import Choice
 
@@ -58,7 +58,7 @@ def _meaning(job: Job) -> dict[str, tuple[str, Any]]:
         )
         if not any(tree.is_under(key, name) for name in always_swept):
             values[key] = value
-    for name, file in job.recipe.files.items():
+    for name, file in job.snapshot.files.items():
         if any(name.startswith(f"{key.split('@')[0]}/") for key in job.groups):
             contents = file["config"] if isinstance(file["config"], dict) else {"": file["config"]}
             values |= dict(tree.leaves(contents, f"{name}.yaml "))

@@ -23,13 +23,16 @@ from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
+from hydra.core.utils import JobRuntime, setup_globals
 from hydra.plugins.config_source import ConfigResult, ConfigSource
-from hydra.types import HydraContext
+from hydra.types import HydraContext, RunMode
+from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.basecontainer import BaseContainer
+from packaging.version import Version
 
 from sweep.config import files
-from sweep.config.recipe import Recipe
+from sweep.config.snapshot import ConfigSnapshot
 from sweep.config.tree import Tree, plain
 
 # Takes a config's name and its {"package", "config"}, and may change them.
@@ -44,18 +47,18 @@ def _name(config_path: str) -> str:
 
 
 class _Copy(ConfigSource):
-    """Serves the files of a recipe."""
+    """Serves the files of a snapshot."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, snapshot: ConfigSnapshot) -> None:
         super().__init__("sweep", "stored://the sweep's copy")
-        self.recipe = recipe
+        self.snapshot = snapshot
 
     @staticmethod
     def scheme() -> str:
         return "stored"
 
     def load_config(self, config_path: str) -> ConfigResult:
-        entry = self.recipe.files[_name(config_path)]
+        entry = self.snapshot.files[_name(config_path)]
         config = OmegaConf.create(entry["config"])
         return ConfigResult(self.provider, self.path, config, {"package": entry["package"]})
 
@@ -63,21 +66,21 @@ class _Copy(ConfigSource):
         return True
 
     def is_group(self, config_path: str) -> bool:
-        return config_path in self.recipe.groups
+        return config_path in self.snapshot.groups
 
     def is_config(self, config_path: str) -> bool:
-        return _name(config_path) in self.recipe.files
+        return _name(config_path) in self.snapshot.files
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        parts = (name.rpartition("/") for name in self.recipe.files)
+        parts = (name.rpartition("/") for name in self.snapshot.files)
         return [option for group, _, option in parts if group == config_path]
 
 
 class _Copier:
-    """Stands for a source, and copies what is read from it into a recipe."""
+    """Stands for a source, and copies what is read from it into a snapshot."""
 
-    def __init__(self, source: ConfigSource, recipe: Recipe, adapt: Adapt | None) -> None:
-        self.source, self.recipe, self.adapt = source, recipe, adapt
+    def __init__(self, source: ConfigSource, snapshot: ConfigSnapshot, adapt: Adapt | None) -> None:
+        self.source, self.snapshot, self.adapt = source, snapshot, adapt
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.source, name)
@@ -89,18 +92,18 @@ class _Copier:
         found = self.source.is_group(config_path)
         if found and Path(self.source.path) == files.PACKAGED and config_path == "experiment":
             # To a user whose config has a key of that name, `experiment=x` sets that key.
-            found = config_path not in self.recipe.files.get(self.recipe.config_name or "", {}).get(
-                "config", ()
-            )
-        if found and config_path not in self.recipe.groups:
-            self.recipe.groups.append(config_path)
+            found = config_path not in self.snapshot.files.get(
+                self.snapshot.config_name or "", {}
+            ).get("config", ())
+        if found and config_path not in self.snapshot.groups:
+            self.snapshot.groups.append(config_path)
         return found
 
     def load_config(self, config_path: str) -> ConfigResult:
         name = _name(config_path)
-        if name not in self.recipe.files:
-            self.recipe.files[name] = self._read(name, config_path)
-        return _Copy(self.recipe).load_config(name)
+        if name not in self.snapshot.files:
+            self.snapshot.files[name] = self._read(name, config_path)
+        return _Copy(self.snapshot).load_config(name)
 
     def _read(self, name: str, config_path: str) -> Tree:
         if self.adapt is None or self.source.scheme() != "file":
@@ -114,8 +117,10 @@ class _Copier:
 
 
 class _Repository(ConfigRepository):
-    def __init__(self, recipe: Recipe, path: ConfigSearchPath | None, adapt: Adapt | None) -> None:
-        self.recipe, self.adapt, self.live = recipe, adapt, path is not None
+    def __init__(
+        self, snapshot: ConfigSnapshot, path: ConfigSearchPath | None, adapt: Adapt | None
+    ) -> None:
+        self.snapshot, self.adapt, self.live = snapshot, adapt, path is not None
         self.initialize_sources(path or ConfigSearchPathImpl())
 
     def __deepcopy__(self, memo: Any) -> "_Repository":
@@ -126,26 +131,41 @@ class _Repository(ConfigRepository):
         for place in config_search_path.get_path() if self.live else ():
             if place.provider not in ("hydra", "schema"):
                 kind = SourcesRegistry.instance().resolve(self._get_scheme(place.path))
-                found.append(_Copier(kind(place.provider, place.path), self.recipe, self.adapt))
+                found.append(_Copier(kind(place.provider, place.path), self.snapshot, self.adapt))
         self.sources = [
             ImportlibResourcesConfigSource("hydra", "pkg://hydra.conf"),
             *found,
-            _Copy(self.recipe),
+            _Copy(self.snapshot),
             StructuredConfigSource("schema", "structured://"),
         ]
 
 
 class Loader(ConfigLoaderImpl):
-    """Composes from a recipe's files. Given a search path, it reads that and fills the recipe."""
+    """Composes from a snapshot's files. Given a search path, it fills the snapshot from that."""
 
     def __init__(
-        self, recipe: Recipe, path: ConfigSearchPath | None = None, adapt: Adapt | None = None
+        self,
+        snapshot: ConfigSnapshot,
+        path: ConfigSearchPath | None = None,
+        adapt: Adapt | None = None,
     ) -> None:
-        self.repository = _Repository(recipe, path, adapt)
+        self.snapshot = snapshot
+        self.repository = _Repository(snapshot, path, adapt)
         if path is None:
             path = ConfigSearchPathImpl()
             path.append("schema", "structured://")
         self.config_search_path = path
+
+    def compose(self, overrides: Sequence[str], skip_missing: bool = False) -> DictConfig:
+        """Compose the snapshot's config, with Hydra's globals as they were at the sweep's start."""
+        snapshot = self.snapshot
+        setup_globals()
+        VersionBase.instance().setbase(Version(snapshot.version_base))
+        JobRuntime().set("name", snapshot.job_name)
+        mode = RunMode.MULTIRUN if skip_missing else RunMode.RUN
+        config = self.load_configuration(snapshot.config_name, list(overrides), mode)
+        OmegaConf.get_cache(config)["now"].update({(k,): v for k, v in snapshot.now.items()})
+        return config
 
     def is_group(self, key: str) -> bool:
         return self.repository.group_exists(key.split("@")[0])

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.config.schema import READERS
+from sweep.config.settings.read import READERS
 
 _LINE = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>[^=]*)(=(?P<text>.*))?", re.DOTALL)
 _WORD = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
@@ -99,3 +99,10 @@ def spell(value: Any) -> str:
 
 def _escape(match: re.Match[str]) -> str:
     return match[1] * 2 + ("\\'" if match[2] else "")
+
+
+def group_lines(key: str, value: Any, added: bool) -> list[str]:
+    if value is None:
+        return [] if added else [f"~{key}"]
+    names = [str(name) for name in value] if isinstance(value, list) else str(value)
+    return [f"{'+' * added}{key}={spell(names)}"]

@@ -6,7 +6,7 @@ from omegaconf import OmegaConf
 from sweep.config import tree
 from sweep.config.job import Job
 from sweep.config.resolve import resolve_all
-from sweep.config.schema import refuse
+from sweep.config.settings.read import refuse
 from sweep.config.task import import_task, shell_config
 from sweep.errors import UsageError, did_you_mean
 
@@ -24,7 +24,9 @@ def config_text(job: Job, part: str, package: str | None = None, resolve: bool =
         shown = tree.merged(shown, resolve_all(config, shown, faults))
         refuse(fault for fault in faults if "has no value yet" not in fault)
     elif "sweep" in shown:
-        shown["sweep"]["dir"] = job.own["sweep"]["dir"]  # so that the text can start a new sweep
+        shown["sweep"]["dir"] = job.raw_settings["sweep"][
+            "dir"
+        ]  # so that the text can start a new sweep
     if package in (None, "_global_"):
         return OmegaConf.to_yaml(shown)
     assert package

@@ -11,11 +11,10 @@ from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from sweep.config import entry, own, tree
-from sweep.config.assemble import group_lines
+from sweep.config import entry, tree
 from sweep.config.job import Job
-from sweep.config.overrides import spell
-from sweep.config.schema import refuse
+from sweep.config.overrides import group_lines, spell
+from sweep.config.settings.read import ROOTS, refuse
 from sweep.errors import SweepError, UsageError, did_you_mean
 
 if TYPE_CHECKING:
@@ -106,7 +105,7 @@ def call_task(
             config=config,
             job_dir_key="hydra.sweep.dir" if as_hydra else "hydra.run.dir",
             job_subdir_key="hydra.sweep.subdir" if as_hydra else None,
-            hydra_context=hydra_private.context(hydra_private.Loader(job.recipe), config),
+            hydra_context=hydra_private.context(hydra_private.Loader(job.snapshot), config),
             configure_logging=not job.native,
         ).return_value
 
@@ -151,15 +150,15 @@ def trial_config(job: Job, params: Mapping[str, Any], number: int = 0) -> "DictC
 
     from sweep.config.hydra_private import Loader
 
-    lines = [*job.recipe.overrides, *trial_overrides(job, params)]
-    places = {key: place for place, key in enumerate(job.recipe.order)}
-    if len(places) == len(job.recipe.order):  # with a key typed twice, only this order is right
+    lines = [*job.snapshot.overrides, *trial_overrides(job, params)]
+    places = {key: place for place, key in enumerate(job.snapshot.order)}
+    if len(places) == len(job.snapshot.order):  # with a key typed twice, only this order is right
         lines.sort(key=lambda line: places.get(line.lstrip("+~").split("=")[0], len(places)))
-    config = job.recipe.compose(Loader(job.recipe), lines)
+    config = Loader(job.snapshot).compose(lines)
     with open_dict(config):
         if job.native:
             whole = job.whole_config
-            for key in (*own.ROOTS, "space"):
+            for key in (*ROOTS, "space"):
                 config[key] = whole[key]
         config.hydra.job.id, config.hydra.job.num = str(number), number
         config.hydra.sweep.dir = _literal(job.settings.sweep.dir)

@@ -11,9 +11,9 @@ from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 
 from sweep.config.job import Job
+from sweep.objective import Objective
 from sweep.record.events import DriverStarted
 
-RETURNED = "score"  # the metric's name where the task's return value is the score
 _PACKAGES = (
     *("hydra-ray-sweep", "ray", "torch", "pytorch-lightning", "lightning", "hydra-core"),
     *("omegaconf", "optuna", "hebo", "numpy", "transformers"),
@@ -22,17 +22,18 @@ _PACKAGES = (
 
 def driver_started(job: Job) -> DriverStarted:
     settings, options = job.settings, job.settings.sweep
+    objective = Objective.of(options)
     return DriverStarted(
         job=job.to_dict(),
-        metric=options.metric or RETURNED,
-        direction=options.direction,
+        metric=objective.metric,
+        direction=objective.direction,
         trials=options.trials,
         max_time=options.max_time,
         keep_best=options.keep_best,
         mode=settings.mode,
         isolation=settings.isolation,
         searcher=settings.searcher.name,
-        pruner=asdict(settings.pruner) | ({} if options.metric else {"name": "none"}),
+        pruner=asdict(settings.pruner),
         host=socket.gethostname(),
         pid=os.getpid(),
         command=list(sys.orig_argv),

@@ -10,14 +10,17 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
+from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.config.task import call_task, import_task
 from sweep.driver.run import run_job, stored_job
 from sweep.errors import SweepError, UsageError
 from sweep.record.folder import Folder, trial_path
 from sweep.record.journal import load_state
-from sweep.record.state import CANNOT_WIN, SweepState, Trial
+from sweep.record.location import open_folder
+from sweep.record.state import SweepState, Trial
 from sweep.trial import environment
+from sweep.trial.messages import Step
 from sweep.trial.metrics import plain_metrics, plain_result
 from sweep.trial.rank import enter_trial
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
@@ -33,7 +36,7 @@ def replay(argv: Sequence[str]) -> int:
     parser.add_argument("--seeds", type=int, metavar="N", help="N new seeds each, on the cluster")
     parser.add_argument("--top", type=int, metavar="K", help="with --seeds: the K best trials")
     args = parser.parse_intermixed_args(argv)
-    folder = Folder(args.dir)
+    folder = open_folder(args.dir)
     state, overrides = load_state(folder), list(args.rest)
     named = overrides.pop(0) if overrides and overrides[0].lstrip("-").isdigit() else None
     if args.top is not None and (args.seeds is None or named):
@@ -46,7 +49,7 @@ def replay(argv: Sequence[str]) -> int:
     job = stored_job(args.dir)
     if args.seeds:
         return _with_seeds(job, overrides, folder, state, trials, args.seeds)
-    return _here(job.with_overrides(overrides), folder, state, trials[0], as_it_was=not overrides)
+    return _here(with_overrides(job, overrides), folder, state, trials[0], as_it_was=not overrides)
 
 
 def _named(state: SweepState, number: int) -> Trial:
@@ -65,7 +68,8 @@ def _new_place(folder: Folder, name: str) -> str:
 
 def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: bool) -> int:
     """Errors pass through with their traceback, as this is how a trial is debugged."""
-    metric, scores = state.driver.metric, dict[int, float]()
+    objective, reports = state.objective, list[Step]()
+    metric = objective.metric
     end = job.settings.pruner.max_steps
     if as_it_was and trial.status == "pruned":
         end = trial.reports[-1].step
@@ -74,17 +78,18 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
     home.mkdir(parents=True, exist_ok=True)
     best_checkpoint = Folder(home)
 
-    def note(step: int, value: float | None) -> bool:
-        print(f"step {step}: {printable(metric)} = {'NaN' if value is None else value}", flush=True)
-        if value is None:
-            return False
-        scores[step] = value
-        return min(scores, key=lambda s: state.loss(scores[s])) == step
+    def note(report: Step) -> None:
+        reports.append(report)
+        value = objective.value(report)
+        shown = "NaN" if value is None else value
+        print(f"step {report.step}: {printable(metric)} = {shown}", flush=True)
 
     def submit(step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool) -> bool:
-        numbers = plain_metrics(metrics, metric)
-        if metric in numbers and note(step, numbers[metric]) and checkpoint:
-            best_checkpoint.put(checkpoint, "checkpoint")
+        report = Step(step, plain_metrics(metrics, metric), None, last)
+        if metric in report.metrics:
+            note(report)
+            if checkpoint and objective.best_report(reports) is report:
+                best_checkpoint.put(checkpoint, "checkpoint")
         return last or end is None or step < end
 
     print(f"Trial {trial.number}, seed {trial.seed}, in {printable(str(home))}")
@@ -96,13 +101,13 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
         with suppress(TrialStopped):
             value = call_task(job, trial.params, number=trial.number, output_dir=home)
             result = plain_result(value, metric)
-            if not scores and result is not None:
-                note(1, result.get(metric) if isinstance(result, dict) else result)
+            if result is not None and not objective.best_report(reports):
+                note(Step(1, result if isinstance(result, dict) else {metric: result}, None, True))
     finally:
         set_session(None)
-    if not scores:
+    if not (best := objective.best_report(reports)):
         raise SweepError(f"The trial gave no finite {metric}.")
-    print(f"Score: {min(scores.values(), key=state.loss)} (in the sweep: {trial.score})")
+    print(f"Score: {objective.value(best)} (in the sweep: {trial.score})")
     if best_checkpoint.exists("checkpoint"):
         print(f"Checkpoint: {printable(best_checkpoint.uri('checkpoint'))}")
     return 0
@@ -148,14 +153,14 @@ def _with_seeds(
         f"pruner.max_steps={job.settings.pruner.max_steps or 'null'}",
     ]
     place = _new_place(folder, "seeds")
-    if status := run_job(job.with_overrides([*fixed, *overrides]).with_dir(place), points):
+    if status := run_job(with_overrides(job, [*fixed, *overrides]).with_dir(place), points):
         return status
-    again = load_state(Folder(place)).trials
-    print(f"\n{printable(state.driver.metric)} over {seeds} new seeds:")
+    again = load_state(open_folder(place)).trials
+    print(f"\n{printable(state.objective.metric)} over {seeds} new seeds:")
     print(f"  {'trial':>5}  {'in sweep':>10}  {'mean':>10}  {'std':>10}  runs")
     for index, leader in enumerate(leaders):
         runs = again[index * seeds : (index + 1) * seeds]
-        scores = [t.score for t in runs if t.score is not None and t.status not in CANNOT_WIN]
+        scores = [t.score for t in runs if t.score is not None and state.objective.can_win(t)]
         mean = statistics.fmean(scores) if scores else None
         spread = statistics.stdev(scores) if len(scores) > 1 else None
         cells = "  ".join(

@@ -2,34 +2,41 @@
 
 import os
 import shutil
+import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweep.config.changes import check_continuation
+from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.config.task import import_task, run_hook
-from sweep.driver.briefing import describe_search
-from sweep.driver.provenance import RETURNED, driver_started
+from sweep.driver.describe_search import describe_search
+from sweep.driver.provenance import driver_started
 from sweep.driver.signals import Interrupted, Signals
 from sweep.engine import start
-from sweep.engine.sweep import Sweep
-from sweep.engine.thinker import ThinkerProcess, job_searcher
+from sweep.engine.dispatch import Dispatcher
+from sweep.engine.engine import Engine
 from sweep.errors import SweepError, UsageError
 from sweep.placement.describe import describe_plan
 from sweep.placement.model import Plan, Refusal
 from sweep.placement.planner import check_policy
 from sweep.placement.planner import plan as make_plan
 from sweep.record import events as ev
-from sweep.record.checkpoints import Janitor
+from sweep.record.checkpoints import CheckpointCleaner
 from sweep.record.folder import DiskFull, Folder
 from sweep.record.journal import Journal, holds_sweep, load_state, to_stderr
+from sweep.record.location import open_folder
 from sweep.record.state import SweepState
-from sweep.search.registry import resolve_name
+from sweep.schedule.asha import AshaScheduler
+from sweep.schedule.searcher_process import SearcherProcess
+from sweep.search.base import Searcher
+from sweep.search.registry import make_searcher, resolve_name
 from sweep.trial.environment import imported_libraries
 from sweep.views.display import Display
 from sweep.views.html import write_report
@@ -38,7 +45,7 @@ from sweep.views.text import command
 from sweep.views.trackers import Trackers, check_tracker
 
 if TYPE_CHECKING:
-    from sweep.runtime.cluster import Cluster
+    from sweep.cluster.connection import Cluster
 
 Point = tuple[dict[str, Any], int]  # params and seed
 
@@ -52,7 +59,7 @@ def check_resumable(stored: Job, job: Job, state: SweepState) -> None:
 
 def stored_job(location: str) -> Job:
     """The job of a sweep's folder, pointed at where that folder is now."""
-    folder = Folder(location)
+    folder = open_folder(location)
     job = Job.from_dict(load_state(folder).driver.job).with_dir(folder.location)
     if os.path.isdir(job.launch_dir):
         return job
@@ -60,19 +67,33 @@ def stored_job(location: str) -> Job:
     return replace(job, launch_dir=os.getcwd())
 
 
-def plan_job(job: Job) -> int:
-    folder = Folder(job.settings.sweep.dir)
-    job, _ = _checked(job, load_state(folder) if holds_sweep(folder) else SweepState())
-    from sweep.runtime.cluster import connect
+def searcher_factory(job: Job) -> Callable[[], Searcher]:
+    """Give a function that builds the job's searcher, here or in a helper process."""
+    if job.launch_dir not in sys.path:  # where the user's own searcher lives
+        sys.path.insert(0, job.launch_dir)
+    settings, options = job.settings, job.settings.sweep
+    return partial(
+        make_searcher,
+        settings.searcher,
+        job.space,
+        options.seed,
+        settings.pruner,
+        options.first_points,
+    )
 
-    with _logs(None) as logs, connect(job, to_stderr, logs) as cluster:
+
+def plan_job(job: Job) -> int:
+    folder = open_folder(job.settings.sweep.dir)
+    job, _ = _checked(job, load_state(folder) if holds_sweep(folder) else SweepState())
+
+    with _logs(None) as logs, _connect(job, logs) as cluster:
         _plan(job, cluster)
     return 0
 
 
 def run_job(job: Job, points: Sequence[Point] = ()) -> int:
     """Run the sweep, or continue it. A new one starts with `points`, if there are any."""
-    folder = Folder(job.settings.sweep.dir)
+    folder = open_folder(job.settings.sweep.dir)
     with Signals() as signals:
         try:
             with ExitStack() as stack:
@@ -101,14 +122,13 @@ def _run(
     opening = _opening(job, state, points)
     run_hook(job, "prepare")
 
-    from sweep.runtime.cluster import connect
-    from sweep.runtime.slots import Slots
-    from sweep.runtime.tuner import run_tuner
+    from sweep.execute.tuner import run_tuner
 
     logs = stack.enter_context(_logs(folder))
     with ExitStack() as running:
-        thinker = running.enter_context(closing(ThinkerProcess(job, logs / "searcher.log")))
-        cluster = running.enter_context(connect(job, to_stderr, logs))
+        searcher = SearcherProcess(searcher_factory(job), logs / "searcher.log")
+        running.callback(searcher.close)
+        cluster = running.enter_context(_connect(job, logs))
         plan = _plan(job, cluster)
         signals.defer()
         if journal is None:
@@ -116,25 +136,25 @@ def _run(
             if journal.state.drivers:
                 raise UsageError(f"Another driver has just begun a sweep in {folder}.")
         # Retrying is for this run alone.
-        journal.append(driver_started(job.with_overrides(["sweep.retry_failed=false"])), *opening)
+        journal.append(driver_started(with_overrides(job, ["sweep.retry_failed=false"])), *opening)
         print(
             f"{'Continuing' if len(journal.state.drivers) > 1 else 'Folder:'} {folder}", flush=True
         )
         display = Display(folder)
         trackers = Trackers(folder, job.settings.tracker, display.notice)
-        with _closing_words(journal), display, trackers:
-            sweep = Sweep(job, journal, plan, thinker, display, cluster.logical_gpus, libraries)
+        with _closing(journal), display, trackers:
+            scheduler = AshaScheduler(job.settings.pruner, searcher, journal.state)
+            engine = Engine(job, journal, plan, scheduler, display, cluster.logical_gpus, libraries)
             with running.pop_all():  # the GPUs are given back before the report is written
-                if not sweep.over:
-                    slots = Slots(cluster, job.settings, plan, display.notice)
-                    run_tuner(sweep, slots, signals.check)
-            if sweep.exhausted:
+                if not engine.over:
+                    run_tuner(Dispatcher(engine, cluster), signals.check)
+            if engine.exhausted:
                 display.notice("Every point of the space has been tried.")
-            elif sweep.out_of_time:
+            elif engine.out_of_time:
                 display.notice(
                     f"The time is used up. For more: {_resume(folder)} sweep.max_time=..."
                 )
-            sweep.conclude()
+            engine.conclude()
 
 
 def _checked(job: Job, state: SweepState) -> tuple[Job, tuple[str, ...]]:
@@ -143,14 +163,14 @@ def _checked(job: Job, state: SweepState) -> tuple[Job, tuple[str, ...]]:
     stored = Job.from_dict(state.driver.job) if state.drivers else None
     if job.settings.searcher.name == "auto":
         name = state.driver.searcher if stored else resolve_name("auto")
-        job = job.with_overrides([f"searcher={name}"])
+        job = with_overrides(job, [f"searcher={name}"])
     if stored:
         check_resumable(stored, job, state)
     check_policy(job.settings)
     check_tracker(job.settings.tracker)
     import_task(job)
     libraries = imported_libraries()
-    job_searcher(job)
+    searcher_factory(job)()
     run_hook(job, "check")
     return job, libraries
 
@@ -161,13 +181,19 @@ def _opening(job: Job, state: SweepState, points: Sequence[Point]) -> list[ev.Ev
         return start.retries(state, options.retry_failed, now)
     events: list[ev.Event] = []
     if options.warm_start:
-        events = start.warm_start(options, options.metric or RETURNED, job.space, now)
+        events = start.warm_start(options, job.space, now)
         print(f"Warm start: {len(events)} results of {options.warm_start} lie in this space.")
     return events + [ev.TrialCreated(n, *point, time=now) for n, point in enumerate(points)]
 
 
+def _connect(job: Job, logs: Path) -> AbstractContextManager["Cluster"]:
+    from sweep.cluster.connection import connect
+
+    return connect(job.settings, logs, job.launch_dir, job.environment_names)
+
+
 def _plan(job: Job, cluster: "Cluster") -> Plan:
-    from sweep.runtime.checks import preflight
+    from sweep.cluster.checks import preflight
 
     plan = make_plan(cluster.nodes(), job.settings)
     if cluster.guesses_nodes:
@@ -178,12 +204,17 @@ def _plan(job: Job, cluster: "Cluster") -> Plan:
     if isinstance(plan, Refusal):
         raise UsageError(plan.message)
     preflight(job, cluster, [node for node in plan.nodes if node.live], to_stderr)
-    print(describe_plan(plan, cluster.logical_gpus), describe_search(job), sep="\n", flush=True)
+    print(
+        describe_plan(plan, cluster.logical_gpus),
+        describe_search(job.settings, job.space, job.last_step_hint),
+        sep="\n",
+        flush=True,
+    )
     return plan
 
 
 @contextmanager
-def _closing_words(journal: Journal) -> Iterator[None]:
+def _closing(journal: Journal) -> Iterator[None]:
     """However the sweep ends, record that, tidy up, and say who won."""
     folder, stopped = journal.folder, ev.DriverStopped("finished", time=0)
     try:
@@ -201,7 +232,7 @@ def _closing_words(journal: Journal) -> Iterator[None]:
         stopped.time = time.time()
         try:
             journal.append(stopped)
-            Janitor(folder).tidy_all(journal.state)
+            CheckpointCleaner(folder).tidy_all(journal.state)
             if stopped.state != "interrupted":  # whoever interrupts is in a hurry
                 write_report(folder, journal.state)
         except Exception as error:

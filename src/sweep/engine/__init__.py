@@ -1,1 +1,1 @@
-"""What a sweep does next, given what its trials say. Knows nothing of Ray."""
+"""Journals and applies decisions, and keeps track of slots and failures. Imports no Ray."""

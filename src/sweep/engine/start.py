@@ -1,29 +1,30 @@
-"""What a driver records before it runs anything."""
+"""The events that open a run: a warm start, and trials that are to run again."""
 
 from sweep.config.settings import SweepSettings
-from sweep.engine.proposals import curve
 from sweep.errors import UsageError
+from sweep.objective import Objective
 from sweep.record import events as ev
-from sweep.record.folder import Folder
 from sweep.record.journal import load_state
+from sweep.record.location import open_folder
 from sweep.record.state import SweepState
 from sweep.space import Space
 
 
-def warm_start(settings: SweepSettings, metric: str, space: Space, now: float) -> list[ev.Event]:
-    """The results of `sweep.warm_start` that lie in this space."""
-    earlier = load_state(Folder(settings.warm_start or ""))
-    theirs = (earlier.driver.metric, earlier.driver.direction)
-    if theirs != (metric, settings.direction):
+def warm_start(settings: SweepSettings, space: Space, now: float) -> list[ev.Event]:
+    """List the results of `sweep.warm_start` that lie in this space."""
+    earlier = load_state(open_folder(settings.warm_start or ""))
+    theirs, ours = earlier.objective, Objective.of(settings)
+    if theirs != ours:
         raise UsageError(
-            f"sweep.warm_start={settings.warm_start} was scored by {theirs[0]} ({theirs[1]}), "
-            f"and this sweep is by {metric} ({settings.direction}).\n"
-            f"Score it the same way:  sweep.metric={theirs[0]} sweep.direction={theirs[1]}\n"
+            f"sweep.warm_start={settings.warm_start} was scored by {theirs.metric} "
+            f"({theirs.direction}), and this sweep is by {ours.metric} ({ours.direction}).\n"
+            "Score it the same way:  "
+            f"sweep.metric={theirs.metric} sweep.direction={theirs.direction}\n"
             "Or start from nothing:  sweep.warm_start=null"
         )
     known = [(warm.params, warm.status, warm.curve) for warm in earlier.warm]
     for trial in earlier.trials:
-        scores = curve(earlier, trial)
+        scores = theirs.curve(trial.reports)
         if trial.finished or scores:
             status: ev.Ending = trial.status if trial.finished else "pruned"  # type: ignore[assignment]
             known.append((trial.params, status, scores))
@@ -35,7 +36,7 @@ def warm_start(settings: SweepSettings, metric: str, space: Space, now: float) -
 
 
 def retries(state: SweepState, asked: bool, now: float) -> list[ev.Event]:
-    """Failed trials run again on request, and whenever the sweep had no result at all."""
+    """Reset the failed trials: on request, and whenever the sweep had no result at all."""
     if not asked and state.best is not None:
         return []
     return [

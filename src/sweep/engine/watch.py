@@ -12,8 +12,8 @@ _AUTO_STALL_FACTOR = 20
 
 
 @dataclass
-class Pace:
-    """The time between a running trial's reports, against the limits on it."""
+class Timeouts:
+    """Checks a trial's running time, and the time since its last report, against their limits."""
 
     settings: SweepSettings
     longest_gap: float | None = None  # that ended in a report, in any trial
@@ -36,7 +36,7 @@ class Pace:
 
 @dataclass
 class Health:
-    """Whether the trials of this run say that none will ever be scored."""
+    """Tracks whether the failures of this run show that no trial will ever be scored."""
 
     metric: str
     limit: int
@@ -58,14 +58,14 @@ class Health:
         )
 
     def is_misspelt(self, names: list[str]) -> bool:
-        """So near a logged name that there is no need to wait for the trial's end."""
+        """Say whether the metric is so near a logged name that it must be a typo."""
         plain = [name.lower().replace("_", "/") for name in names]
         wanted = self.metric.lower().replace("_", "/")
         return not self.scored and bool(get_close_matches(wanted, plain, cutoff=0.85))
 
     @property
     def doubtful(self) -> bool:
-        """No new trial starts, until one that is still running proves the task."""
+        """Whether to start no new trial, until one that is still running proves the task."""
         return not self.scored and (0 < self.limit <= self.failures or bool(self.missing_metric))
 
     def diagnosis(self) -> str:

@@ -22,7 +22,7 @@ _HEAD_PROFILE = "ray-autoscaler-v1"  # Ray's launcher creates it, with access to
 
 
 def write(launch: Launch, script: Path) -> Written:
-    options, settings = launch.options.aws, launch.job.settings
+    options, settings = launch.options.aws, launch.settings
     named = None if options.instance_type == "auto" else instances.instance(options.instance_type)
     wanted = need(settings, has_gpus=named is None or named.gpus > 0)
     machine, trials = _machine(wanted, options.instance_type, settings.resources.accelerator)
@@ -43,7 +43,7 @@ def write(launch: Launch, script: Path) -> Written:
     if profile := options.instance_profile or (_HEAD_PROFILE if in_bucket else None):
         config["IamInstanceProfile"] = {"Name": profile}
     head = {"resources": {"CPU": 0}, "node_config": node_config(options.head_type)}
-    requirement, mounts = _own_package(launch.job.launch_dir)
+    requirement, mounts = _own_package(launch.launch_dir)
     cluster = {
         "cluster_name": launch.options.name,
         "max_workers": workers,
@@ -54,7 +54,7 @@ def write(launch: Launch, script: Path) -> Written:
         "head_node_type": "head",
         "available_node_types": {"head": head, "worker": worker},
         "file_mounts": {
-            _PROJECT: launch.job.launch_dir,
+            _PROJECT: launch.launch_dir,
             REMOTE_SCRIPT: str(script.absolute()),
             **mounts,
         },

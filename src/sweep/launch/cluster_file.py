@@ -115,7 +115,7 @@ def _review_launcher_file(config: dict[str, Any], settings: Settings, found: Rev
 
 
 def _schema_faults(config: dict[str, Any]) -> Iterator[str]:
-    from sweep.runtime.private import cluster_file_schema
+    from sweep.cluster.private import cluster_file_schema
 
     schema = cluster_file_schema()
     # Ray fills in a name before it validates, and on AWS it looks up each type's resources.
@@ -156,7 +156,7 @@ def _mount_faults(mounts: dict[Any, Any]) -> Iterator[str]:
 
 
 def _launcher_node(name: str, spec: dict[str, Any]) -> Node | None:
-    from sweep.runtime.autoscaler import node_of_type
+    from sweep.cluster.autoscaler import node_of_type
 
     known = instance(str(spec.get("node_config", {}).get("InstanceType")))
     stated = spec.get("resources", {})

@@ -22,7 +22,7 @@ def doctor(argv: list[str]) -> int:
     )
     flags, rest = parser.parse_known_args(argv)
 
-    from sweep.config.compose import compose_job, parse_arguments
+    from sweep.config.compose.shell import compose_job, parse_arguments
 
     words = parse_arguments(rest).overrides
     files = [w for w in words if Path(w).is_file() or not ("=" in w or w.startswith("~"))]
@@ -65,14 +65,14 @@ def launch(argv: list[str]) -> int:
     if to_stdout and target == "aws":
         raise UsageError("launch aws writes two files. Give --output a file name.")
 
-    from sweep.config.compose import compose_job
+    from sweep.config.compose.shell import compose_job
     from sweep.config.task import import_task
     from sweep.launch import aws, kuberay, slurm
     from sweep.launch.options import read_options
     from sweep.launch.request import Launch
 
     job = compose_job(rest)
-    request = Launch(job, read_options(job.settings.launch), rest)
+    request = Launch(job.settings, job.launch_dir, read_options(job.settings.launch), rest)
     if job.settings.cluster.address:
         raise UsageError(
             f"launch {target} starts a cluster, but cluster.address={job.settings.cluster.address} "

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import psutil
 
+from sweep.cluster.allocation import expand_counts
 from sweep.errors import UsageError
-from sweep.runtime.allocation import expand_counts
 
 _MPI_PARENTS = {"mpirun", "mpiexec", "orterun", "orted", "prterun", "prted"}
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's batch, extern and interactive steps

@@ -15,7 +15,7 @@ from sweep.placement.planner import plan as make_plan
 from sweep.placement.wording import amount, count, listing, size
 
 if TYPE_CHECKING:
-    from sweep.runtime.checks import Finding
+    from sweep.cluster.checks import Finding
 
 
 def examine_cluster(job: Job, all_reduce: bool) -> int:
@@ -25,10 +25,13 @@ def examine_cluster(job: Job, all_reduce: bool) -> int:
             "--all-reduce times the workers of one trial, but a trial has one worker.\n"
             "Give it several:  mode=torch_trainer resources.workers=2"
         )
-    from sweep.runtime import checks
-    from sweep.runtime.cluster import connect
+    from sweep.cluster import checks
+    from sweep.cluster.connection import connect
 
-    with tempfile.TemporaryDirectory() as logs, connect(job, print, Path(logs)) as cluster:
+    with (
+        tempfile.TemporaryDirectory() as logs,
+        connect(job.settings, Path(logs), job.launch_dir, job.environment_names) as cluster,
+    ):
         nodes = cluster.nodes()
         findings = checks.examine(job, nodes, thorough=True)
         _print_table(findings)
@@ -52,26 +55,26 @@ def _print_table(findings: list["Finding"]) -> None:
     columns = ["node", "Python", "Ray", "torch", "GPUs", "task", "sweep.dir", "free", "interfaces"]
     table = Table(*columns, box=None, pad_edge=False)
     for finding in findings:
-        if (facts := finding.facts) is None:
+        if (probe := finding.probe) is None:
             table.add_row(finding.node.name, "no answer")
             continue
         gpus = amount(finding.node.gpus)
         if finding.node.gpus:
-            gpus = f"{facts.torch_gpus} of {gpus}" if facts.installed_gpus else f"{gpus} logical"
+            gpus = f"{probe.torch_gpus} of {gpus}" if probe.installed_gpus else f"{gpus} logical"
         table.add_row(
             finding.node.name,
-            *(facts.versions[name] for name in ("Python", "Ray", "torch")),
+            *(probe.versions[name] for name in ("Python", "Ray", "torch")),
             gpus,
-            "FAILS" if facts.task_error else "imports" if facts.task_tried else "not set",
-            "NOT SHARED" if facts.storage_error else "shared",
-            size(min(facts.free_disk.values(), default=0)),
-            ",".join(facts.interfaces),
+            "FAILS" if probe.task_error else "imports" if probe.task_tried else "not set",
+            "NOT SHARED" if probe.storage_error else "shared",
+            size(min(probe.free_disk.values(), default=0)),
+            ",".join(probe.interfaces),
         )
     Console(width=200, markup=False, highlight=False).print(table)
 
 
 def _time_slots(job: Job, plan: Plan) -> None:
-    from sweep.runtime.all_reduce import BYTES, time_all_reduce
+    from sweep.cluster.all_reduce import BYTES, time_all_reduce
 
     slots = list(dict.fromkeys(plan.slots))  # each set of nodes once
     if not slots:

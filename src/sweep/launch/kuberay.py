@@ -17,7 +17,7 @@ _USABLE_MEMORY = 0.7  # Ray keeps the rest for its object store
 
 
 def write(launch: Launch) -> Written:
-    options, settings = launch.options.kuberay, launch.job.settings
+    options, settings = launch.options.kuberay, launch.settings
     wanted = need(settings, has_gpus=True)
     trials = wanted.least_trials_on_a_node
     node, pods = wanted.on_a_node(trials), wanted.nodes(trials)

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Annotated, Any, get_args
 
-from sweep.config import values
-from sweep.config.settings import Auto
+from sweep.config.settings import Auto, values
 from sweep.errors import UsageError, did_you_mean
 
 

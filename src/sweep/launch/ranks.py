@@ -14,76 +14,78 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from sweep.config.job import Job
+from sweep.cluster import allocation
+from sweep.config.settings import Settings
 from sweep.errors import SweepError
 from sweep.launch.detect import Rank, detect
-from sweep.launch.meeting import Guest, Line, Meeting, Message
 from sweep.launch.options import read_options
-from sweep.record.folder import Folder
-from sweep.runtime import allocation
+from sweep.launch.rendezvous import Channel, Message, Peer, Rendezvous
+from sweep.record.location import open_folder
 
 if TYPE_CHECKING:
-    from sweep.runtime.node import Size
+    from sweep.cluster.embedded import Size
 
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _LINGER_SECONDS = 120
 
 
-def under_launcher(job: Job, drive: Callable[[Job], int]) -> int:
+def under_launcher(settings: Settings, drive: Callable[[], int]) -> int:
     """Call `drive` in one process of the launch. The others return 0 when it has ended."""
-    options = read_options(job.settings.launch)
+    options = read_options(settings.launch)
     rank = detect(os.environ) if options.detect else None
     if rank is None or rank.size == 1:
         nodes = os.environ.get("SLURM_JOB_NUM_NODES", "1")
-        if options.detect and nodes != "1" and not job.settings.cluster.address:
+        if options.detect and nodes != "1" and not settings.cluster.address:
             print(
                 f"This Slurm job has {nodes} nodes, but the sweep was started on one. "
                 "To use all:  srun --ntasks-per-node=1 python -m sweep ...",
                 file=sys.stderr,
             )
-        return drive(job)
-    if job.settings.cluster.address:
-        return drive(job) if rank.rank == 0 else 0
-    folder = Folder(options.meeting_dir or _parent(job.settings.sweep.dir))
-    meeting = Meeting(folder, rank, options.join_timeout)
+        return drive()
+    if settings.cluster.address:
+        return drive() if rank.rank == 0 else 0
+    folder = open_folder(options.meeting_dir or _parent(settings.sweep.dir))
+    rendezvous = Rendezvous(folder, rank, options.join_timeout)
     with _on_stop(lambda number, _: sys.exit(130 if number == signal.SIGINT else 75)):
-        return _lead(job, meeting, drive) if rank.rank == 0 else _follow(job, meeting)
+        return (
+            _lead(settings, rendezvous, drive) if rank.rank == 0 else _follow(settings, rendezvous)
+        )
 
 
-def _lead(job: Job, meeting: Meeting, drive: Callable[[Job], int]) -> int:
-    from sweep.runtime import cluster, node
+def _lead(settings: Settings, rendezvous: Rendezvous, drive: Callable[[], int]) -> int:
+    from sweep.cluster import connection, embedded
 
-    rank, interface = meeting.rank, job.settings.cluster.interface
+    rank, interface = rendezvous.rank, settings.cluster.interface
     if rank.local_size == rank.size:
-        ip = node.LOOPBACK
+        ip = embedded.LOOPBACK
     else:
-        ip = node.interface_ip(interface) if interface else node.default_ip()
+        ip = embedded.interface_ip(interface) if interface else embedded.default_ip()
     token = secrets.token_hex(32)
-    with meeting.host(ip, token) as guests:
+    with rendezvous.host(ip, token) as peers:
         own = _offer(rank)
         machines: dict[str, list[Message]] = {}
-        for offer in (own, *(guest.offer for guest in guests)):
+        for offer in (own, *(peer.offer for peer in peers)):
             machines.setdefault(offer["machine"], []).append(offer)
-        leaders = [guest for guest in guests if machines[guest.offer["machine"]][0] is guest.offer]
-        gather = partial(_gather, leaders, machines, meeting.patience)
-        size = _pool(job, machines[own["machine"]])
-        mark = cluster.HEAD.set(cluster.Head(ip, token, own["machine"], size, gather))
+        leaders = [peer for peer in peers if machines[peer.offer["machine"]][0] is peer.offer]
+        gather = partial(_gather, leaders, machines, rendezvous.patience)
+        size = _pool(settings, machines[own["machine"]])
+        mark = connection.HEAD.set(connection.Head(ip, token, own["machine"], size, gather))
         try:
-            return drive(job)
+            return drive()
         finally:
-            cluster.HEAD.reset(mark)
+            connection.HEAD.reset(mark)
 
 
 def _gather(
-    leaders: list[Guest], machines: dict[str, list[Message]], patience: float, address: str
+    leaders: list[Peer], machines: dict[str, list[Message]], patience: float, address: str
 ) -> None:
     for leader in leaders:
-        leader.line.send(address=address, offers=machines[leader.offer["machine"]])
+        leader.channel.send(address=address, offers=machines[leader.offer["machine"]])
     deadline = time.monotonic() + patience
     faults = []
     for leader in leaders:
-        reply = leader.line.receive(deadline - time.monotonic())
+        reply = leader.channel.receive(deadline - time.monotonic())
         if not reply.get("joined"):
             cause = reply.get("error") or f"it ended, or took more than {patience:g} s"
             faults.append(f"{leader.offer['machine']} did not join Ray at {address}: {cause}")
@@ -91,26 +93,26 @@ def _gather(
         raise SweepError("\n".join(faults))
 
 
-def _follow(job: Job, meeting: Meeting) -> int:
-    with meeting.attend(_offer(meeting.rank)) as (line, token), _on_stop(_linger):
-        if order := line.receive():
-            _serve(job, line, token, order)
+def _follow(settings: Settings, rendezvous: Rendezvous) -> int:
+    with rendezvous.attend(_offer(rendezvous.rank)) as (channel, token), _on_stop(_linger):
+        if order := channel.receive():
+            _serve(settings, channel, token, order)
     return 0
 
 
-def _serve(job: Job, line: Line, token: str, order: Message) -> None:
-    from sweep.runtime import node
+def _serve(settings: Settings, channel: Channel, token: str, order: Message) -> None:
+    from sweep.cluster import embedded
 
     try:
-        interface = job.settings.cluster.interface
-        ip = node.interface_ip(interface) if interface else line.socket.getsockname()[0]
-        with node.Guard(ip, token) as guard:
+        interface = settings.cluster.interface
+        ip = embedded.interface_ip(interface) if interface else channel.socket.getsockname()[0]
+        with embedded.EmbeddedRay(ip, token) as ray:
             offers = order["offers"]
-            guard.join(order["address"], _pool(job, offers), offers[0]["machine"])
-            line.send(joined=True)
-            line.receive()
+            ray.join(order["address"], _pool(settings, offers), offers[0]["machine"])
+            channel.send(joined=True)
+            channel.receive()
     except Exception as error:  # rank 0 reports it
-        line.send(error=str(error))
+        channel.send(error=str(error))
 
 
 def _offer(rank: Rank) -> Message:
@@ -123,9 +125,9 @@ def _offer(rank: Rank) -> Message:
     }
 
 
-def _pool(job: Job, offers: list[Message]) -> "Size":
+def _pool(settings: Settings, offers: list[Message]) -> "Size":
     """Take over the cores and GPUs that the launcher bound to this machine's ranks."""
-    from sweep.runtime.node import local_size
+    from sweep.cluster.embedded import local_size
 
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {core for offer in offers for core in offer["cores"]})
@@ -134,7 +136,7 @@ def _pool(job: Job, offers: list[Message]) -> "Size":
         if lists := [offer["gpus"][name] for offer in offers if name in offer["gpus"]]:
             ids = [gpu for listed in lists for gpu in allocation.gpu_ids(listed)]
             env[name] = ",".join(dict.fromkeys(ids))
-    return local_size(job.settings.cluster, env)
+    return local_size(settings.cluster, env)
 
 
 def _linger(*_: Any) -> None:

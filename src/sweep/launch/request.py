@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sweep.config.job import Job
 from sweep.config.overrides import spell
 from sweep.config.settings import Settings
 from sweep.errors import UsageError
@@ -21,7 +20,8 @@ _MOST_GPUS_ON_A_NODE = 8
 
 @dataclass(frozen=True)
 class Launch:
-    job: Job
+    settings: Settings
+    launch_dir: str
     options: Options
     arguments: list[str]  # as typed
 
@@ -30,7 +30,7 @@ class Launch:
         typed = [word for word in self.arguments if word.lstrip("+").startswith("sweep.dir=")]
         if typed and "${" not in typed[-1]:
             return [*self.arguments, *overrides]
-        location = spell(self.job.settings.sweep.dir.replace("${", "\\${"))
+        location = spell(self.settings.sweep.dir.replace("${", "\\${"))
         return [*self.arguments, f"sweep.dir={location}", *overrides]
 
 

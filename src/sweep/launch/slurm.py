@@ -49,7 +49,7 @@ exit "$status"
 
 
 def write(launch: Launch) -> Written:
-    options, settings = launch.options.slurm, launch.job.settings
+    options, settings = launch.options.slurm, launch.settings
     _check(options)
     has_gpus = settings.resources.gpus == "auto" and _offers_gpus(options.partition)
     wanted = need(settings, has_gpus)
@@ -78,7 +78,7 @@ def write(launch: Launch) -> Written:
     srun = 'srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0'
     text = _SCRIPT.format(
         directives="\n".join(f"#SBATCH {line}" for line in lines),
-        folder=shlex.quote(launch.job.launch_dir),
+        folder=shlex.quote(launch.launch_dir),
         setup="".join(f"{line}\n" for line in launch.options.setup),
         command=shell_lines(
             f"{srun} \\\n    {shlex.quote(sys.executable)} -u -m sweep", launch.pinned_arguments()

@@ -3,7 +3,7 @@
 import re
 
 from sweep.record.folder import Folder, trial_path
-from sweep.record.state import CANNOT_WIN, SweepState, Trial
+from sweep.record.state import SweepState, Trial
 
 # Whole and half-written ones. Whatever else a task puts beside them is its own.
 _OURS = re.compile(r"step-\d+\.\d+|\.step-\d+\.\d+\.[0-9a-f]{8}\.partial")
@@ -15,7 +15,7 @@ def best_checkpoint(folder: Folder, trial: Trial) -> str | None:
     return folder.uri(path) if path and folder.exists(path) else None
 
 
-class Janitor:
+class CheckpointCleaner:
     """Keeps the best checkpoint of the top finished trials, and what unfinished ones may need."""
 
     def __init__(self, folder: Folder) -> None:
@@ -26,10 +26,10 @@ class Janitor:
     def tidy(self, state: SweepState, trial_number: int) -> None:
         """After an event of this trial."""
         trial = state.trials[trial_number]
-        before = self._top
-        if before is None or (trial_number in before and not _can_win(trial)):
+        before, ranked = self._top, trial.finished and state.objective.can_win(trial)
+        if before is None or (trial_number in before and not ranked):
             self._rank(state, state.trials)
-        elif _can_win(trial):
+        elif ranked:
             self._rank(state, [state.trials[number] for number in {*before, trial_number}])
         for number in set(before or ()) - {*(self._top or ()), trial_number}:
             self._clear(state, state.trials[number], writing=False)
@@ -50,8 +50,8 @@ class Janitor:
             self._clear(state, trial, writing=False)
 
     def _rank(self, state: SweepState, trials: list[Trial]) -> None:
-        ranked = sorted((state.loss(t.score or 0.0), t.number) for t in trials if _can_win(t))
-        self._top = [number for _, number in ranked[: state.driver.keep_best]] if ranked else []
+        ranked = state.objective.ranking(trial for trial in trials if trial.finished)
+        self._top = [t.number for t in ranked[: state.driver.keep_best]] if ranked else []
 
     def _clear(self, state: SweepState, trial: Trial, writing: bool) -> None:
         earlier = self._kept.pop(trial.number, set())
@@ -75,17 +75,8 @@ class Janitor:
             newest, best = trial.resume_point, trial.best_report
             if newest and best and best.step > newest.step:
                 # A resume would repeat that step, and an earlier one may be the best again.
-                metric = state.driver.metric
-                scores = [
-                    (state.loss(value), index)
-                    for index, report in enumerate(trial.reports)
-                    if report.step <= newest.step
-                    and (value := report.metrics.get(metric)) is not None
-                ]
-                best = trial.reports[min(scores)[1]] if scores else None
+                best = state.objective.best_report(
+                    r for r in trial.reports if r.step <= newest.step
+                )
             reports = [newest, best]
         return {report.checkpoint for report in reports if report and report.checkpoint}
-
-
-def _can_win(trial: Trial) -> bool:
-    return trial.finished and trial.score is not None and trial.status not in CANNOT_WIN

@@ -104,7 +104,7 @@ class TrialEnded(_Event, tag="trial_ended"):
 
 
 class TrialReset(_Event, tag="trial_reset"):
-    """The trial is `pending` again and forgets its reports and losses, to run from the start."""
+    """The trial is `pending` again and forgets its reports and lost attempts."""
 
     trial: int
 

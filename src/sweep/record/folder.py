@@ -34,32 +34,15 @@ def checkpoint_path(number: int, step: int, attempt: int) -> str:
 
 
 class Folder:
-    """A folder on disk. For an s3:// location, `Folder(...)` gives a `Bucket` instead."""
+    """A folder on disk. `open_folder` takes a location that may be a URL."""
 
     is_local = True
 
-    def __new__(cls, location: str | os.PathLike[str]) -> "Folder":
-        scheme, is_url, _ = os.fspath(location).partition("://")
-        if not is_url or scheme == "file":
-            return super().__new__(cls)
-        if scheme != "s3":
-            raise UsageError(
-                f"A sweep's folder is a path or an s3:// URL, but {location} is neither."
-                " Mount that storage and give its path."
-            )
-        from sweep.record.bucket import Bucket
-
-        return super().__new__(Bucket)
-
-    def __init__(self, location: str | os.PathLike[str]) -> None:
-        path = os.fspath(location).removeprefix("file://")
+    def __init__(self, path: str | os.PathLike[str]) -> None:
         self.location = os.path.abspath(os.path.expanduser(path))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Folder, (self.location,)
-
     def __repr__(self) -> str:
-        return f"Folder({self.location!r})"
+        return f"{type(self).__name__}({self.location!r})"
 
     def __str__(self) -> str:
         return self.location

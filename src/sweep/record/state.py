@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Literal
 
+from sweep.objective import BAD_ENDINGS, Objective
 from sweep.record import events as ev
 
 Status = Literal["pending", "running", "paused", "interrupted"] | ev.Ending
 UNFINISHED = frozenset({"pending", "running", "paused", "interrupted"})
-CANNOT_WIN = frozenset({"diverged", "failed", "timed_out"})
 
 
 @dataclass(slots=True)
@@ -29,13 +29,21 @@ class Trial:
     cause: str | None = None
     reports: list[ev.Reported] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
-    losses: int = 0
+    lost_attempts: int = 0
     score: float | None = None
     best_report: ev.Reported | None = None
 
     @property
     def finished(self) -> bool:
         return self.status not in UNFINISHED
+
+    @property
+    def ended_badly(self) -> bool:
+        return self.status in BAD_ENDINGS
+
+    def running_seconds(self, until: float) -> float:
+        """Add up the time of all attempts, as far as it lies before `until`."""
+        return sum(max(0.0, min(a.ended or until, until) - a.started) for a in self.attempts)
 
     @property
     def resume_point(self) -> ev.Reported | None:
@@ -51,6 +59,7 @@ class SweepState:
     warm: list[ev.WarmStarted] = field(default_factory=list)
     state: Literal["running", "finished", "interrupted", "failed"] = "interrupted"
     cause: str | None = None
+    objective: Objective = field(default_factory=Objective)  # the latest driver's
     find_unused_parameters: bool = False
     time_used: float = 0.0  # while a driver ran
     updated: float = 0.0
@@ -59,18 +68,12 @@ class SweepState:
     def driver(self) -> ev.DriverStarted:
         return self.drivers[-1]
 
-    def loss(self, score: float) -> float:
-        """A score turned so that lower is better."""
-        return score if self.driver.direction == "min" else -score
-
     def ranking(self) -> list[Trial]:
-        """The trials that can win, best first; the earlier trial wins a tie."""
-        scored = [t for t in self.trials if t.score is not None and t.status not in CANNOT_WIN]
-        return sorted(scored, key=lambda trial: self.loss(trial.score or 0.0))
+        return self.objective.ranking(self.trials)
 
     @property
     def best(self) -> Trial | None:
-        return next(iter(self.ranking()), None)
+        return self.objective.winner(self.trials)
 
     def apply(self, event: ev.Event) -> None:
         if isinstance(event, ev.DriverStarted):
@@ -89,7 +92,7 @@ class SweepState:
                 trial.attempts.append(Attempt(event.time, event.step, event.workers))
             case ev.AttemptEnded():
                 trial = self.trials[event.trial]
-                trial.losses += event.lost
+                trial.lost_attempts += event.lost
                 self._close_attempt(trial, event.cause)
             case ev.TrialEnded():
                 trial = self.trials[event.trial]
@@ -101,6 +104,7 @@ class SweepState:
                 )
             case ev.DriverStarted():
                 self.drivers.append(event)
+                self.objective = Objective(event.metric, event.direction)
                 self.state, self.cause = "running", None
             case ev.DriverStopped():
                 self.interrupt()
@@ -123,22 +127,13 @@ class SweepState:
                     self.apply(event)
 
     def _add_reports(self, reports: list[ev.Reported]) -> None:
-        trials, metric, sign = self.trials, self.driver.metric, self.loss(1.0)
         used, updated = self.time_used, self.updated
         for report in reports:
             time = report.time
             if time > updated:
                 used += time - updated
             updated = time
-            trial = trials[report.trial]
-            earlier, score = trial.reports, trial.score
-            if score is None or earlier[-1].step >= report.step:
-                self._add_report(trial, report)
-                continue
-            earlier.append(report)
-            value = report.metrics.get(metric)
-            if value is not None and sign * value < sign * score:
-                trial.score, trial.best_report = value, report
+            self._add_report(self.trials[report.trial], report)
         self.time_used, self.updated = used, updated
 
     def interrupt(self) -> None:
@@ -155,15 +150,11 @@ class SweepState:
             trial.status = "interrupted"
 
     def _add_report(self, trial: Trial, report: ev.Reported) -> None:
-        unscored = [report]
+        objective = self.objective
         if trial.reports and trial.reports[-1].step >= report.step:
             trial.reports = [r for r in trial.reports if r.step < report.step]
-            trial.score = trial.best_report = None
-            unscored = [*trial.reports, report]
+            best = trial.best_report = objective.best_report(trial.reports)
+            trial.score = objective.value(best) if best else None
         trial.reports.append(report)
-        for candidate in unscored:
-            value = candidate.metrics.get(self.driver.metric)
-            if value is not None and (
-                trial.score is None or self.loss(value) < self.loss(trial.score)
-            ):
-                trial.score, trial.best_report = value, candidate
+        if objective.improves(report, trial.score):
+            trial.score, trial.best_report = objective.value(report), report

@@ -1,1 +1,1 @@
-"""The only importer of Ray: clusters, Tune adapters and the two modes."""
+"""Old import paths, kept for programs and pickles that name them."""

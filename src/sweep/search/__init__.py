@@ -1,1 +1,1 @@
-"""What to try next and whom to stop. No I/O."""
+"""The models that propose points. No I/O."""

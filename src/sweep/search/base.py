@@ -1,4 +1,4 @@
-"""What searchers and pruners see, and what they answer."""
+"""The searcher's interface: what it is shown, and what it answers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,14 +25,3 @@ class Searcher(Protocol):
         The answer depends on the seed and the history alone, which is why a resumed sweep
         goes on as an unbroken one would have.
         """
-
-
-class Pruner(Protocol):
-    def record(self, trial: int, step: int, loss: float) -> None:
-        """Take note of a step. It replaces what the trial reported at this step or later."""
-
-    def forget(self, trial: int) -> None:
-        """Drop all that the trial has reported."""
-
-    def should_stop(self, trial: int, step: int) -> bool:
-        """Whether the trial ends at this step, which has just been recorded."""

@@ -9,7 +9,7 @@ from typing import Any
 from sweep.config.settings import PrunerSettings, SearcherSettings
 from sweep.errors import UsageError, did_you_mean
 from sweep.search.base import Params, Searcher
-from sweep.search.guard import Guarded
+from sweep.search.checked import CheckedSearcher
 from sweep.space import Space
 
 BUILT_IN = {
@@ -71,7 +71,7 @@ def make_searcher(
     searcher = factory(**arguments, **settings.options)
     if not callable(getattr(searcher, "suggest", None)):
         raise UsageError(f"searcher={name} has no method suggest(history). Give it one.")
-    return Guarded(searcher, space, seed, first_points)
+    return CheckedSearcher(searcher, space, seed, first_points)
 
 
 def _load(target: str) -> Any:

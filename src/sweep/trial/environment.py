@@ -10,7 +10,7 @@ from types import ModuleType
 
 from wrapt import register_post_import_hook
 
-from sweep.trial.messages import Assignment, Seat
+from sweep.trial.messages import Assignment, RankLocation
 
 # Slow to import, and known to leave CUDA untouched, so a fork server may hold them.
 _LIBRARIES = (
@@ -88,7 +88,7 @@ def seed_generators(seed: int) -> None:
     register_post_import_hook(lambda torch: torch.manual_seed(seed), "torch")
 
 
-def claim_device(assignment: Assignment, seat: Seat) -> str:
+def claim_device(assignment: Assignment, location: RankLocation) -> str:
     """Size torch's threads, make the rank's GPU current, and name its device."""
 
     def size_threads(torch: ModuleType) -> None:
@@ -99,16 +99,16 @@ def claim_device(assignment: Assignment, seat: Seat) -> str:
     register_post_import_hook(size_threads, "torch")
     if assignment.interface:
         os.environ["NCCL_SOCKET_IFNAME"] = os.environ["GLOO_SOCKET_IFNAME"] = assignment.interface
-    if not seat.gpus:
+    if not location.gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    if not seat.gpus or assignment.logical_gpus:
+    if not location.gpus or assignment.logical_gpus:
         return "cpu"
 
     import torch
 
     if not torch.cuda.is_available():  # a running cluster may declare logical GPUs too
         return "cpu"
-    index = os.environ["CUDA_VISIBLE_DEVICES"].split(",").index(seat.gpus[0])
+    index = os.environ["CUDA_VISIBLE_DEVICES"].split(",").index(location.gpus[0])
     torch.cuda.set_device(index)
     if assignment.gpus < 1:
         torch.cuda.set_per_process_memory_fraction(float(assignment.gpus), index)

@@ -20,7 +20,7 @@ _UNUSED_PARAMETERS = re.compile(
     "parameters that were not used in producing|Expected to have finished reduction"
 )
 _NEARLY_FULL = 2**20
-OUT_OF_MEMORY = Outcome("failed", "Out of memory: killed by the system")
+ATTEMPT_RULE = "======== sweep:"  # starts each attempt in a log
 
 
 def from_exception(error: BaseException, trial_dir: Path) -> Outcome:
@@ -49,21 +49,6 @@ def from_exit(status: int) -> Outcome:
     if -status in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP):
         return Outcome("lost", f"The worker was killed by {signal.Signals(-status).name}")
     return Outcome("failed", f"The process crashed: {signal.strsignal(-status)}")
-
-
-def from_remains(log: Path, oom_kills_before: int) -> Outcome:
-    """For a process whose exit status went to someone else. Runs on its node."""
-    with suppress(OSError), log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 2**16))
-        attempt = file.read().decode(errors="replace").rpartition(ATTEMPT_RULE)[2]
-        if crash := re.search("Fatal Python error: (.+)", attempt):
-            return Outcome("failed", f"The process crashed: {crash[1]}")
-    if oom_kills() > oom_kills_before:
-        return OUT_OF_MEMORY
-    return Outcome("lost", "The worker was killed")
-
-
-ATTEMPT_RULE = "======== sweep:"
 
 
 def oom_kills() -> int:

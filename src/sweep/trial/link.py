@@ -1,19 +1,15 @@
 """The authenticated connections between a supervisor and the ranks of one attempt."""
 
 import os
-import secrets
 import socket
 import threading
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 from typing import Any
 
 
 @dataclass(frozen=True)
-class Invitation:
+class LinkAddress:
     address: tuple[str, int]
     key: bytes
 
@@ -28,10 +24,10 @@ class Link:
         self._sending = threading.RLock()
 
     @classmethod
-    def accept(cls, invitation: Invitation) -> "Link":
-        link = cls(socket.create_connection(invitation.address, timeout=60))
-        answer_challenge(link.connection, invitation.key)
-        deliver_challenge(link.connection, invitation.key)
+    def accept(cls, link_address: LinkAddress) -> "Link":
+        link = cls(socket.create_connection(link_address.address, timeout=60))
+        answer_challenge(link.connection, link_address.key)
+        deliver_challenge(link.connection, link_address.key)
         # A forked data loader must not keep a dead rank's connection open.
         os.register_at_fork(after_in_child=link.connection.close)
         return link
@@ -43,32 +39,3 @@ class Link:
     def ask(self, message: object) -> Any:
         self.send(message)
         return self.connection.recv()
-
-
-class Switchboard:
-    """Calls `hear(link, message)` for all that ranks say, and with None when a link drops."""
-
-    def __init__(self, host: str, hear: Callable[[Link, Any], None]) -> None:
-        self._server = socket.create_server((host, 0))
-        self._hear = hear
-        self.invitation = Invitation(self._server.getsockname()[:2], secrets.token_bytes(32))
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def close(self) -> None:
-        with suppress(OSError):
-            self._server.shutdown(socket.SHUT_RDWR)  # wakes the accepting thread
-        self._server.close()
-
-    def _accept(self) -> None:
-        with suppress(OSError):
-            while True:
-                link = Link(self._server.accept()[0])
-                threading.Thread(target=self._listen, args=(link,), daemon=True).start()
-
-    def _listen(self, link: Link) -> None:
-        with suppress(EOFError, OSError, AuthenticationError):
-            deliver_challenge(link.connection, self.invitation.key)
-            answer_challenge(link.connection, self.invitation.key)
-            while True:
-                self._hear(link, link.connection.recv())
-        self._hear(link, None)

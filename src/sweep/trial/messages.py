@@ -34,7 +34,7 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankLocation:
     """One rank's place in its trial."""
 
     node: str

@@ -13,9 +13,10 @@ from typing import Any, NoReturn
 
 from sweep.config.task import call_task
 from sweep.record.events import Worker
-from sweep.trial import environment, failure, lightning, ray_train_tasks
+from sweep.trial import environment, failure
 from sweep.trial import messages as m
-from sweep.trial.link import Invitation, Link
+from sweep.trial.integrations import lightning, ray_train
+from sweep.trial.link import Link, LinkAddress
 from sweep.trial.metrics import plain_metrics, plain_result
 from sweep.trial.output import redirect_output
 from sweep.trial.process_group import join_process_group
@@ -24,9 +25,12 @@ from sweep.trial.workspace import Workspace
 
 
 def run_rank(
-    assignment: m.Assignment, seat: m.Seat, invitation: Invitation, code_dir: str | None
+    assignment: m.Assignment,
+    location: m.RankLocation,
+    link_address: LinkAddress,
+    code_dir: str | None,
 ) -> None:
-    rank = _Rank(assignment, seat, Link.accept(invitation))
+    rank = _Rank(assignment, location, Link.accept(link_address))
     pid = os.getpid()
     try:
         outcome = m.Outcome("returned", returned=rank.train(code_dir))
@@ -47,19 +51,23 @@ def enter_trial(session: Session, scratch: Path | None = None) -> None:
     set_session(session)
     environment.seed_generators(session.trial.seed)
     lightning.install(scratch)
-    ray_train_tasks.install(session)
+    ray_train.install(session)
 
 
 class _Rank:
-    def __init__(self, assignment: m.Assignment, seat: m.Seat, link: Link) -> None:
-        self.assignment, self.seat, self.link = assignment, seat, link
+    def __init__(self, assignment: m.Assignment, location: m.RankLocation, link: Link) -> None:
+        self.assignment, self.location, self.link = assignment, location, link
         self.workspace = Workspace(assignment)
 
     def train(self, code_dir: str | None) -> Any:
-        a, seat = self.assignment, self.seat
+        a, location = self.assignment, self.location
         grouped = a.mode == "torch_trainer"
-        listener = socket.create_server((seat.address, 0)) if grouped and seat.rank == 0 else None
-        worker = Worker(seat.rank, seat.node, seat.gpus, socket.gethostname(), os.getpid())
+        listener = (
+            socket.create_server((location.address, 0)) if grouped and location.rank == 0 else None
+        )
+        worker = Worker(
+            location.rank, location.node, location.gpus, socket.gethostname(), os.getpid()
+        )
         go = self.link.ask(
             m.Hello(worker, listener.getsockname()[:2] if listener else None, failure.oom_kills())
         )
@@ -71,18 +79,18 @@ class _Rank:
             dir=self.workspace.dir,
             seed=a.seed,
             step=a.step,
-            rank=seat.rank,
+            rank=location.rank,
             world_size=a.workers,
-            local_rank=seat.local_rank,
-            local_world_size=seat.local_world_size,
-            node_rank=seat.node_rank,
-            device=environment.claim_device(a, seat),
+            local_rank=location.local_rank,
+            local_world_size=location.local_world_size,
+            node_rank=location.node_rank,
+            device=environment.claim_device(a, location),
         )
         if grouped:
             self.link.send(m.Joining(done=False))
             join_process_group(trial, go.rendezvous, listener, a.rendezvous_timeout)
         self.link.send(m.Joining(done=True))
-        trial.checkpoint = self.workspace.fetch_checkpoint(seat.rank)
+        trial.checkpoint = self.workspace.fetch_checkpoint(location.rank)
         enter_trial(
             Session(trial, self._submit, a.metric, a.mode, a.find_unused_parameters, a.step),
             self.workspace.scratch,
@@ -93,12 +101,12 @@ class _Rank:
             number=a.number,
             output_dir=trial.dir,
             code_dir=code_dir,
-            rank=seat.rank,
+            rank=location.rank,
         )
-        return plain_result(result, a.metric) if seat.rank == 0 else None
+        return plain_result(result, a.metric) if location.rank == 0 else None
 
     def _open_log(self) -> None:
-        a, rank = self.assignment, self.seat.rank
+        a, rank = self.assignment, self.location.rank
         self.workspace.open(rank)
         redirect_output(self.workspace.log(rank), self._echo if a.echo and rank == 0 else None)
         print(
@@ -126,7 +134,7 @@ class _Rank:
     def _submit(
         self, step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool
     ) -> bool:
-        if self.seat.rank != 0:
+        if self.location.rank != 0:
             return bool(self.link.ask(m.Waiting(step)).go_on)
         numbers = plain_metrics(metrics, self.assignment.metric)
         kept = self.workspace.keep_checkpoint(checkpoint, step) if checkpoint else None

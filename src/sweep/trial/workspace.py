@@ -8,14 +8,15 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from sweep.errors import UsageError
-from sweep.record.folder import Folder, checkpoint_path, log_path, trial_path
+from sweep.record.folder import checkpoint_path, log_path, trial_path
+from sweep.record.location import open_folder
 from sweep.trial.messages import Assignment
 
 
 class Workspace:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
-        self._folder = Folder(assignment.location)
+        self._folder = open_folder(assignment.location)
         self._trial = trial_path(assignment.number)
         key = hashlib.sha256(f"{assignment.location} {assignment.number}".encode()).hexdigest()
         self.scratch = Path(tempfile.gettempdir(), f"sweep-trial-{key[:16]}")  # on this node

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from statistics import StatisticsError, correlation, median
 from typing import NamedTuple
 
-from sweep.config.job import Job
-from sweep.record.state import CANNOT_WIN, SweepState, Trial
+from sweep.record.state import SweepState, Trial
 from sweep.space import Choice, Dimension, Interval, Space
 from sweep.views import lines, usage
 from sweep.views.sampling import evenly
@@ -23,19 +22,20 @@ class Advice(NamedTuple):
     override: str = ""
 
 
-def advise(state: SweepState, job: Job) -> list[Advice]:
+def advise(state: SweepState, space: Space, concurrency: object) -> list[Advice]:
+    """List the advice that applies. `concurrency` is `sweep.concurrency` as it was written."""
     ranking = [trial for trial in state.ranking() if trial.finished]
     return [
         *_failures(state),
-        *_bounds(ranking, job.space),
+        *_bounds(ranking, space),
         *_early_ranks(state, ranking),
-        *_idle_gpus(state, job),
+        *_idle_gpus(state, concurrency),
     ]
 
 
 def _failures(state: SweepState) -> Iterator[Advice]:
     finished = [trial for trial in state.trials if trial.finished]
-    bad = [trial for trial in finished if trial.status in CANNOT_WIN]
+    bad = [trial for trial in finished if trial.ended_badly]
     if len(bad) >= max(2, len(finished) / 5):
         ((cause, times),) = Counter(trial.cause or trial.status for trial in bad).most_common(1)
         yield Advice(
@@ -127,8 +127,8 @@ def _loss_at(state: SweepState, trial: Trial, step: int) -> float | None:
     index = bisect_left(trial.reports, step, key=lambda report: report.step)
     if index == len(trial.reports):
         return None
-    value = trial.reports[index].metrics.get(state.driver.metric)
-    return None if value is None else state.loss(value)
+    value = state.objective.value(trial.reports[index])
+    return None if value is None else state.objective.loss(value)
 
 
 def _rank_correlation(first: Sequence[float], second: Sequence[float]) -> float | None:
@@ -144,7 +144,7 @@ def _rank_correlation(first: Sequence[float], second: Sequence[float]) -> float 
         return None
 
 
-def _idle_gpus(state: SweepState, job: Job) -> Iterator[Advice]:
+def _idle_gpus(state: SweepState, concurrency: object) -> Iterator[Advice]:
     """Idle GPU time has three parts: out of the plan's reach, at the end, and between trials."""
     attempts = [attempt for trial in state.trials for attempt in trial.attempts]
     run_ends = [*usage.earlier_run_ends(state), state.updated]
@@ -173,7 +173,7 @@ def _idle_gpus(state: SweepState, job: Job) -> Iterator[Advice]:
         since = max((a.started for a in attempts if a.started <= end), default=end)
         busy = usage.busy_seconds(attempts, since, end, gpus=True)
         tail += (reachable(since, end) - busy) / offered
-    limit, override = _what_limits(spans[-1], each, state, job)
+    limit, override = _what_limits(spans[-1], each, state, concurrency)
     parts = [
         (unreachable, limit),
         (tail, "at the end, while the last trials ran and none was left to start"),
@@ -198,13 +198,15 @@ def _budget_ends(state: SweepState, run_ends: list[float]) -> Iterator[float]:
             yield end
 
 
-def _what_limits(span: usage.Span, each: int, state: SweepState, job: Job) -> tuple[str, str]:
+def _what_limits(
+    span: usage.Span, each: int, state: SweepState, concurrency: object
+) -> tuple[str, str]:
     at_once, isolation = span.cluster.concurrency, state.driver.isolation
     fact = (
         f"because {count(at_once, 'trial')} at once with {count(each, 'GPU')} each "
         f"cannot fill {span.gpus:g} GPUs"
     )
-    if job.own["sweep"]["concurrency"] == at_once:
+    if concurrency == at_once:
         return f"{fact}, and sweep.concurrency allows no more", "sweep.concurrency=auto"
     if state.driver.trials == at_once:
         return f"{fact}, and the sweep has no more trials", ""

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from sweep.errors import SweepError
 from sweep.record.checkpoints import best_checkpoint
-from sweep.record.folder import Folder
 from sweep.record.journal import load_state
+from sweep.record.location import open_folder
 from sweep.views.status import status_json, status_lines, watch
 from sweep.views.text import command, printable
 
@@ -22,7 +22,7 @@ def status(argv: Sequence[str]) -> int:
     form.add_argument("--watch", action="store_true", help="the live view, until the sweep stops")
     parser.add_argument("--all", action="store_true", help="list every trial, not just the leaders")
     args = parser.parse_args(argv)
-    folder = Folder(args.dir)
+    folder = open_folder(args.dir)
     try:
         state = watch(folder) if args.watch else load_state(folder)
     except KeyboardInterrupt:
@@ -40,12 +40,12 @@ def best(argv: Sequence[str]) -> int:
     form.add_argument("--yaml", action="store_true", help="an experiment file that runs it")
     form.add_argument("--checkpoint", action="store_true", help="the path of its best checkpoint")
     args = parser.parse_args(argv)
-    folder = Folder(args.dir)
+    folder = open_folder(args.dir)
     state = load_state(folder)
     trial = state.best
     if trial is None:
         raise SweepError(
-            f"There is no winner: no trial that can win has reported {state.driver.metric}.\n"
+            f"There is no winner: no trial that can win has reported {state.objective.metric}.\n"
             f"See what the trials did: {command('status', folder.location)}"
         )
     if args.checkpoint:
@@ -69,12 +69,12 @@ def report(argv: Sequence[str]) -> int:
     parser = _parser("report", "Write DIR/report.html, one file that opens offline.")
     parser.add_argument("--out", metavar="FOLDER", help="write it there instead")
     args = parser.parse_args(argv)
-    folder = Folder(args.dir)
+    folder = open_folder(args.dir)
     state = load_state(folder)
 
     from sweep.views.html import write_report
 
-    _print([printable(write_report(folder, state, Folder(args.out) if args.out else None))])
+    _print([printable(write_report(folder, state, open_folder(args.out) if args.out else None))])
     return 0
 
 
@@ -91,7 +91,7 @@ def export(argv: Sequence[str]) -> int:
         help="instead, send the results to the sweep's tracker, or to one such as tracker=mlflow",
     )
     args = parser.parse_args(argv)
-    folder = Folder(args.dir)
+    folder = open_folder(args.dir)
     state = load_state(folder)
     if args.track is not None:
         from sweep.views.trackers import catch_up
@@ -100,7 +100,7 @@ def export(argv: Sequence[str]) -> int:
 
     from sweep.views.export import write_exports
 
-    target = Folder(args.out or folder.uri("export"))
+    target = open_folder(args.out or folder.uri("export"))
     _print(map(printable, write_exports(folder, state, args.format or FORMATS, target)))
     return 0
 

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from sweep.record import events as ev
 from sweep.record.folder import Folder
-from sweep.record.state import CANNOT_WIN, SweepState
+from sweep.record.state import SweepState
 from sweep.views import lines
 from sweep.views.frame import frame
 from sweep.views.progress import Progress
@@ -81,7 +81,7 @@ class Display:
             case ev.TrialEnded():
                 trial = state.trials[event.trial]
                 head, *rest = lines.ending(self._folder, state, trial)
-                style = "red" if trial.status in CANNOT_WIN else "dim"
+                style = "red" if trial.ended_badly else "dim"
                 if self._progress.update(state).best is trial:
                     head, style = f"{head} (best so far)", "green"
                 for line in (head, *rest):

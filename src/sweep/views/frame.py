@@ -3,6 +3,7 @@
 from rich.cells import set_cell_size
 from rich.text import Text
 
+from sweep.objective import Objective
 from sweep.record.state import Trial
 from sweep.views import lines
 from sweep.views.progress import Progress
@@ -49,7 +50,7 @@ def _running_table(progress: Progress, now: float, height: int) -> list[Text]:
     for trial in shown:
         attempt = trial.attempts[-1]
         node, gpus = lines.place(attempt.workers, names)
-        step, latest = str(lines.last_step(trial)), _latest(trial, progress.state.driver.metric)
+        step, latest = str(lines.last_step(trial)), _latest(trial, progress.state.objective)
         cells = (step, latest, number(trial.score), duration(now - attempt.started))
         rows.append(Text(_row(str(trial.number), node, gpus or "-", *cells)))
     if len(shown) < len(running):
@@ -57,8 +58,8 @@ def _running_table(progress: Progress, now: float, height: int) -> list[Text]:
     return rows
 
 
-def _latest(trial: Trial, metric: str) -> str:
-    return number(trial.reports[-1].metrics.get(metric) if trial.reports else None)
+def _latest(trial: Trial, objective: Objective) -> str:
+    return number(objective.value(trial.reports[-1]) if trial.reports else None)
 
 
 def _row(trial: str, node: str, gpus: str, step: str, latest: str, best: str, time: str) -> str:

@@ -4,7 +4,7 @@ from typing import get_args
 
 from sweep.record.events import Ending, Worker
 from sweep.record.folder import Folder, log_path
-from sweep.record.state import CANNOT_WIN, SweepState, Trial
+from sweep.record.state import SweepState, Trial
 from sweep.views.progress import Progress
 from sweep.views.text import clip, duration, number, printable, status_text
 
@@ -38,15 +38,14 @@ def last_step(trial: Trial) -> int:
 def score_text(state: SweepState, trial: Trial) -> str:
     if trial.best_report is None:
         return "no score"
-    return (
-        f"{printable(state.driver.metric)} {number(trial.score)} at step {trial.best_report.step}"
-    )
+    metric = printable(state.objective.metric)
+    return f"{metric} {number(trial.score)} at step {trial.best_report.step}"
 
 
 def ending(folder: Folder, state: SweepState, trial: Trial) -> list[str]:
     """How a trial ended: if badly, with its cause and its log."""
     head = f"Trial {trial.number} {status_text(trial.status)}"
-    if trial.status in CANNOT_WIN:
+    if trial.ended_badly:
         return [
             f"{head}: {clip(printable(trial.cause or 'no cause was recorded'), 400)}",
             f"  log: {printable(folder.uri(log_path(trial.number)))}",

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from sweep.record import events as ev
-from sweep.record.state import CANNOT_WIN, Attempt, SweepState, Trial
+from sweep.record.state import Attempt, SweepState, Trial
 from sweep.views import usage
 
 
@@ -92,10 +92,7 @@ class Progress:
         return usage.busy_seconds(self._attempts(), self._busy_until, until, self.gpus)
 
     def _best_with(self, trials: Iterable[Trial]) -> Trial | None:
-        rivals = [t for t in trials if t.score is not None and t.status not in CANNOT_WIN]
-        if self._best:
-            rivals.append(self._best)
-        return min(rivals, key=lambda t: (self.state.loss(t.score or 0.0), t.number), default=None)
+        return self.state.objective.winner([self._best, *trials] if self._best else trials)
 
 
 def _settled(trial: Trial) -> bool:

@@ -11,7 +11,7 @@ from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder, log_path
 from sweep.record.journal import Follower, holds_sweep, load_state
 from sweep.record.lock import is_held
-from sweep.record.state import CANNOT_WIN, SweepState, Trial
+from sweep.record.state import SweepState, Trial
 from sweep.views import lines
 from sweep.views.progress import Progress
 from sweep.views.text import command, count, number, params_text, printable, status_text
@@ -27,8 +27,8 @@ def status_json(folder: Folder, state: SweepState) -> Iterator[bytes]:
         "state": state.state,
         "cause": state.cause,
         "dir": folder.location,
-        "metric": driver.metric,
-        "direction": driver.direction,
+        "metric": state.objective.metric,
+        "direction": state.objective.direction,
         "mode": driver.mode,
         "isolation": driver.isolation,
         "searcher": driver.searcher,
@@ -71,7 +71,7 @@ def _trial_entry(folder: Folder, trial: Trial) -> dict[str, Any]:
 
 
 def status_lines(folder: Folder, state: SweepState, everything: bool = False) -> list[str]:
-    progress, now, driver = Progress().update(state), time.time(), state.driver
+    progress, now = Progress().update(state), time.time()
     text = [f"Sweep {state.state}: {lines.clock_text(progress, now)}"]
     tally = "; ".join(filter(None, [lines.counts_text(progress), lines.usage_text(progress, now)]))
     text += [f"  {printable(line)}" for line in (tally, *(state.cause or "").splitlines()) if line]
@@ -92,7 +92,7 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
     others = [trial for trial in state.trials if trial.number not in ranked]
     listed = [*ranking, *others] if everything else ranking[:LEADERS]
     if listed:
-        title = printable(driver.metric)
+        title = printable(state.objective.metric)
         width = max(len(title), 11)
         text += ["", f"trial  status       {title:>{width}}  steps  parameters"]
         text += [
@@ -101,7 +101,7 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
             for t in listed
         ]
 
-    bad = [trial for trial in others if trial.status in CANNOT_WIN]
+    bad = [trial for trial in others if trial.ended_badly]
     explained = bad if everything else bad[-FAILURES:]
     if explained:
         text += ["", *(line for t in explained for line in lines.ending(folder, state, t))]

@@ -85,7 +85,7 @@ def importance(state: SweepState, space: Space) -> dict[str, float]:
 
 def write_storage(state: SweepState, space: Space, name: str, path: Path) -> None:
     """A journal file with one study, whose trial numbers are the sweep's."""
-    parameters, metric = _parameters(space), state.driver.metric
+    parameters, metric = _parameters(space), state.objective.metric
     with _quietly():
         backend = JournalFileBackend(str(path))
         study = _study(state, optuna.storages.JournalStorage(backend), name)
@@ -95,13 +95,12 @@ def write_storage(state: SweepState, space: Space, name: str, path: Path) -> Non
             if ending == TrialState.COMPLETE and trial.score is None:
                 ending = TrialState.FAIL
             scored = ending in (TrialState.COMPLETE, TrialState.PRUNED)
-            curve = ((r.step, r.metrics.get(metric)) for r in trial.reports)
             frozen = _frozen(
                 trial,
                 parameters,
                 state=ending,
                 value=trial.score if scored else None,
-                intermediate_values={step: value for step, value in curve if value is not None},
+                intermediate_values=dict(state.objective.curve(trial.reports)),
                 user_attrs={"status": trial.status, "cause": trial.cause or "", "seed": trial.seed},
             )
             if trial.attempts:
@@ -138,7 +137,7 @@ def _study(
     state: SweepState, storage: optuna.storages.BaseStorage | None, name: str | None = None
 ) -> optuna.Study:
     direction = (
-        StudyDirection.MINIMIZE if state.driver.direction == "min" else StudyDirection.MAXIMIZE
+        StudyDirection.MINIMIZE if state.objective.direction == "min" else StudyDirection.MAXIMIZE
     )
     sampler = optuna.samplers.RandomSampler()  # never asked; the cheapest to build
     return optuna.create_study(

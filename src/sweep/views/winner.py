@@ -2,8 +2,10 @@
 
 from omegaconf import OmegaConf
 
-from sweep.config import own, tree
+from sweep.config import tree
+from sweep.config.compose import raw_settings
 from sweep.config.job import Job
+from sweep.config.settings.read import defaults
 from sweep.config.task import job_part, trial_config, trial_overrides, with_task
 from sweep.record.state import SweepState, Trial
 from sweep.views.lines import score_text
@@ -39,7 +41,7 @@ def experiment_yaml(state: SweepState, trial: Trial) -> str:
         config = trial_config(job, trial.params)
     values = tree.plain(job_part(config))
     if job.native:
-        values = _one_trial(job) | own.split(values)[1]
+        values = _one_trial(job) | raw_settings.split(values)[1]
     else:
         # Or the project's default options would be merged under the chosen ones.
         swept = [key for key in job.groups if key in trial.params and key not in job.added]
@@ -51,10 +53,10 @@ def experiment_yaml(state: SweepState, trial: Trial) -> str:
 
 def _one_trial(job: Job) -> tree.Tree:
     settings: tree.Tree = {}
-    base = own.base()
-    for key, value in tree.leaves(job.own):
+    base = defaults()
+    for key, value in tree.leaves(job.raw_settings):
         if any(tree.is_under(key, kept) for kept in _KEPT) and value != tree.lookup(base, key):
             if tree.is_under(key, "resources.labels"):  # a label's name may hold dots
-                key, value = "resources.labels", job.own["resources"]["labels"]
+                key, value = "resources.labels", job.raw_settings["resources"]["labels"]
             tree.assign(settings, key, value)
     return tree.merged(settings, {"pruner": {"name": "none"}, "sweep": {"trials": 1}})

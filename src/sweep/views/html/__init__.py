@@ -47,9 +47,11 @@ def _page(folder: Folder, state: SweepState) -> str:
         overrides=best and overrides_line(state, best),
         checkpoint=best and best_checkpoint(folder, best),
         config=best and folder.uri(f"{trial_path(best.number)}/config.yaml"),
-        advice=advise(state, job),
+        advice=advise(state, job.space, job.raw_settings["sweep"]["concurrency"]),
         # With no "<" in it, the data can neither close its script element nor open a comment.
-        data=msgspec.json.encode(page_data(folder, state, job)).decode().replace("<", "\\u003c"),
+        data=msgspec.json.encode(page_data(folder, state, job.space))
+        .decode()
+        .replace("<", "\\u003c"),
         style=_asset("report.css"),
         scripts=scripts,
         script_hashes=[_hash(script) for script in scripts],

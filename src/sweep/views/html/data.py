@@ -1,15 +1,12 @@
 """What the report's charts and table are drawn from."""
 
-import math
-from collections.abc import Iterable
 from typing import Any
 
-from sweep.config.job import Job
 from sweep.config.settings import PrunerSettings
 from sweep.record.folder import Folder, log_path
 from sweep.record.state import SweepState, Trial
-from sweep.search.pruners import rungs
-from sweep.space import Dimension, Interval
+from sweep.schedule.rungs import rungs
+from sweep.space import Dimension, Interval, Space
 from sweep.space.dimensions import spell
 from sweep.views import lines
 from sweep.views.html.timeline import Clock, timeline
@@ -24,10 +21,10 @@ LEADERS = 20
 MOST_CATEGORIES = 12
 
 
-def page_data(folder: Folder, state: SweepState, job: Job) -> dict[str, Any]:
+def page_data(folder: Folder, state: SweepState, space: Space) -> dict[str, Any]:
     clock, names = Clock(state), lines.node_names(state)
     ranks = {trial.number: rank for rank, trial in enumerate(state.ranking(), 1)}
-    axes = [_Axis(key, dimension) for key, dimension in job.space.dimensions.items()]
+    axes = [_Axis(key, dimension) for key, dimension in space.dimensions.items()]
     points = min(max(CURVE_POINTS // max(len(state.trials), 1), 8), FULL_CURVE)
 
     def row(trial: Trial) -> dict[str, Any]:
@@ -53,38 +50,25 @@ def page_data(folder: Folder, state: SweepState, job: Job) -> dict[str, Any]:
     # A rung that trials were pruned at is one, even if none has gone further.
     reach = max((lines.last_step(t) + (t.status != "completed") for t in state.trials), default=1)
     return {
-        "metric": printable(state.driver.metric),
-        "direction": state.driver.direction,
+        "metric": printable(state.objective.metric),
+        "direction": state.objective.direction,
         "folder": printable(folder.location),
         "replay": command("replay", folder.location),
         "rungs": rungs(PrunerSettings(**state.driver.pruner), max(reach, 1)),
         "records": [(clock(time), score) for time, score in _records(state)],
         "axes": [axis.layout for axis in axes],
-        "importance": [[printable(k), v] for k, v in importance(state, job.space).items()],
+        "importance": [[printable(k), v] for k, v in importance(state, space).items()],
         "trials": [row(trial) for trial in state.trials],
         "timeline": timeline(state, clock),
     }
 
 
-def _records(state: SweepState) -> list[tuple[float, float]]:
-    """When the best score so far improved, and to what."""
-    metric, sign = state.driver.metric, state.loss(1)
-    candidates: list[tuple[float, float]] = []
-    for trial in state.ranking():
-        points = ((report.time, report.metrics.get(metric)) for report in trial.reports)
-        candidates += _improvements(points, sign)
-    return evenly(_improvements(sorted(candidates), sign), FULL_CURVE)
-
-
-def _improvements(
-    points: Iterable[tuple[float, float | None]], sign: float
-) -> list[tuple[float, float]]:
-    found, lowest = [], math.inf
-    for time, score in points:
-        if score is not None and sign * score < lowest:
-            found.append((time, score))
-            lowest = sign * score
-    return found
+def _records(state: SweepState) -> list[tuple[float, float | None]]:
+    """List when the best score so far improved, and to what."""
+    objective = state.objective
+    bests = (report for trial in state.ranking() for report in objective.records(trial.reports))
+    records = objective.records(sorted(bests, key=lambda report: report.time))
+    return [(r.time, objective.value(r)) for r in evenly(records, FULL_CURVE)]
 
 
 def _curve(state: SweepState, trial: Trial, most: int) -> list[list[Any]]:
@@ -93,7 +77,7 @@ def _curve(state: SweepState, trial: Trial, most: int) -> list[list[Any]]:
     if trial.best_report and len(reports) < len(trial.reports):
         by_step = {report.step: report for report in (*reports, trial.best_report)}
         reports = [by_step[step] for step in sorted(by_step)]
-    values = (report.metrics.get(state.driver.metric) for report in reports)
+    values = map(state.objective.value, reports)
     return [[r.step for r in reports], [v and float(f"{v:.7g}") for v in values]]
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import IO, Any, Self
 
+from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.errors import UsageError
 from sweep.record.folder import Folder
@@ -106,7 +107,7 @@ def catch_up(folder: Folder, state: SweepState, overrides: list[str]) -> bool:
     """Send an ended sweep to its tracker, however long it takes, and say whether all arrived."""
     if state.state == "running":
         raise UsageError(f"The sweep in {folder} is running. Send its results once it has stopped.")
-    options = Job.from_dict(state.driver.job).with_overrides(overrides).settings.tracker
+    options = with_overrides(Job.from_dict(state.driver.job), overrides).settings.tracker
     check_tracker(options)
     if options.get("name", "none") == "none":
         example = command("export", folder.location, "--track", "tracker=tensorboard")

@@ -20,6 +20,7 @@ from typing import Any
 from sweep.record import events as ev
 from sweep.record.folder import Folder
 from sweep.record.journal import Follower
+from sweep.record.location import open_folder
 from sweep.record.state import SweepState, Trial
 from sweep.views.lines import sweep_name
 from sweep.views.text import clip, printable
@@ -142,7 +143,7 @@ def main() -> int:
         os.killpg(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=obey, daemon=True).start()
-    level = follow(Folder(location), options, finish, lambda text: print(text, file=notices))
+    level = follow(open_folder(location), options, finish, lambda text: print(text, file=notices))
     return 0 if level else 1
 
 

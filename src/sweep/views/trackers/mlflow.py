@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 from sweep.record.events import Reported
-from sweep.record.state import CANNOT_WIN, Trial
+from sweep.record.state import Trial
 from sweep.views.trackers.base import Source, flat_params, numbers, run_name
 
 _BATCH = 1000  # the most metrics that a server takes at once
@@ -79,7 +79,7 @@ class Run:
                 Metric(self._best, trial.score, int(report.time * 1000), trial.reports[-1].step)
             ]
         self._client.log_batch(self._run, best, tags=tags)
-        status = "FAILED" if trial.status in CANNOT_WIN else "FINISHED"
+        status = "FAILED" if trial.ended_badly else "FINISHED"
         ended = trial.attempts[-1].ended if trial.attempts else None
         self._client.set_terminated(
             self._run, status if trial.finished else "KILLED", int(ended * 1000) if ended else None

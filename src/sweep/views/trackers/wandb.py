@@ -8,7 +8,7 @@ from typing import Any
 import wandb
 
 from sweep.record.events import Reported
-from sweep.record.state import CANNOT_WIN, Trial
+from sweep.record.state import Trial
 from sweep.views.trackers.base import Source, flat_params, numbers, run_name
 
 
@@ -64,4 +64,4 @@ class Run:
                 "sweep/cause": trial.cause,
             }
         )
-        self._run.finish(exit_code=int(trial.status in CANNOT_WIN))
+        self._run.finish(exit_code=int(trial.ended_badly))

@@ -1,0 +1,1 @@
+"""Starts, joins and checks a Ray cluster."""

@@ -1,0 +1,225 @@
+"""The Ray cluster that a sweep runs on: an embedded one, or one that is already running."""
+
+import logging
+import shutil
+import signal
+import socket
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from sweep.cluster import autoscaler, private, remote
+from sweep.cluster.embedded import OBJECT_STORE_BYTES, EmbeddedRay, Size, local_size
+from sweep.config.settings import Settings
+from sweep.errors import SweepError
+from sweep.placement.model import Node
+
+T = TypeVar("T")
+
+_HEAD = "node:__internal_head__"
+
+
+@dataclass(frozen=True)
+class Head:
+    """Makes the embedded Ray the head of a cluster that a launcher's other ranks join."""
+
+    ip: str
+    token: str
+    name: str
+    size: Size
+    gather: Callable[[str], None]  # given the address, returns when all have joined
+
+
+HEAD: ContextVar[Head | None] = ContextVar("head", default=None)
+
+
+class Cluster:
+    """A view of the cluster to which this process is connected."""
+
+    def __init__(self, settings: Settings, embedded: bool = False, own: bool = False) -> None:
+        self.embedded = embedded
+        self._settings, self._own = settings, own
+
+    def nodes(self) -> list[Node]:
+        """The live nodes, then those that an autoscaler could add."""
+        entries = [entry for entry in ray.nodes() if entry["Alive"]]
+        workers = [_node(entry) for entry in entries if _HEAD not in entry["Resources"]]
+        if self.guesses_nodes:
+            return [*map(_node, entries), *autoscaler.guessed_nodes(workers, self._settings)]
+        return [*map(_node, entries), *autoscaler.future_nodes(self._autoscaler or {}, workers)]
+
+    @property
+    def guesses_nodes(self) -> bool:
+        """Whether an autoscaler runs whose node types are out of sight, as under KubeRay."""
+        return self._autoscaler == {}
+
+    @cached_property
+    def _autoscaler(self) -> dict[str, Any] | None:
+        """Its cluster file, which is empty where we cannot read it."""
+        if self._own:
+            return None
+        context = ray.get_runtime_context()
+        head = next(e["NodeID"] for e in ray.nodes() if e["Alive"] and _HEAD in e["Resources"])
+        port = context.gcs_address.rpartition(":")[2]
+        try:
+            config = on_node_or_here(head, autoscaler.running_config, port)
+        except ray.exceptions.RayError:
+            config = {}
+        return config if config or private.autoscaler_has_run() else None
+
+    def free(self) -> dict[str, dict[str, float]]:
+        return private.free_resources()
+
+    @cached_property
+    def logical_gpus(self) -> bool:
+        """Whether the GPUs are only declared, so that training is on the CPU."""
+        for entry in ray.nodes():
+            if entry["Alive"] and entry["Resources"].get("GPU"):
+                detected = any(name.startswith("accelerator_type:") for name in entry["Resources"])
+                return not detected and not on_node(entry["NodeID"], private.installed_gpus)[0]
+        return False
+
+
+@contextmanager
+def connect(
+    settings: Settings, log_dir: Path, launch_dir: str, variables: Collection[str] = ()
+) -> Iterator[Cluster]:
+    """Connect this process to the sweep's cluster. Ray's own messages go to `log_dir`.
+
+    A running cluster is sent the code in `launch_dir`, and the named environment variables.
+    """
+    address = settings.cluster.address
+    if ray.is_initialized():
+        remote.check_adoptable(address)
+        yield Cluster(settings)
+        return
+    with _logging_to(log_dir), private.plain_driver():
+        if address is None and not private.submitted_job():
+            with _embedded(settings, log_dir) as cluster:
+                yield cluster
+        else:
+            with (
+                remote.joining(settings, launch_dir, variables) as options,
+                _connected(ray.shutdown) as init,
+            ):
+                with remote.explained(options["address"]):
+                    init(**options)
+                yield Cluster(settings)
+
+
+def on_node(node_id: str, function: Callable[..., T], *args: Any, timeout: float = 60) -> T:
+    """Run a function on that node, reserving nothing."""
+    call = start_on_node(node_id, function, *args)
+    try:
+        return ray.get(call, timeout=timeout)
+    except ray.exceptions.GetTimeoutError:
+        ray.cancel(call, force=True)
+        raise
+
+
+def on_node_or_here(node_id: str, function: Callable[..., T], *args: Any) -> T:
+    if node_id == ray.get_runtime_context().get_node_id():
+        return function(*args)
+    return on_node(node_id, function, *args)
+
+
+def start_on_node(node_id: str, function: Callable[..., Any], *args: Any) -> Any:
+    there = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    return _call.options(scheduling_strategy=there).remote(function, *args)
+
+
+@ray.remote(num_cpus=0, max_retries=0)
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
+@contextmanager
+def _embedded(settings: Settings, log_dir: Path) -> Iterator[Cluster]:
+    head = HEAD.get()
+    size = head.size if head else local_size(settings.cluster)
+    embedded = EmbeddedRay(head.ip, head.token) if head else EmbeddedRay()
+    with embedded, _connected(private.disconnect) as init:
+        try:
+            with embedded.starting(size.gpus):
+                context = init(
+                    address="local",
+                    num_cpus=size.cpus,
+                    num_gpus=len(size.gpus),
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    _memory=size.memory,
+                    _node_ip_address=embedded.ip,
+                    _node_name=head.name if head else socket.gethostname(),
+                    _temp_dir=str(embedded.temp_dir),
+                )
+        except Exception as error:
+            for path in embedded.temp_dir.glob("session_latest/logs/*.*"):
+                with suppress(OSError):
+                    shutil.copy(path, log_dir)
+            raise SweepError(f"Ray did not start: {error}\nIts logs are in {log_dir}.") from error
+        cluster = Cluster(settings, embedded=head is None, own=True)
+        if head:
+            head.gather(context.address_info["gcs_address"])
+        else:
+            cluster.logical_gpus = size.logical
+        yield cluster
+
+
+@contextmanager
+def _connected(disconnect: Callable[[], None]) -> Iterator[Callable[..., Any]]:
+    """Yields a `ray.init` that is undone on the way out."""
+
+    def init(**options: Any) -> Any:
+        with _keeping_sigterm():
+            return ray.init(log_to_driver=False, **options)
+
+    try:
+        yield init
+    finally:
+        with _keeping_sigterm():
+            disconnect()
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray replaces the handler when it connects and when it disconnects."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def _logging_to(log_dir: Path) -> Iterator[None]:
+    log_dir.mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(log_dir / "ray.log", delay=True)
+    logger = logging.getLogger("ray")
+    with ExitStack() as stack:
+        stack.callback(handler.close)
+        stack.callback(setattr, logger, "handlers", logger.handlers)
+        logger.handlers = [handler]
+        yield
+
+
+def _node(entry: dict[str, Any]) -> Node:
+    resources, name = entry["Resources"], entry["NodeName"]
+    if not name or name == entry["NodeManagerAddress"]:
+        name = entry["NodeManagerHostname"]
+    return Node(
+        id=entry["NodeID"],
+        name=name,
+        cpus=resources.get("CPU", 0),
+        gpus=int(resources.get("GPU", 0)),
+        memory=int(resources.get("memory", 0)),
+        labels=dict(entry["Labels"]),
+    )

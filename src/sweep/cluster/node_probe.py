@@ -1,0 +1,99 @@
+"""What a node says about itself. Runs on that node, in a process that ends afterwards."""
+
+import os
+import platform
+import shutil
+import socket
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib import metadata
+
+import psutil
+
+from sweep.cluster import code, private
+from sweep.config.job import Job
+from sweep.config.task import import_task
+from sweep.errors import SweepError
+from sweep.record.folder import Folder
+
+_PACKAGES = {"Ray": "ray", "torch": "torch", "sweep": "hydra-ray-sweep"}
+
+
+@dataclass
+class NodeProbe:
+    versions: dict[str, str]
+    interfaces: list[str]
+    free_disk: dict[str, int]  # bytes, by folder
+    shipped: bool = False
+    task_tried: bool = False
+    task_error: str | None = None
+    storage_error: str | None = None
+    installed_gpus: int = 0
+    torch_gpus: int = 0
+
+
+def probe_local(folder: Folder) -> NodeProbe:
+    """Those that cost nothing."""
+    versions = {"Python": ".".join(platform.python_version_tuple()[:2])}
+    for name, package in _PACKAGES.items():
+        versions[name] = "none"
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(package).partition("+")[0]
+    free = {}
+    for path in [tempfile.gettempdir(), *([folder.location] if folder.is_local else [])]:
+        with suppress(OSError):
+            free[path] = shutil.disk_usage(path).free
+    return NodeProbe(versions, sorted(psutil.net_if_addrs()), free)
+
+
+def identity() -> tuple[str, ...]:
+    """Equal in two processes that would import the same modules."""
+    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    own = [path for path in paths if path and not code.is_ray_copy(path)]
+    return (socket.gethostname(), sys.executable, *own)
+
+
+def probe_node(job: Job, folder: Folder, marker: str, proven: tuple[str, ...] | None) -> NodeProbe:
+    """`marker` is a file that the driver wrote. The task is known to import under `proven`."""
+    probe = probe_local(folder)
+    probe.storage_error = _storage_error(folder, marker)
+    here = code.code_dir(job.launch_dir)
+    probe.shipped = here != job.launch_dir
+    probe.installed_gpus, variable = private.installed_gpus()
+    if probe.installed_gpus:
+        probe.torch_gpus = _torch_gpus(variable)
+    if (job.script or job.settings.task) and (probe.shipped or identity() != proven):
+        probe.task_tried = True
+        try:
+            import_task(replace(job, launch_dir=here))
+        except SweepError as error:
+            probe.task_error = str(error)
+    return probe
+
+
+def _storage_error(folder: Folder, marker: str) -> str | None:
+    try:
+        folder.read_bytes(marker)
+        reply = f"{marker}-{os.urandom(4).hex()}"
+        folder.write_bytes(reply, b"")
+        folder.remove(reply)
+    except FileNotFoundError:
+        return f"it does not see a file that the driver wrote in {folder}."
+    except SweepError as error:
+        return str(error)
+    return None
+
+
+def _torch_gpus(variable: str) -> int:
+    # Ray may hide the GPUs from a task that reserved none. The raylet has the node's own list.
+    os.environ.pop(variable, None)
+    with suppress(psutil.Error):
+        if (listed := psutil.Process(os.getppid()).environ().get(variable)) is not None:
+            os.environ[variable] = listed
+    try:
+        import torch
+    except ImportError:
+        return 0
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0

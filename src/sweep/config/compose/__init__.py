@@ -1,0 +1,1 @@
+"""Builds a job from the shell's arguments, a Hydra project or a dict."""

@@ -1,0 +1,147 @@
+"""A job in the making: the shell's lines sorted into settings, dimensions and plain values."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sweep.config import tree
+from sweep.config.compose import raw_settings
+from sweep.config.overrides import Line
+from sweep.config.settings.read import defaults, show
+from sweep.config.tree import Tree
+from sweep.errors import did_you_mean
+from sweep.space import flatten_spec
+
+_FIELDS = ("domain", "choices", "low", "high", "step", "log", "type", "when")
+
+
+@dataclass
+class Draft:
+    raw_settings: Tree = field(default_factory=defaults)
+    spec: dict[str, Any] = field(default_factory=dict)
+    added: set[str] = field(default_factory=set)  # dimensions that the config may lack
+    pinned: set[str] = field(default_factory=set)
+    plain: list[Line] = field(default_factory=list)  # for Hydra
+    faults: list[str] = field(default_factory=list)
+
+    def lay(self, layer: Tree, folders: Sequence[Path] = ()) -> None:
+        """Take our keys from a file or a dict."""
+        layer = dict(layer)
+        self.lay_space(layer.pop("space", {}))
+        raw_settings.lay(self.raw_settings, layer, self.faults, folders)
+
+    def lay_space(self, space: Any) -> None:
+        if not isinstance(space, dict):
+            self.faults.append(
+                f"space is {show(space)}, but must map keys to domains, one a line, "
+                "as in `model.lr: interval(0, 1)`."
+            )
+            return
+        cut = False
+        for key, entry in flatten_spec(space):
+            if isinstance(entry, str) and entry.count("(") > entry.count(")"):
+                cut = True
+            elif cut and (entry is None or key.endswith(")")):
+                continue  # the rest of that expression, which YAML split at its commas
+            if key.startswith("+"):
+                key = key.lstrip("+")
+                self.added.add(key)
+            if entry is None:
+                self.spec.pop(key, None)  # how one file takes back another's dimension
+            else:
+                self.spec[key] = entry
+
+    def override(self, ours: list[Line], theirs: list[Line], folders: Sequence[Path] = ()) -> None:
+        settings = [line for line in ours if line.root != "space"]
+        raw_settings.override(self.raw_settings, settings, self.faults, folders)
+        for line in ours:
+            if line.root == "space":
+                self._edit_space(line)
+        for line in theirs:
+            if line.swept and line.prefix != "~":
+                self._sweep(line.key, line.value, bool(line.prefix))
+            else:
+                self._pin(line)
+
+    def _edit_space(self, line: Line) -> None:
+        key = line.key.removeprefix("space").removeprefix(".")
+        owner = next((k for k in self.spec if key.startswith(f"{k}.")), "")
+        rest = key.removeprefix(f"{owner}.")
+        if owner and rest.split(".")[0] in _FIELDS:
+            entry = self.spec[owner]
+            entry = self.spec[owner] = entry if isinstance(entry, dict) else {"domain": entry}
+            if line.prefix == "~":
+                entry.pop(rest, None)
+            else:
+                name, _, parent = rest.partition(".")
+                tree.assign(entry, name, {parent: line.value} if parent else line.value)
+        elif line.prefix == "~" or line.value is None:
+            gone = [k for k in self.spec if not key or tree.is_under(k, key)]
+            if key and not gone:
+                self.faults.append(f"{line}: {key} is not swept.{did_you_mean(key, self.spec)}")
+            for name in gone:
+                self._drop(name)
+        elif key:
+            self._sweep(key, line.value, False)
+        else:
+            self.lay_space(line.value)
+
+    def _sweep(self, key: str, domain: Any, add: bool) -> None:
+        old = self.spec.get(key)
+        if isinstance(old, dict) and "when" in old:
+            domain = domain if isinstance(domain, dict) else {"domain": domain}
+            domain = {"when": old["when"], **domain}
+        self.spec[key] = domain
+        self.pinned.discard(key)
+        if add or any(line.key == key and line.prefix.startswith("+") for line in self.plain):
+            self.added.add(key)
+        self.plain = [line for line in self.plain if line.key != key]
+
+    def _pin(self, line: Line) -> None:
+        if line.prefix == "~":
+            values = {key: tree.ABSENT for key in self.spec if tree.is_under(key, line.key)}
+        else:
+            values = {line.key: line.value}
+            if isinstance(line.value, dict):
+                values |= dict(tree.leaves(line.value, f"{line.key}."))
+        if line.key in self.spec and line.key in self.added:
+            if line.prefix != "~":
+                self.plain.append(Line("++", line.key, line.text, line.value))
+        else:
+            self.plain.append(line)
+        for key, value in values.items():
+            if key in self.spec:
+                self._drop(key, value)
+
+    def _drop(self, key: str, value: Any = tree.ABSENT) -> None:
+        """End a dimension, and settle the conditions and first points that name it."""
+        self.spec.pop(key, None)
+        self.pinned.add(key)
+        for child, entry in list(self.spec.items()):
+            when = entry.get("when") if isinstance(entry, dict) else None
+            if isinstance(when, dict) and key in when and child in self.spec:
+                wanted = when.pop(key)
+                if value not in (wanted if isinstance(wanted, list) else [wanted]):
+                    self._drop(child)
+                elif not when:
+                    del entry["when"]
+        points = tree.lookup(self.raw_settings, "sweep.first_points")
+        for point in points if isinstance(points, list) else ():
+            _forget(point, key)
+
+
+def _forget(point: Any, key: str) -> None:
+    for name in list(point) if isinstance(point, dict) else ():
+        if key.startswith(f"{name}."):
+            _forget(point[name], key.removeprefix(f"{name}."))
+        if name == key or (key.startswith(f"{name}.") and point[name] == {}):
+            del point[name]
+
+
+def needs_resolving(entry: Any) -> bool:
+    """Bounds are needed now. The members of a choice are resolved in the trial."""
+    return isinstance(entry, str) and bool(
+        re.fullmatch(r"\$\{[^}]*\}", entry) or re.search(r"(interval|range)\(.*\$\{", entry)
+    )

@@ -1,0 +1,90 @@
+"""A job from a @hydra.main program that was started with `-m hydra/sweeper=sweep`."""
+
+import inspect
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+
+from sweep.config import entry, tree
+from sweep.config.compose import optuna_keys
+from sweep.config.compose.assemble import Assembler
+from sweep.config.compose.build import settled, sort_lines
+from sweep.config.compose.draft import Draft
+from sweep.config.hydra_private import Loader
+from sweep.config.job import Job
+from sweep.config.overrides import Line, read_lines
+from sweep.config.resolve import without_secrets
+from sweep.config.snapshot import ConfigSnapshot, hydra_errors
+from sweep.errors import UsageError
+
+
+def project_job(loader: ConfigLoader, function: entry.Task, master: DictConfig) -> Job:
+    """`master` is the config that Hydra composed, without the swept overrides."""
+    hydra, launch_dir = master.hydra, os.getcwd()
+    location = _sweep_dir(master)
+    typed = tree.plain(hydra.overrides.hydra) + tree.plain(hydra.overrides.task)
+    draft = Draft()
+    ours, theirs = sort_lines(read_lines(typed, draft.faults), draft.faults, native=False)
+    snapshot = ConfigSnapshot(
+        config_name=hydra.job.config_name,
+        job_name=hydra.job.name,
+        version_base=hydra.runtime.version_base,
+        now={pattern: text for (pattern,), text in OmegaConf.get_cache(master)["now"].items()},
+        order=[line.key for line in theirs],
+    )
+    assembler = Assembler(draft, snapshot, Loader(snapshot, loader.get_search_path()), native=False)
+    script = entry.running_script(launch_dir)
+    if script:
+        script.reached(function)
+    draft.lay({"task": _task_name(function, script), "sweep": {"metric": None}})
+    draft.lay(optuna_keys.as_layer(_sweeper_node(assembler, theirs, typed), draft.faults))
+    draft.override(ours, theirs)
+    config = assembler.finish()
+    job = Job(launch_dir, {}, {}, config, snapshot, groups=assembler.groups, native=False)
+    pickled = None if script else entry.pickled(function, launch_dir)
+    job = replace(job, script=script, pickled=pickled).with_dir(location)
+    try:
+        job = settled(job, draft)
+    except UsageError as error:
+        raise UsageError(optuna_keys.as_typed(str(error))) from None
+    if not hydra.launcher._target_.endswith(".BasicLauncher"):
+        print("hydra/launcher has no effect: trials run on Ray.", file=sys.stderr)
+    if "${" not in repr(job.raw_settings):
+        return job
+    # `status` and `resume` read the settings without the project's resolvers.
+    whole = OmegaConf.create(config | {"hydra": {"sweeper": job.raw_settings}})
+    return replace(job, raw_settings=without_secrets(whole)["hydra"]["sweeper"])
+
+
+def _sweep_dir(master: DictConfig) -> str:
+    before = HydraConfig.instance().cfg
+    HydraConfig.instance().set_config(master)
+    try:
+        with hydra_errors():
+            return str(master.hydra.sweep.dir)
+    finally:
+        HydraConfig.instance().cfg = before
+
+
+def _sweeper_node(assembler: Assembler, theirs: list[Line], typed: list[str]) -> tree.Tree:
+    """`hydra.sweeper` as the files have it, less the Optuna keys that the shell takes back."""
+    selected = filter(assembler.selects, theirs)
+    node = assembler.compose(selected, skip_missing=True)["hydra"]["sweeper"]
+    for line in typed:
+        key = line.lstrip("+~").split("=")[0]
+        if key.startswith(optuna_keys.PREFIX):
+            optuna_keys.take_back(node, key.removeprefix(optuna_keys.PREFIX))
+    return dict(node)
+
+
+def _task_name(function: entry.Task, script: entry.Script | None) -> str:
+    name = entry.name_of(inspect.unwrap(function))
+    if script and name.startswith("__main__."):
+        module = script.target if script.is_module else Path(script.target).stem
+        return name.replace("__main__", module, 1)
+    return name

@@ -1,0 +1,27 @@
+"""The sweep's own settings: their schema, and the reading of them."""
+
+from sweep.config.settings.schema import (
+    Auto,
+    ClusterSettings,
+    Direction,
+    Isolation,
+    Mode,
+    PrunerSettings,
+    Resources,
+    SearcherSettings,
+    Settings,
+    SweepSettings,
+)
+
+__all__ = [
+    "Auto",
+    "ClusterSettings",
+    "Direction",
+    "Isolation",
+    "Mode",
+    "PrunerSettings",
+    "Resources",
+    "SearcherSettings",
+    "Settings",
+    "SweepSettings",
+]

@@ -1,0 +1,1 @@
+"""Runs trials on Ray: the Tune adapters, the supervisor, the fork server and TorchTrainer."""

@@ -1,0 +1,224 @@
+"""Supervises one attempt: passes messages between its ranks and the driver, then cleans up."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, Protocol
+
+from sweep.execute.link_server import LinkServer
+from sweep.processes.tree import end_tree
+from sweep.trial import messages as m
+from sweep.trial.link import Link, LinkAddress
+from sweep.trial.output import STACK_SIGNAL
+from sweep.trial.workspace import Workspace
+
+_STOP_GRACE = 10.0  # for a pruned task's `finally` blocks
+_SETTLE = 1.0  # for the rank that caused a failure to be heard
+_MAX_LINES = 200  # echoed for one poll; the log has them all
+_BLAME = ("disk_full", "misconfigured", "unused_parameters", "failed", "lost")
+
+
+class Launcher(Protocol):
+    """Starts the ranks of attempts, one attempt at a time."""
+
+    host: str  # where they can reach the supervisor
+    mark: int  # of the current attempt's process tree
+
+    def launch(
+        self,
+        assignment: m.Assignment,
+        link_address: LinkAddress,
+        code_dir: str | None,
+        on_exit: Callable[[m.Outcome], None],
+    ) -> None:
+        """`on_exit` gives the outcome of ranks that ended without giving their own."""
+
+    def post_mortem(self, node: str, rank: int, oom_kills: int) -> m.Outcome | None:
+        """Why a rank hung up, if `on_exit` will not tell."""
+
+    def finish(self, orderly: bool) -> None:
+        """End the attempt's processes on this node. `orderly`: they are leaving anyway."""
+
+    def close(self) -> None: ...
+
+
+class Attempt:
+    def __init__(
+        self,
+        assignment: m.Assignment,
+        launcher: Launcher,
+        on_node: Callable[..., Any],
+        code_dir: str | None = None,
+    ) -> None:
+        self._assignment, self._launcher, self._on_node = assignment, launcher, on_node
+        self._inbox: SimpleQueue[tuple[Link | None, Any]] = SimpleQueue()
+        self._server = LinkServer(launcher.host, lambda *heard: self._inbox.put(heard))
+        self._ranks: dict[Link, m.Hello] = {}
+        self._joining: dict[int, bool] = {}
+        self._outcomes: dict[int, m.Outcome] = {}
+        self._waiting: dict[Link, int] = {}  # for the verdict on which step
+        self._asked: int | None = None  # the step before the driver; None: the start
+        self._cleared = assignment.step
+        self._stopping = self._decided = False
+        self._news: list[m.News] = []
+        self._lines: list[str] = []
+        self._deadline: float | None = time.monotonic() + assignment.rendezvous_timeout
+        launcher.launch(
+            assignment,
+            self._server.link_address,
+            code_dir,
+            lambda outcome: self._inbox.put((None, outcome)),
+        )
+
+    def poll(self, timeout: float) -> list[m.News]:
+        """Wait for news. Printed lines alone do not end the wait."""
+        if self._decided and not self._news:
+            self.release()
+            return [m.Released()]
+        until = time.monotonic() + timeout
+        while not self._news and (left := until - time.monotonic()) > 0:
+            with suppress(Empty):
+                self._hear(*self._inbox.get(timeout=min(left, _SETTLE / 4)))
+            if not self._decided and self._deadline and time.monotonic() > self._deadline:
+                self._decide()
+        lines, news, self._lines, self._news = self._lines, self._news, [], []
+        return [m.Printed(lines), *news] if lines else news
+
+    def tell(self, order: m.Verdict | m.Halt) -> None:
+        if isinstance(order, m.Halt):
+            self._dump_stacks()
+            self._stopping = True
+            self._decide()
+        elif not order.go_on:
+            self._stopping = True
+            self._shorten_deadline(0 if self._asked is None else _STOP_GRACE)
+        elif self._asked is None:
+            rendezvous = next((h.rendezvous for h in self._ranks.values() if h.rendezvous), None)
+            for link in self._ranks:
+                self._send(link, m.Go(rendezvous))
+        else:
+            self._cleared = self._asked
+        self._answer_waiting()
+
+    def release(self) -> None:
+        """Returns once no process of the attempt is left on any node that answers."""
+        self._server.close()
+        self._launcher.finish(orderly=len(self._outcomes) == self._assignment.workers)
+        for node in {hello.worker.node for hello in self._ranks.values()}:
+            with suppress(Exception):  # a lost node has nothing left to clean
+                self._on_node(node, _clean_node, self._launcher.mark, self._assignment)
+
+    def _hear(self, link: Link | None, message: Any) -> None:
+        if link is None:
+            return self._launcher_exited(message)
+        if isinstance(message, m.Hello):
+            self._ranks[link] = message
+            if len(self._ranks) == self._assignment.workers:
+                workers = [hello.worker for hello in self._ranks.values()]
+                self._news.append(m.Started(sorted(workers, key=lambda worker: worker.rank)))
+        if link not in self._ranks:
+            return
+        hello = self._ranks[link]
+        rank = hello.worker.rank
+        match message:
+            case m.Joining(done):
+                self._joining[rank] = done
+                if sum(self._joining.values()) == self._assignment.workers and not self._outcomes:
+                    self._deadline = None
+            case m.Step(step):
+                self._asked = self._waiting[link] = step
+                self._news.append(message)
+            case m.Waiting(step):
+                self._waiting[link] = step
+                self._answer_waiting()
+            case m.Printed(lines):
+                self._lines += lines[: _MAX_LINES - len(self._lines)]
+            case m.Outcome():
+                self._rank_ended(rank, message)
+            case None if rank not in self._outcomes:
+                if outcome := self._launcher.post_mortem(hello.worker.node, rank, hello.oom_kills):
+                    self._rank_ended(rank, outcome)
+
+    def _launcher_exited(self, outcome: m.Outcome) -> None:
+        """A rank's own last word may still be on its way, so it gets a moment."""
+        self._outcomes.setdefault(-1, outcome)
+        self._shorten_deadline(_SETTLE)
+
+    def _rank_ended(self, rank: int, outcome: m.Outcome) -> None:
+        self._outcomes.setdefault(rank, outcome)
+        if self._outcomes.keys() >= set(range(self._assignment.workers)):
+            self._outcomes.pop(-1, None)
+            self._decide()
+        elif outcome.kind in _BLAME or (self._stopping and rank == 0):
+            self._shorten_deadline(_SETTLE)
+        self._answer_waiting()
+
+    def _answer_waiting(self) -> None:
+        for link, step in list(self._waiting.items()):
+            rank_zero_left = 0 in self._outcomes and self._outcomes[0].kind == "returned"
+            if step <= self._cleared or self._stopping or rank_zero_left:
+                self._send(link, m.Verdict(step <= self._cleared or not self._stopping))
+                del self._waiting[link]
+
+    def _decide(self) -> None:
+        if self._decided:
+            return
+        self._decided = True
+        outcomes = [self._outcomes[rank] for rank in sorted(self._outcomes, key=lambda r: r < 0)]
+        blamed = [outcome for kind in _BLAME for outcome in outcomes if outcome.kind == kind]
+        if self._stopping:
+            libraries = outcomes[0].libraries if outcomes else ()
+            self._news.append(m.Outcome("stopped", libraries=libraries))
+        elif blamed:
+            self._news.append(blamed[0])
+        elif len(outcomes) == self._assignment.workers:
+            self._news.append(self._outcomes[0])
+        else:
+            self._dump_stacks()
+            self._news.append(m.Outcome("failed", self._missing_ranks()))
+
+    def _missing_ranks(self) -> str:
+        expected = set(range(self._assignment.workers))
+        missing = (
+            expected - {hello.worker.rank for hello in self._ranks.values()}
+            or expected - self._joining.keys()
+            or {rank for rank in expected if not self._joining[rank]}
+        )
+        return (
+            f"The rendezvous did not form within {self._assignment.rendezvous_timeout:g} s "
+            f"(cluster.rendezvous_timeout): rank {', '.join(map(str, sorted(missing)))} "
+            "did not join"
+        )
+
+    def _dump_stacks(self) -> None:
+        for hello in self._ranks.values() if self._joining else ():  # else none has a log yet
+            worker = hello.worker
+            with suppress(Exception):
+                self._on_node(worker.node, _dump_stack, self._assignment, worker.rank, worker.pid)
+
+    def _shorten_deadline(self, seconds: float) -> None:
+        self._deadline = min(self._deadline or float("inf"), time.monotonic() + seconds)
+
+    @staticmethod
+    def _send(link: Link, message: object) -> None:
+        with suppress(OSError):  # its death is heard through the inbox
+            link.send(message)
+
+
+def _dump_stack(assignment: m.Assignment, rank: int, pid: int) -> None:
+    """Have a rank write its stacks, and wait until its log has grown and come to rest."""
+    log = Workspace(assignment).log(rank)
+    before = latest = log.stat().st_size
+    os.kill(pid, STACK_SIGNAL)
+    for _ in range(40):
+        time.sleep(0.05)
+        previous, latest = latest, log.stat().st_size
+        if before < previous == latest:
+            return
+
+
+def _clean_node(mark: int, assignment: m.Assignment) -> None:
+    end_tree(mark)
+    Workspace(assignment).close()

@@ -1,0 +1,120 @@
+"""Runs each `single` trial in a fresh fork of a process that has the heavy libraries imported."""
+
+import atexit
+import gc
+import multiprocessing
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from sweep.execute.post_mortem import OUT_OF_MEMORY
+from sweep.processes.helper import start_helper
+from sweep.processes.tree import ProcessTree, end_tree, join_tree
+from sweep.trial import environment, failure
+from sweep.trial.link import LinkAddress
+from sweep.trial.messages import Assignment, Outcome, RankLocation
+from sweep.trial.rank import run_rank
+
+_EXIT_GRACE = 10  # seconds for the task's `atexit` handlers
+
+
+class ForkServer:
+    host = "127.0.0.1"
+
+    def __init__(self, location: RankLocation, cpus: float, libraries: tuple[str, ...]) -> None:
+        self._location, self._cpus = location, cpus
+        self._tree = ProcessTree()
+        self.mark = self._tree.mark
+        self._exited = threading.Event()
+        self._start(libraries)
+
+    def _start(self, libraries: tuple[str, ...]) -> None:
+        visible = {"CUDA_VISIBLE_DEVICES": ",".join(self._location.gpus)}
+        self._process, self._server = start_helper(_serve, env=os.environ | visible, cwd="/")
+        self._server.send((self._cpus, libraries, self.mark))
+
+    def launch(
+        self,
+        assignment: Assignment,
+        link_address: LinkAddress,
+        code_dir: str | None,
+        on_exit: Callable[[Outcome], None],
+    ) -> None:
+        if self._process.poll() is not None:
+            self._start(assignment.libraries)
+        self._exited = exited = threading.Event()
+        server, oom_kills = self._server, failure.oom_kills()
+
+        def watch() -> None:
+            try:
+                server.send((assignment, self._location, link_address, code_dir))
+                outcome = failure.from_exit(server.recv())
+            except (EOFError, OSError):
+                outcome = Outcome("lost", "The worker's fork server was killed")
+            if outcome.kind == "lost" and failure.oom_kills() > oom_kills:
+                outcome = OUT_OF_MEMORY
+            exited.set()
+            on_exit(outcome)
+
+        threading.Thread(target=watch, daemon=True).start()
+
+    def post_mortem(self, node: str, rank: int, oom_kills: int) -> Outcome | None:
+        return None  # the exit status is on its way
+
+    def finish(self, orderly: bool) -> None:
+        if orderly:
+            self._exited.wait(_EXIT_GRACE)
+        end_tree(self.mark)
+        if not self._exited.wait(2):  # it has not forked yet, and must not do so later
+            self._process.kill()
+            self._process.wait()
+            end_tree(self.mark)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._tree.close()
+
+
+def _serve(supervisor: Connection) -> None:
+    cpus, libraries, mark = supervisor.recv()
+    environment.clean_variables(cpus)
+    environment.import_libraries(libraries)
+    if "torch" in libraries:  # or the first trial would import it, and then this process again
+        environment.import_libraries(["torch._dynamo"])
+    with suppress(EOFError, OSError):
+        while True:
+            assignment, *arguments = supervisor.recv()
+            environment.import_libraries(assignment.libraries)
+            gc.freeze()  # or each fork's first collection would copy the whole heap
+            server = os.getpid()
+            if (pid := os.fork()) == 0:
+                supervisor.close()
+                join_tree(mark)
+                if os.getppid() != server:
+                    os._exit(1)
+                _be_the_trial(assignment, *arguments)
+            supervisor.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+def _be_the_trial(
+    assignment: Assignment, location: RankLocation, link_address: LinkAddress, code_dir: str | None
+) -> NoReturn:
+    exit_now, status = os._exit, 1
+    try:
+        os.setsid()
+        if sys.platform == "linux":
+            multiprocessing.set_start_method("fork", force=True)
+        atexit._clear()  # the libraries' handlers belong to the server
+        run_rank(assignment, location, link_address, code_dir)
+        atexit._run_exitfuncs()
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        exit_now(status)

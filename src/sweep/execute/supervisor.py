@@ -1,0 +1,69 @@
+"""The Tune trainable. Its actor holds a slot, is reused, and runs no code of the user's."""
+
+import time
+from typing import Any
+
+import ray
+from ray import tune
+
+from sweep.cluster.code import code_dir
+from sweep.cluster.connection import on_node_or_here
+from sweep.engine.dispatch import SlotRequest
+from sweep.execute.attempt import Attempt, Launcher
+from sweep.execute.fork_server import ForkServer
+from sweep.execute.placement_group import worker_bundle
+from sweep.execute.torch_trainer import TrainLauncher
+from sweep.trial import messages as m
+
+_POLL = 1.0  # the longest that an order to stop waits
+
+
+class Supervisor(tune.Trainable):
+    """Each Tune step hands the driver the attempt's news; the driver answers through `tell`."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        request: SlotRequest = config["request"]
+        bundle = worker_bundle(request.shape)
+        self._launcher: Launcher
+        if request.mode == "single":
+            runtime = ray.get_runtime_context()
+            location = m.RankLocation(
+                runtime.get_node_id(), runtime.get_accelerator_ids().get("GPU", [])
+            )
+            self._launcher = ForkServer(location, bundle["CPU"], request.libraries)
+        else:
+            self._launcher = TrainLauncher(bundle, spans_nodes=len(request.nodes) > 1)
+        self._attempt: Attempt | None = None
+        self._pause = 0.0
+
+    def tell(self, order: m.Order) -> None:
+        if isinstance(order, m.Assignment):
+            self._attempt = Attempt(
+                order, self._launcher, on_node_or_here, code_dir(order.job.launch_dir)
+            )
+        elif self._attempt:
+            self._attempt.tell(order)
+
+    def step(self) -> dict[str, Any]:
+        if self._attempt is None:  # the searcher is still thinking
+            time.sleep(self._pause)
+            self._pause = min(0.2, 1.2 * self._pause + 0.002)
+            return {"news": []}
+        news = self._attempt.poll(_POLL)
+        if m.Released() in news:
+            self._attempt = None
+        return {"news": news}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._release()
+        self._pause = 0.0
+        return True
+
+    def cleanup(self) -> None:
+        self._release()
+        self._launcher.close()
+
+    def _release(self) -> None:
+        if self._attempt:
+            self._attempt.release()
+            self._attempt = None

@@ -1,0 +1,130 @@
+"""`mode=torch_trainer`: each attempt is a TorchTrainer whose workers are the ranks."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import ray
+
+from sweep.cluster.code import code_dir
+from sweep.cluster.connection import on_node_or_here
+from sweep.execute.post_mortem import from_log
+from sweep.processes.tree import ProcessTree, join_tree
+from sweep.trial import environment
+from sweep.trial.link import LinkAddress
+from sweep.trial.messages import Assignment, Outcome, RankLocation
+from sweep.trial.rank import run_rank
+from sweep.trial.workspace import Workspace
+
+_SHUTDOWN_GRACE = 20
+
+
+class TrainLauncher:
+    def __init__(self, worker_bundle: dict[str, float], spans_nodes: bool) -> None:
+        from sweep.execute.private_train import TRAIN_VARIABLES
+
+        os.environ.update(TRAIN_VARIABLES)
+        self._bundle, self._spans_nodes = worker_bundle, spans_nodes
+        self._group: Any = ray.util.get_current_placement_group()
+        self._tree: ProcessTree | None = None
+        self.host = _reachable_address(spans_nodes)
+        self.mark = 0
+
+    def launch(
+        self,
+        assignment: Assignment,
+        link_address: LinkAddress,
+        code_dir: str | None,
+        on_exit: Callable[[Outcome], None],
+    ) -> None:
+        self._assignment = assignment
+        self._tree = ProcessTree()
+        self.mark = self._tree.mark
+        self._thread = threading.Thread(
+            target=self._fit, args=(assignment, link_address, self.mark, on_exit), daemon=True
+        )
+        self._thread.start()
+
+    def _fit(
+        self,
+        assignment: Assignment,
+        link_address: LinkAddress,
+        mark: int,
+        on_exit: Callable[[Outcome], None],
+    ) -> None:
+        from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+
+        from sweep.execute.private_train import placed_torch_trainer
+
+        try:
+            # Train saves nothing of ours, so its storage need not be shared or kept.
+            with tempfile.TemporaryDirectory(prefix="sweep-train-") as storage:
+                placed_torch_trainer(
+                    self._group,
+                    mark,
+                    partial(_work, assignment, link_address, mark, self._spans_nodes),
+                    scaling_config=ScalingConfig(
+                        num_workers=assignment.workers,
+                        use_gpu=assignment.gpus > 0,
+                        resources_per_worker=self._bundle,
+                    ),
+                    run_config=RunConfig(
+                        name=f"trial-{assignment.number}",
+                        storage_path=storage,
+                        failure_config=FailureConfig(controller_failure_limit=0),
+                    ),
+                ).fit()
+        except Exception as error:
+            on_exit(outcome_of_ray_error(str(error)))
+
+    def post_mortem(self, node: str, rank: int, oom_kills: int) -> Outcome:
+        log = Workspace(self._assignment).log(rank)
+        try:
+            return on_node_or_here(node, from_log, log, oom_kills)
+        except Exception:
+            return Outcome("lost", f"The node of rank {rank} was lost")
+
+    def finish(self, orderly: bool) -> None:
+        if orderly:
+            self._thread.join(_SHUTDOWN_GRACE)
+        self.close()
+        self._thread.join(2)
+
+    def close(self) -> None:
+        if self._tree:
+            self._tree.close()
+            self._tree = None
+
+
+def outcome_of_ray_error(text: str) -> Outcome:
+    if "running low on memory" in text or "OutOfMemoryError" in text:
+        return Outcome("failed", "Out of memory: Ray killed the worker to save its node", text)
+    return Outcome("lost", "The worker or its node was lost", text)
+
+
+def _reachable_address(spans_nodes: bool) -> str:
+    return ray.util.get_node_ip_address() if spans_nodes else "127.0.0.1"
+
+
+def _work(assignment: Assignment, link_address: LinkAddress, mark: int, spans_nodes: bool) -> None:
+    import ray.train
+
+    if spans_nodes:  # the supervisor's reaper does not reach this node
+        ProcessTree(mark)
+    join_tree(mark)
+    environment.clean_variables(assignment.cpus)
+    environment.import_libraries(("torch", *assignment.libraries))
+    context, runtime = ray.train.get_context(), ray.get_runtime_context()
+    location = RankLocation(
+        node=runtime.get_node_id(),
+        gpus=runtime.get_accelerator_ids().get("GPU", []),
+        rank=context.get_world_rank(),
+        local_rank=context.get_local_rank(),
+        local_world_size=context.get_local_world_size(),
+        node_rank=context.get_node_rank(),
+        address=_reachable_address(spans_nodes),
+    )
+    run_rank(assignment, location, link_address, code_dir(assignment.job.launch_dir))

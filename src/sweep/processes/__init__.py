@@ -1,0 +1,1 @@
+"""Starts helper processes, and ends process trees."""

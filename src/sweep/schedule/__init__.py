@@ -1,0 +1,1 @@
+"""Decides what runs next, and which trials go on."""

@@ -1,0 +1,52 @@
+"""What holds for every searcher: first points first, no point twice, none outside the space."""
+
+from collections.abc import Mapping, Sequence
+
+from sweep.errors import UsageError
+from sweep.search.base import Observation, Params, Searcher
+from sweep.search.tried import Tried, stream
+from sweep.space import Space
+
+
+class CheckedSearcher:
+    def __init__(
+        self, searcher: Searcher, space: Space, seed: int, first_points: Sequence[Params]
+    ) -> None:
+        self.searcher = searcher
+        self._space = space
+        self._seed = seed
+        self._tried = Tried(space)
+        self._first: list[Params] = []
+        for index, given in enumerate(space.check_points(first_points)):
+            rng = stream(seed, "first", index)
+            self._first.append(space.from_unit([rng.random() for _ in space.dimensions], given))
+
+    def suggest(self, history: Sequence[Observation]) -> Params | None:
+        history = self._tried.update(history)
+        if self._tried.exhausted:
+            return None
+        for point in self._first:
+            if point not in self._tried:
+                return point
+        answer = self.searcher.suggest(history)
+        if answer is None:
+            return None
+        point = self._checked(answer)
+        if point in self._tried:
+            return self._tried.random_untried(stream(self._seed, "repeat", len(history)))
+        return point
+
+    def _checked(self, answer: object) -> Params:
+        name = type(self.searcher).__name__
+        if not isinstance(answer, Mapping):
+            raise UsageError(
+                f"{name}.suggest returned a {type(answer).__name__}. "
+                "Return a dict of the swept keys, or None to end the sweep."
+            )
+        point = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in answer.items()}
+        if faults := self._space.faults(point):
+            raise UsageError(
+                "\n  ".join([f"{name}.suggest returned a point outside the space:", *faults])
+                + "\nspace.from_unit(coordinates) always gives one inside it."
+            )
+        return self._space.from_unit([0.0] * len(self._space.dimensions), point)

@@ -1,0 +1,1 @@
+"""Turns the training loops of other libraries into reports."""

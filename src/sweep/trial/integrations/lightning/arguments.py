@@ -1,0 +1,72 @@
+"""A Trainer's arguments inside a trial."""
+
+from collections.abc import Iterable, Mapping
+from types import ModuleType
+from typing import Any
+
+from sweep.trial.integrations.lightning import devices, private
+from sweep.trial.session import Session
+
+
+def for_trial(pl: ModuleType, session: Session, given: Mapping[str, Any]) -> dict[str, Any]:
+    callbacks = [c for c in _listed(given.get("callbacks")) if not _dropped(pl, c)]
+
+    def has(kind: type) -> bool:
+        return any(isinstance(callback, kind) for callback in callbacks)
+
+    wants_default_checkpoint = given.get("enable_checkpointing") is not False and not (
+        has(pl.callbacks.Checkpoint) or given.get("barebones")
+    )
+    if wants_default_checkpoint:
+        stand_in = pl.callbacks.ModelCheckpoint(save_top_k=0)
+        stand_in.sweep_stand_in = True
+        callbacks.append(stand_in)
+    return {
+        **given,
+        **devices.placement(pl, session, given),
+        "plugins": [*_kept_plugins(pl, given), *devices.plugins(pl, session)],
+        "callbacks": callbacks,
+        "default_root_dir": given.get("default_root_dir") or session.trial.dir,
+        "enable_progress_bar": has(pl.callbacks.ProgressBar),
+        "enable_model_summary": False,
+    }
+
+
+def finish(pl: ModuleType, trainer: Any, given: Mapping[str, Any], number: int) -> None:
+    """Complete the task's Trainer of this number."""
+    private.forbid_launching(trainer.strategy)
+    default_logger = given.get("logger") in (None, True) and not given.get("default_root_dir")
+    if default_logger and type(trainer.logger) is pl.loggers.TensorBoardLogger:
+        # One folder for all attempts: a ModelCheckpoint forgets its best score if its folder moves.
+        trainer.logger = pl.loggers.TensorBoardLogger(trainer.default_root_dir, version=number)
+
+
+def checkpoint_stand_in(trainer: Any) -> Any:
+    """What replaced Lightning's default ModelCheckpoint: it writes nothing, but names a file."""
+    return next((c for c in trainer.callbacks if hasattr(c, "sweep_stand_in")), None)
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
+def _dropped(pl: ModuleType, callback: Any) -> bool:
+    """Stock displays would flood the sweep's console; Ray's reporter would count steps twice."""
+    stock = ("TQDMProgressBar", "RichProgressBar", "ModelSummary", "RichModelSummary")
+    return type(callback) in [getattr(pl.callbacks, name) for name in stock] or devices.named(
+        callback, "RayTrainReportCallback"
+    )
+
+
+def _kept_plugins(pl: ModuleType, given: Mapping[str, Any]) -> list[Any]:
+    kept = []
+    for plugin in _listed(given.get("plugins")):
+        if isinstance(plugin, pl.plugins.AsyncCheckpointIO):
+            plugin = plugin.checkpoint_io  # a checkpoint must be whole when it is reported
+        if plugin is not None and not devices.named(
+            plugin, "ClusterEnvironment", "RayLightningEnvironment"
+        ):
+            kept.append(plugin)
+    return kept

@@ -1,0 +1,139 @@
+"""A Trainer gets its accelerator, devices and strategy from the trial, and starts no process."""
+
+import os
+from collections.abc import Mapping, Sized
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from sweep.errors import UsageError
+from sweep.trial.integrations.lightning import private
+from sweep.trial.session import CurrentTrial, Session
+
+UNUSED = "find_unused_parameters"
+
+
+def placement(pl: ModuleType, session: Session, given: Mapping[str, Any]) -> dict[str, Any]:
+    trial = session.trial
+    if session.mode == "single":
+        _refuse_several_processes(given)
+    kind, _, index = trial.device.partition(":")
+    return {
+        "accelerator": kind,
+        "devices": [int(index or 0)] if kind == "cuda" else trial.local_world_size,
+        "num_nodes": trial.world_size // trial.local_world_size,
+        "strategy": _parallel(pl, session, given) if trial.world_size > 1 else "auto",
+    }
+
+
+def plugins(pl: ModuleType, session: Session) -> list[Any]:
+    """An environment of our own, so that Lightning looks for no Slurm, MPI or torchrun."""
+    base = import_module(f"{pl.__name__}.plugins.environments").ClusterEnvironment
+    return [type("SweepEnvironment", (_Environment, base), {})(session.trial)]
+
+
+def chose_unused_parameters(strategy: Any) -> bool:
+    return UNUSED in private.ddp_options(strategy) and not hasattr(strategy, "sweep_chose_unused")
+
+
+def named(value: Any, *names: str) -> bool:
+    """`isinstance` by name, for classes of either Lightning package or of Ray."""
+    return any(kind.__name__ in names for kind in type(value).__mro__)
+
+
+def _parallel(pl: ModuleType, session: Session, given: Mapping[str, Any]) -> Any:
+    import torch
+
+    strategy = given.get("strategy") or "auto"
+    if named(strategy, "RayDDPStrategy"):
+        strategy = pl.strategies.DDPStrategy(**private.ddp_options(strategy))
+    elif strategy in ("auto", "single_device") or named(strategy, "SingleDeviceStrategy"):
+        strategy = pl.strategies.DDPStrategy()
+    elif isinstance(strategy, str):
+        known = pl.strategies.StrategyRegistry
+        if strategy.lower() not in known:
+            raise UsageError(f"Lightning has no strategy {strategy!r}. Use strategy=auto.")
+        strategy = known.get(strategy.lower())
+    if isinstance(strategy, pl.strategies.DDPStrategy) and not chose_unused_parameters(strategy):
+        private.ddp_options(strategy)[UNUSED] = session.find_unused_parameters
+        strategy.sweep_chose_unused = True
+    # Lightning takes its device from this list by local rank, and the list's length as the
+    # number of ranks on the node.
+    trial = session.trial
+    strategy.parallel_devices = [torch.device(trial.device)] * trial.local_world_size
+    strategy.accelerator = strategy.cluster_environment = None
+    return strategy
+
+
+def _refuse_several_processes(given: Mapping[str, Any]) -> None:
+    strategy, devices = given.get("strategy") or "auto", given.get("devices")
+    per_node, nodes = _count(devices), given.get("num_nodes") or 1
+    asked = []
+    if isinstance(strategy, str):
+        if strategy.lower().startswith(("ddp", "fsdp", "deepspeed")):
+            asked.append(f"strategy={strategy}")
+    elif named(strategy, "ParallelStrategy") and not named(strategy, "RayDDPStrategy"):
+        asked.append(f"strategy={type(strategy).__name__}")
+    if per_node > 1:
+        asked.append(f"devices={devices}")
+    if nodes > 1:
+        asked.append(f"num_nodes={nodes}")
+    if asked:
+        workers = f"resources.workers={max(2, per_node * nodes)}"
+        spread = " isolation=spread" if nodes > 1 else ""
+        raise UsageError(
+            f"The task's Trainer asks for several processes ({', '.join(asked)}), but in "
+            "mode=single a trial is one process.\n"
+            f"Train each trial with DDP:  mode=torch_trainer {workers}{spread}\n"
+            "Train each on one device:   give the Trainer strategy=auto, devices=1 and num_nodes=1"
+        )
+
+
+def _count(devices: Any) -> int:
+    """How many devices Lightning's `devices` names. `auto` and -1 mean those that the trial has."""
+    if isinstance(devices, str):
+        if "," in devices:
+            return len([part for part in devices.split(",") if part.strip()])
+        return int(devices) if devices.strip().isdigit() else 1
+    if isinstance(devices, Sized):
+        return len(devices)
+    return max(1, devices or 1)
+
+
+class _Environment:
+    """Lightning's ClusterEnvironment for processes that exist already."""
+
+    creates_processes_externally = True
+
+    def __init__(self, trial: CurrentTrial) -> None:
+        self.trial = trial
+
+    @property
+    def main_address(self) -> str:
+        return os.environ.get("MASTER_ADDR", "127.0.0.1")
+
+    @property
+    def main_port(self) -> int:
+        return int(os.environ.get("MASTER_PORT", 0))
+
+    @staticmethod
+    def detect() -> bool:
+        return False
+
+    def world_size(self) -> int:
+        return self.trial.world_size
+
+    def global_rank(self) -> int:
+        return self.trial.rank
+
+    def local_rank(self) -> int:
+        return self.trial.local_rank
+
+    def node_rank(self) -> int:
+        return self.trial.node_rank
+
+    def set_world_size(self, size: int) -> None:
+        """Fixed by the trial."""
+
+    def set_global_rank(self, rank: int) -> None:
+        """Fixed by the trial."""

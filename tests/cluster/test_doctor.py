@@ -1,0 +1,106 @@
+"""`doctor` and the quick checks, on a real Ray whose second node is set up differently."""
+
+import os
+import re
+import shutil
+
+import pytest
+
+from support.cluster import local_cluster
+from support.project import Project
+from sweep.cluster import checks
+from sweep.cluster.code import code_dir
+from sweep.cluster.connection import connect, on_node
+from sweep.cluster.embedded import environment
+from sweep.config.compose.build import job_from_dict
+from sweep.errors import UsageError
+from sweep.record.folder import Folder
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Only `rich` has the module `only_here`."""
+    library = tmp_path_factory.mktemp("library")
+    (library / "only_here.py").write_text("def fit(cfg): ...")
+    with local_cluster({"name": "poor"}) as cluster:
+        with environment({"PYTHONPATH": str(library)}):
+            cluster.add_node(name="rich")
+        cluster.library = library
+        yield cluster
+
+
+def test_a_healthy_cluster_and_its_all_reduce(cluster, tmp_path):
+    project = Project(tmp_path, mode="torch_trainer", isolation="spread", resources={"workers": 2})
+    address = f"cluster.address={cluster.address}"
+    output = project.command("doctor", "--all-reduce", *project.arguments(address))
+    assert re.search(r"rich +3\.\d+ +2\.\S+ +2\.\S+ +0 +imports +shared", output)
+    assert re.search(r"2 workers on (poor and rich|rich and poor) \(gloo\): [\d.]+ ms", output)
+    assert not project.dir.exists()
+    assert not list(tmp_path.glob(".probe*"))
+
+
+def test_each_fault_names_its_node(cluster, tmp_path, monkeypatch):
+    old_torch = cluster.library / "torch-1.0.dist-info"
+    old_torch.mkdir()
+    (old_torch / "METADATA").write_text("Name: torch\nVersion: 1.0\n")
+    monkeypatch.chdir(tmp_path)
+    job = job_from_dict(
+        {
+            "task": "only_here.fit",
+            "cluster": {"address": cluster.address, "interface": "nope0"},
+            # A path that exists everywhere, and is another folder for each process.
+            "sweep": {"dir": "/proc/self/cwd/out"},
+        }
+    )
+    monkeypatch.setattr(checks, "LOW_DISK", 2**62)
+    with connect(job.settings, tmp_path / "logs", job.launch_dir) as joined:
+        assert not joined.guesses_nodes
+        findings = checks.examine(job, joined.nodes(), thorough=True)
+    shutil.rmtree(old_torch)
+    with pytest.raises(UsageError) as caught:
+        checks.raise_faults(findings)
+    message, both = str(caught.value), "On (poor, rich|rich, poor): "
+    assert "On rich: torch is 1.0, but the driver has 2." in message
+    assert "On poor: the task does not import." in message
+    assert re.search(both + "sweep.dir is not storage that it shares", message)
+    assert re.search(both + r"cluster.interface=nope0, but its interfaces are .*\blo\b", message)
+    assert all("is free in" in finding.warnings[0] for finding in findings)
+
+
+def test_a_node_without_the_launch_folder_gets_the_code(cluster, tmp_path, monkeypatch):
+    app = tmp_path / "app"
+    app.mkdir()
+    (app / "uninstalled.py").write_text("def fit(cfg): ...")
+    monkeypatch.setenv("LAB_NAME", "west")
+    config = {"task": "uninstalled.fit", "lab": "${oc.env:LAB_NAME}"}
+    config |= {"cluster": {"address": cluster.address}, "sweep": {"dir": str(tmp_path / "out")}}
+    job = job_from_dict(config, app)
+    with connect(job.settings, tmp_path / "logs", job.launch_dir) as joined:
+        shutil.rmtree(app)
+        node = cluster.node_ids[1]
+        assert Folder(on_node(node, code_dir, job.launch_dir)).exists("uninstalled.py")
+        assert on_node(node, os.getenv, "LAB_NAME") == "west"
+        checks.preflight(job, joined, joined.nodes(), print)
+
+
+def test_a_connection_of_the_users_is_used_only_on_request_and_left_open(cluster, tmp_path):
+    with cluster.connected():
+        with (
+            pytest.raises(UsageError, match=r"cluster\.address=auto"),
+            connect(job_from_dict({}).settings, tmp_path, "."),
+        ):
+            pass
+        with connect(
+            job_from_dict({"cluster": {"address": "auto"}}).settings, tmp_path, "."
+        ) as joined:
+            pass
+        assert len(joined.nodes()) == 2
+
+
+def test_a_wrong_token_is_explained(cluster, tmp_path):
+    address = f"cluster.address={cluster.address}"
+    output = Project(tmp_path).command("doctor", address, env={"RAY_AUTH_TOKEN": "old"}, status=2)
+    assert "needs its token" in output
+    assert "Traceback" not in output
