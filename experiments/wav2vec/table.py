@@ -1,18 +1,20 @@
 """A CSV file's cells, however a spreadsheet or a person saved them."""
 
-import codecs
 import csv
 import io
 import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from sweep.config.files import UNICODE, read_text
 from sweep.errors import UsageError
 
 DELIMITERS = ",;\t|"
+ENCODINGS = (*UNICODE, "utf-16-le", "utf-16-be", "cp1252")  # the last is Excel's plain CSV
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
 
@@ -29,30 +31,16 @@ def column_name(text: str) -> str:
 
 def read_table(path: Path, key: str) -> Table:
     """The rows under the first one that has a cell named `key`, without empty ones and comments."""
-    text = _decode(path)
+    with suppress(OSError), path.open("rb") as file:  # read_text explains such an error
+        if file.read(4) in _WORKBOOKS:
+            raise UsageError(f"{path} is a workbook or an archive. Save the sheet as CSV.")
+    text = read_text(path, ENCODINGS)
     found = [table for d in DELIMITERS if (table := _parse(path, text, d, key))]
     if not found:
         first = next((line.strip() for line in text.splitlines() if line.strip()), "")
         begins = f"It begins with: {first[:100]}" if first else "It is empty."
         raise UsageError(f"{path} has no header row with a column named {key}. {begins}")
     return max(found, key=lambda table: len(table.columns))
-
-
-def _decode(path: Path) -> str:
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read the manifest {path}: {error.strerror}.") from None
-    if raw.startswith(_WORKBOOKS):
-        raise UsageError(f"{path} is a workbook or an archive. Save the sheet as CSV.")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", errors="replace")
-    if b"\0" in raw[:2]:
-        return raw.decode("utf-16-be" if raw[0] == 0 else "utf-16-le", errors="replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")  # Excel's plain CSV on Western Windows
 
 
 def _parse(path: Path, text: str, delimiter: str, key: str) -> Table | None:

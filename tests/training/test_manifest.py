@@ -1,3 +1,4 @@
+import random
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from sweep.errors import UsageError
 from sweep.experiments.wav2vec import audio
 from sweep.experiments.wav2vec.manifest import EMBEDDED, read_manifest
+from sweep.experiments.wav2vec.table import read_table
 
 DIGITS = Path(__file__).parents[3] / "shared/data/digits/manifest.csv"
 CLEAN = "path,rate,split\nx/é.wav,1250.5,train\nb.wav,-2,train\nc.wav,0.5,val\nd.wav,,test\n"
@@ -26,6 +28,9 @@ def read(tmp_path, content, target="rate", kind="regression", **options):
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace("\n", "\r").encode("cp1252"),
         CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.encode("utf-16-le"),
+        CLEAN.encode("utf-16-be"),
+        "BMI study\n" + CLEAN + "\x1a",
         "sep=;\n" + CLEAN.replace(",", ";").replace("1250.5", "1.250,5").replace("0.5", "0,5"),
         CLEAN.replace("1250.5", '"1,250.5"').replace("-2", "\u22122.0E0"),
         "My clips,,\n,,\n" + CLEAN.replace("\n", ",,\n\n") + "Total,1249,\n",
@@ -40,6 +45,19 @@ def test_a_manifest_means_the_same_however_it_was_saved(content, tmp_path):
         (tmp_path / "b.wav", -2),
     ]
     assert [(clip.name, clip.target) for clip in manifest.val] == [("c.wav", 0.5)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_names_keep_their_letters_in_each_encoding(encoding, tmp_path):
+    words = ["é", "größe", "Ñandú", "œuf", "€5", "“a”", "µs", "±3°", "ÉÈÊ", "x²", "þór", "½", "§1"]
+    words += ["数据", "данные", "😀", "łódź", "→", "한국어"] * (encoding != "cp1252")
+    rng, file = random.Random(0), tmp_path / "manifest.csv"
+    for _ in range(200):
+        few = [*rng.sample(words, 2), *["clip"] * rng.choice([0, 50])]
+        names = [f"{rng.choice(few)}{index}.wav" for index in range(rng.choice([2, 9, 200]))]
+        title = rng.choice([[], [f"=== {few[0]}!!! ==="]])
+        file.write_bytes(rng.choice(["\n", "\r\n"]).join([*title, "path", *names]).encode(encoding))
+        assert [cells[0] for _, cells in read_table(file, "path").rows] == names
 
 
 def test_a_class_saved_as_a_decimal_is_the_same_class(tmp_path):
@@ -65,6 +83,7 @@ def test_a_class_saved_as_a_decimal_is_the_same_class(tmp_path):
         ("path;rate\na;1,250\nb;2\nc;3\n", {}, "row 2: a: rate '1,250' is ambiguous"),
         ("path,rate\na,1\nb,1\nc,1\n", {}, "nothing to learn"),
         ("path,rate\n", {}, "0 clips for training"),
+        (b"path,rate\n\x81\x8d,1\n", {}, "line 2, is not UTF-8. Save the file as UTF-8"),
         (b"PK\x03\x04", {}, "Save the sheet as CSV"),
     ],
 )

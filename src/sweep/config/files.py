@@ -1,6 +1,5 @@
 """YAML files as people save them, and the configs that come with the package."""
 
-import codecs
 import io
 import re
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from sweep.config.tree import Tree, plain
 from sweep.errors import UsageError
 
 PACKAGED = Path(__file__).parent.parent / "configs"
+UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16")
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -25,11 +25,16 @@ def undump(text: str) -> Any:
     return yaml.load(text, _Loader)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encodings: Sequence[str] = UNICODE) -> str:
+    """Read a user's file that is in one of these encodings."""
+    import chardet  # charset-normalizer takes some valid UTF-8 for Windows-1252
+
     try:
         data = path.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if wide else "utf-8-sig")
+        found = chardet.detect(
+            data, max_bytes=len(data) + 1, include_encodings=encodings, no_match_encoding="utf-8"
+        )
+        return data.decode(found["encoding"] or "utf-8")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
