@@ -19,7 +19,7 @@ def require_extra() -> None:
     if missing:
         raise UsageError(
             f"This experiment needs {', '.join(missing)}, from the wav2vec extra.\n"
-            "Install it:  pip install 'hydra-ray-sweep[wav2vec]'\n"
+            f"Install what is missing:  pip install {' '.join(missing)}\n"
             "Or run an experiment that needs no extra:  +experiment=quickstart"
         )
 

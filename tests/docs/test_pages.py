@@ -54,3 +54,9 @@ def test_the_search_pages_searcher_works_in_its_space():
         point = module["Around"](space, seed=0).suggest(history)
         assert space.contains(point)
         history.append(Observation(point, "completed", [1], [-loss]))
+
+
+def test_nothing_says_to_install_the_package_by_its_name():
+    """It is on no index, so that would fetch a stranger's package or none."""
+    files = [*PAGES, *ROOT.glob("src/sweep/**/*.py"), *ROOT.glob("experiments/**/*.py")]
+    assert [f.name for f in files if re.search(r"install.*hydra.ray.sweep", f.read_text())] == []

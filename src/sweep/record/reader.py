@@ -70,7 +70,7 @@ class Reader:
         if version is not None and version > ev.FORMAT:
             raise UsageError(
                 f"{self.source} has format {version}, and this version of sweep reads formats up to"
-                f" {ev.FORMAT}. Nothing was changed. Upgrade:  pip install -U hydra-ray-sweep"
+                f" {ev.FORMAT}. Nothing was changed. Upgrade:  pip install -U PATH_OR_GIT_URL"
             )
         if version is None and b'"crc":"' not in data:
             raise UsageError(
