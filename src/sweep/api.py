@@ -109,7 +109,8 @@ def _job(
     from sweep.config import entry, tree
     from sweep.config.compose import raw_settings
     from sweep.config.compose.build import job_from_dict, with_overrides
-    from sweep.config.settings.read import FLAT_KEYS, refuse
+    from sweep.config.settings.keys import FLAT_KEYS
+    from sweep.config.settings.read import refuse
 
     written = tree.plain({} if config is None else config)
     if not isinstance(written, dict):

@@ -1,17 +1,19 @@
 import dataclasses
 import json
 import pickle
-import re
+import runpy
+import shutil
 from pathlib import Path
 
 import pytest
 
+from support.configs import python
 from sweep.config import files, tree
 from sweep.config.changes import check_continuation
 from sweep.config.compose.build import job_from_dict, with_overrides
 from sweep.config.job import Job
 from sweep.config.settings import Settings
-from sweep.config.settings.read import NAMED, READERS, SECTIONS, defaults
+from sweep.config.settings.keys import ROOTS, SETTINGS, defaults
 from sweep.errors import UsageError
 
 
@@ -25,29 +27,69 @@ def refusal(*overrides, **config):
     return str(caught.value)
 
 
-def test_base_config_readers_and_dataclasses_agree():
-    names = {f"{r}.{f.name}" for r, kind in SECTIONS.items() for f in dataclasses.fields(kind)}
-    assert set(READERS) == names | {"task", "mode", "isolation"}
-    assert all(tree.lookup(defaults(), key) is not tree.ABSENT for key in READERS)
+ROOT = Path(__file__).parents[2]
+
+
+def test_a_config_without_settings_has_the_schemas_defaults():
     found = settings()
     found = dataclasses.replace(found, sweep=dataclasses.replace(found.sweep, dir=""))
-    assert dataclasses.replace(found, tracker={}, launch={}) == Settings()
+    assert found == Settings()
+    assert (found.cluster.wait, found.launch.slurm.time, found.task) == (1800, 14400, "")
 
 
-def documented(name):
-    page = (Path(__file__).parents[2] / "docs" / name).read_text()
-    table = page.split("## Settings")[1].split("\n## ")[0]
-    rows = re.findall(r"^\| `([\w.]+)` \| `([^`]*)` \|", table, re.MULTILINE)
-    return {key: files.undump(text) for key, text in rows}
+def test_the_released_keys_and_defaults_hold_and_no_top_level_key_is_added():
+    record = json.loads((ROOT / "tests/formats/format-1/journal.jsonl").read_text().split("\n")[1])
+    released = files.undump(record["job"]["own"])
+    assert set(released) == set(ROOTS)
+    changed = {k for k, value in tree.leaves(released) if tree.lookup(defaults(), k) != value}
+    chosen = "task searcher.name pruner.factor sweep.dir sweep.trials sweep.concurrency"
+    assert changed == {*chosen.split(), "sweep.first_points"}  # by that sweep
 
 
-def test_reference_lists_every_setting_with_its_default():
-    base = defaults()
-    expected = {key: tree.lookup(base, key) for key in READERS}
-    expected |= {root: base[root]["name"] for root in NAMED}
-    del expected["pruner.name"]
-    assert documented("configuration.md") == expected
-    assert documented("clusters.md") == dict(tree.leaves({"launch": base["launch"]}))
+def test_the_manuals_tables_are_those_of_the_schema():
+    for page, text in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
+        assert page.read_text() == text, "run: python docs/generate.py"
+
+
+NEW_KEY = """
+import sweep.api
+from sweep.cli.help import help_text
+from sweep.config.compose import build, optuna_keys, shell
+
+layer = optuna_keys.as_layer({"patience": "3m"}, [])
+for job in (
+    shell.compose_job(["sweep.patience=1m"]),
+    sweep.api._job("a.b", None, None, (), {"patience": "2m"}),
+    build.job_from_dict(layer),
+    build.job_from_dict({}),
+):
+    print(job.settings.sweep.patience)
+print(help_text(["help", "settings"]))
+"""
+
+
+def test_a_new_key_is_one_edit(tmp_path):
+    package = shutil.copytree(
+        ROOT / "src/sweep", tmp_path / "sweep", ignore=shutil.ignore_patterns("experiments")
+    )
+    schema, start = package / "config/settings/schema.py", "class SweepSettings:\n"
+    added = '    patience: float = setting("1h", v.duration(), "How long to hope.")\n'
+    schema.write_text(schema.read_text().replace(start, start + added))
+    done = python("-c", NEW_KEY, cwd=tmp_path)
+    assert done.stdout.split()[:4] == ["60.0", "120.0", "180.0", "3600.0"], done.stderr
+    assert "sweep.patience=1h\n    How long to hope." in done.stdout
+
+
+@pytest.mark.parametrize("group", ["mode", "isolation", "pruner"])
+def test_each_name_that_a_group_takes_has_its_file(group):
+    reader = (SETTINGS.get(group) or SETTINGS[f"{group}.name"]).read
+    assert set(files.options(group)) == set(reader.names)
+
+
+def test_the_packaged_base_files_may_be_named_in_a_defaults_list(user):
+    user.write("conf/main.yaml", "defaults: [base, launch: default, _self_]\nsweep: {trials: 4}\n")
+    found = user.job("--config-name main").settings
+    assert (found.sweep.trials, found.sweep.keep_best, found.launch.name) == (4, 3, "sweep")
 
 
 @pytest.mark.parametrize(
@@ -94,6 +136,8 @@ def test_values(line, value):
         ("+sweep.trails=3", "Did you mean sweep.trials?"),
         ("sweep.workers=2", "Did you mean resources.workers?"),
         ("launch.slurm.tme=1h", "Did you mean launch.slurm.time?"),
+        ("launch.slrum.time=1h", "Did you mean launch.slurm?"),
+        ("launch.name=A_b", "lower-case letters"),
         ("sweep=3", "must hold keys"),
         ("sweep.seed=1,2", "cannot be swept"),
         ("sweep.trials", "KEY=VALUE"),
@@ -147,6 +191,7 @@ def test_a_setting_may_follow_the_users_keys_unless_they_are_swept():
 def test_misspelt_top_level_key_is_refused_only_if_its_contents_are_ours():
     assert "Did you mean resources?" in refusal(resource={"workers": 2})
     assert "Did you mean isolation?" in refusal(isolaton="node")
+    assert settings(launcher={"name": "x"}).launch.name == "sweep"
     assert settings(resource={"url": "x"}, model="resnet", clusters=8).mode == "single"
 
 

@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+from importlib import metadata
 from pathlib import Path
 
 import jsonschema
@@ -15,7 +16,6 @@ from sweep.config.compose.shell import compose_job
 from sweep.errors import UsageError
 from sweep.launch import aws, kuberay, slurm
 from sweep.launch.cluster_file import review
-from sweep.launch.options import read_options
 from sweep.launch.request import Launch
 
 AWKWARD = ["task=os.getenv", "+x=interval(0,1)", """+note='a "b"  $HOME `id` ; \\' *'"""]
@@ -38,7 +38,7 @@ def programs(folder, monkeypatch, **scripts):
 
 def request(**config):
     job = job_from_dict(config)
-    return Launch(job.settings, job.launch_dir, read_options(job.settings.launch), [])
+    return Launch(job.settings, job.launch_dir, [])
 
 
 def words(*command):
@@ -220,3 +220,16 @@ def test_an_unreadable_file_is_explained(text, message):
     Path("cluster.yaml").write_text(text)
     with pytest.raises(UsageError, match=message):
         review(Path("cluster.yaml"), job_from_dict({}).settings)
+
+
+def test_the_aws_file_never_installs_sweep_by_its_name(monkeypatch):
+    launch, ray = request(), metadata.version("ray")
+    read_text = metadata.PathDistribution.read_text
+    monkeypatch.setattr(
+        metadata.PathDistribution,
+        "read_text",
+        lambda self, name: None if name == "direct_url.json" else read_text(self, name),
+    )
+    written = aws.write(launch, Path("run.sh"))
+    assert yaml.safe_load(written.text)["setup_commands"] == [f"pip install ray=={ray}"]
+    assert "launch.setup=" in written.warnings[0]

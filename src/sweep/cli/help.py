@@ -5,6 +5,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from sweep.config.files import options
+from sweep.config.settings.keys import GROUPS
+from sweep.config.settings.reference import choices, reference
 
 _TEXT = """\
 usage: sweep [COMMAND] [--config-dir DIR] [--config-name NAME] [KEY=VALUE ...]
@@ -21,19 +23,32 @@ usage: sweep [COMMAND] [--config-dir DIR] [--config-name NAME] [KEY=VALUE ...]
 
 {experiments}
 
-Overrides are Hydra's. `--cfg job` prints every key with its value.
-  task=pkg.train.fit  sweep.metric=val/loss  sweep.direction=min|max
+Overrides are Hydra's. `sweep help settings` lists ours; `--cfg job` shows all.
+  task=pkg.train.fit  sweep.metric=val/loss  {direction}
   sweep.trials=20  sweep.max_time=2h  sweep.dir=DIR  resources.workers=2
-  mode=single|torch_trainer  isolation=node|gpu|shared|spread
-  searcher=auto|hebo|gp|tpe|random|grid  pruner=asha|none
+  {mode}  {isolation}
+  {searcher}  {pruner}
   model.layers=1,2  'model.lr=tag(log,interval(1e-5,1e-2))'   sweep a key
   model.layers=2                                              pin it"""
 
 
 def help_text(argv: list[str]) -> str:
+    if argv == ["help", "settings"]:
+        return _settings_text()
     words = [part for word in argv for part in word.split("=", 1)]
     flags = ("--config-dir", "-cd", "--config-path", "-cp")
     folders = [Path(value) for flag, value in pairwise(words) if flag in flags]
     names = ", ".join(sorted(options("experiment", folders)))
     listed = textwrap.fill(f"Experiments: {names}", 80, subsequent_indent="  ")
-    return _TEXT.format(experiments=listed)
+    keys = (*GROUPS, "sweep.direction")
+    named = {key.rpartition(".")[2]: f"{key}={'|'.join(choices(key))}" for key in keys}
+    return _TEXT.format(experiments=listed, **named)
+
+
+def _settings_text() -> str:
+    indent = " " * 4
+    return "\n".join(
+        f"{key}={default}\n"
+        + textwrap.fill(text.replace("`", ""), 80, initial_indent=indent, subsequent_indent=indent)
+        for key, default, text in reference()
+    )

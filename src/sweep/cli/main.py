@@ -69,7 +69,7 @@ def _dispatch(argv: list[str]) -> int:
     if first == "help" or (ours and ("--help" in rest or "-h" in rest)):
         from sweep.cli.help import help_text
 
-        print(help_text(rest), file=sys.stdout if argv else sys.stderr)
+        print(help_text(argv), file=sys.stdout if argv else sys.stderr)
         return 0 if argv else UsageError.exit_status
     if first not in COMMANDS and "=" not in first and not first.startswith(("-", "~")):
         hint = did_you_mean(first, COMMANDS) or " See `sweep --help`."

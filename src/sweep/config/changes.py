@@ -1,10 +1,12 @@
 """Whether a sweep may go on under a changed configuration."""
 
 import shlex
+from operator import attrgetter
 from typing import Any
 
 from sweep.config import tree
 from sweep.config.job import Job
+from sweep.config.settings.keys import SETTINGS
 from sweep.config.settings.read import show
 from sweep.errors import UsageError
 from sweep.space import Choice
@@ -45,13 +47,8 @@ def check_continuation(stored: Job, new: Job) -> None:
 
 def _meaning(job: Job) -> dict[str, tuple[str, Any]]:
     """By key: what to show, and any more that must be equal."""
-    settings = job.settings
-    values = {
-        "task": settings.task,
-        "sweep.metric": settings.sweep.metric,
-        "sweep.direction": settings.sweep.direction,
-        "pruner.max_steps": settings.pruner.max_steps,
-    }
+    fixed = (key for key, setting in SETTINGS.items() if setting.fixed)
+    values = {key: attrgetter(key)(job.settings) for key in fixed}
     for key, value in tree.leaves(job.config):
         always_swept = (
             k for k in job.spec if k not in job.groups and k not in job.space.conditions

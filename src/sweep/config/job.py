@@ -12,7 +12,8 @@ from typing import Any
 from sweep.config import files, tree
 from sweep.config.entry import Script
 from sweep.config.settings import Settings
-from sweep.config.settings.read import defaults, read_settings, refuse
+from sweep.config.settings.keys import defaults
+from sweep.config.settings.read import read_settings, refuse
 from sweep.config.snapshot import ConfigSnapshot
 from sweep.config.tree import Tree
 from sweep.space import Space, parse_space

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.config.settings.read import READERS
+from sweep.config.settings.keys import SETTINGS
 
 _LINE = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>[^=]*)(=(?P<text>.*))?", re.DOTALL)
 _WORD = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
@@ -54,7 +54,7 @@ def read_line(line: str) -> Line:
             return Line(prefix, key, text, text, swept=True)
         if (
             text
-            and (key in READERS or key.startswith("resources.labels."))
+            and (key in SETTINGS or key.startswith("resources.labels."))
             and text[0] not in "[{'\""
         ):
             return Line(prefix, key, text, text)

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from sweep.config import entry, tree
 from sweep.config.job import Job
 from sweep.config.overrides import group_lines, spell
-from sweep.config.settings.read import ROOTS, refuse
+from sweep.config.settings.keys import ROOTS
+from sweep.config.settings.read import refuse
 from sweep.errors import SweepError, UsageError, did_you_mean
 
 if TYPE_CHECKING:

@@ -22,7 +22,8 @@ _HEAD_PROFILE = "ray-autoscaler-v1"  # Ray's launcher creates it, with access to
 
 
 def write(launch: Launch, script: Path) -> Written:
-    options, settings = launch.options.aws, launch.settings
+    settings = launch.settings
+    options = settings.launch.aws
     named = None if options.instance_type == "auto" else instances.instance(options.instance_type)
     wanted = need(settings, has_gpus=named is None or named.gpus > 0)
     machine, trials = _machine(wanted, options.instance_type, settings.resources.accelerator)
@@ -45,7 +46,7 @@ def write(launch: Launch, script: Path) -> Written:
     head = {"resources": {"CPU": 0}, "node_config": node_config(options.head_type)}
     requirement, mounts = _own_package(launch.launch_dir)
     cluster = {
-        "cluster_name": launch.options.name,
+        "cluster_name": settings.launch.name,
         "max_workers": workers,
         "idle_timeout_minutes": 5,
         "provider": {"type": "aws", "region": options.region, "cache_stopped_nodes": False},
@@ -61,13 +62,18 @@ def write(launch: Launch, script: Path) -> Written:
         "rsync_exclude": ["**/.git", "**/.venv", "**/__pycache__", "**/sweeps"],
         "rsync_filter": [".gitignore"],
         "setup_commands": [
-            f"pip install ray=={metadata.version('ray')} {requirement}",
-            *launch.options.setup,
+            f"pip install ray=={metadata.version('ray')} {requirement}".rstrip(),
+            *settings.launch.setup,
         ],
     }
     arguments = launch.pinned_arguments(*wanted.overrides(settings), "cluster.address=auto")
     command = shell_lines("exec python -m sweep", arguments)
     warnings = []
+    if not requirement:
+        warnings.append(
+            "This file does not install sweep, as it is not known where this copy came from. "
+            "Have the nodes install it:  \"launch.setup='pip install GIT_URL'\""
+        )
     if not in_bucket:
         warnings.append(
             f"Every node must mount {settings.sweep.dir}, which this file does not arrange. "
@@ -117,10 +123,10 @@ def _machine(wanted: Need, name: str, accelerator: str | None) -> tuple[str, int
 
 
 def _own_package(launch_dir: str) -> tuple[str, dict[str, str]]:
-    """How the nodes install sweep from where this machine got it, and what to copy for that."""
+    """Say how the nodes install sweep from where this machine got it, and what to copy for that."""
     origin = json.loads(metadata.distribution(_PACKAGE).read_text("direct_url.json") or "{}")
     if not origin:
-        return f"{_PACKAGE}=={metadata.version(_PACKAGE)}", {}
+        return "", {}  # by its name, an index would give a stranger's package or none
     url, vcs = urlsplit(origin["url"]), origin.get("vcs_info")
     if url.scheme != "file":
         source = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]

@@ -12,7 +12,9 @@ from sweep.launch.request import Launch, Need
 def image(launch: Launch, wanted: Need) -> str:
     python = f"py{sys.version_info.major}{sys.version_info.minor}"
     kind = "gpu" if wanted.shape.gpus else "cpu"
-    return launch.options.image or f"rayproject/ray:{metadata.version('ray')}-{python}-{kind}"
+    return (
+        launch.settings.launch.image or f"rayproject/ray:{metadata.version('ray')}-{python}-{kind}"
+    )
 
 
 def as_yaml(document: dict[str, Any]) -> str:

@@ -68,18 +68,17 @@ def launch(argv: list[str]) -> int:
     from sweep.config.compose.shell import compose_job
     from sweep.config.task import import_task
     from sweep.launch import aws, kuberay, slurm
-    from sweep.launch.options import read_options
     from sweep.launch.request import Launch
 
     job = compose_job(rest)
-    request = Launch(job.settings, job.launch_dir, read_options(job.settings.launch), rest)
+    request = Launch(job.settings, job.launch_dir, rest)
     if job.settings.cluster.address:
         raise UsageError(
             f"launch {target} starts a cluster, but cluster.address={job.settings.cluster.address} "
             "names a running one.\nStart a new one:  cluster.address=null"
         )
     import_task(job)
-    path = Path(flags.output or _unused_name(request.options.name, _SUFFIXES[target]))
+    path = Path(flags.output or _unused_name(job.settings.launch.name, _SUFFIXES[target]))
     name = shlex.quote(str(path))
     if target == "slurm":
         written, steps = slurm.write(request), [f"sbatch {name}"]

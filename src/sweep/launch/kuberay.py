@@ -17,7 +17,8 @@ _USABLE_MEMORY = 0.7  # Ray keeps the rest for its object store
 
 
 def write(launch: Launch) -> Written:
-    options, settings = launch.options.kuberay, launch.settings
+    settings = launch.settings
+    options = settings.launch.kuberay
     wanted = need(settings, has_gpus=True)
     trials = wanted.least_trials_on_a_node
     node, pods = wanted.on_a_node(trials), wanted.nodes(trials)
@@ -60,7 +61,7 @@ def write(launch: Launch) -> Written:
     job = {
         "apiVersion": "ray.io/v1",
         "kind": "RayJob",
-        "metadata": {"name": launch.options.name, **namespace},
+        "metadata": {"name": settings.launch.name, **namespace},
         "spec": {
             "entrypoint": shlex.join(["python", "-m", "sweep", *arguments]),
             # The default mode passes the entry point through two more shells, which eat quotes.
@@ -80,7 +81,7 @@ def write(launch: Launch) -> Written:
         },
     }
     warnings = []
-    if not launch.options.image:
+    if not settings.launch.image:
         warnings.append(
             "Ray's own image holds neither sweep nor your code. "
             "Build one on it that does, and name it:  launch.image=IMAGE"

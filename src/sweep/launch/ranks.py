@@ -18,7 +18,6 @@ from sweep.cluster import allocation
 from sweep.config.settings import Settings
 from sweep.errors import SweepError
 from sweep.launch.detect import Rank, detect
-from sweep.launch.options import read_options
 from sweep.launch.rendezvous import Channel, Message, Peer, Rendezvous
 from sweep.record.location import open_folder
 
@@ -32,7 +31,7 @@ _LINGER_SECONDS = 120
 
 def under_launcher(settings: Settings, drive: Callable[[], int]) -> int:
     """Call `drive` in one process of the launch. The others return 0 when it has ended."""
-    options = read_options(settings.launch)
+    options = settings.launch
     rank = detect(os.environ) if options.detect else None
     if rank is None or rank.size == 1:
         nodes = os.environ.get("SLURM_JOB_NUM_NODES", "1")

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from sweep.config.overrides import spell
 from sweep.config.settings import Settings
 from sweep.errors import UsageError
-from sweep.launch.options import Options
 from sweep.placement.model import Shape
 from sweep.placement.policy import conflict
 from sweep.placement.wording import count, describe_shape, fix_lines
@@ -22,7 +21,6 @@ _MOST_GPUS_ON_A_NODE = 8
 class Launch:
     settings: Settings
     launch_dir: str
-    options: Options
     arguments: list[str]  # as typed
 
     def pinned_arguments(self, *overrides: str) -> list[str]:

@@ -8,8 +8,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from sweep.config.settings import SlurmSettings
 from sweep.errors import SweepError, UsageError
-from sweep.launch.options import Slurm
 from sweep.launch.request import Launch, Need, Written, need, shell_lines
 from sweep.placement.wording import count
 
@@ -49,7 +49,8 @@ exit "$status"
 
 
 def write(launch: Launch) -> Written:
-    options, settings = launch.options.slurm, launch.settings
+    settings = launch.settings
+    options = settings.launch.slurm
     _check(options)
     has_gpus = settings.resources.gpus == "auto" and _offers_gpus(options.partition)
     wanted = need(settings, has_gpus)
@@ -60,7 +61,7 @@ def write(launch: Launch) -> Written:
     nodes = wanted.nodes(trials) if options.nodes == "auto" else options.nodes
     node = wanted.on_a_node(trials)
     directives = {
-        "job-name": launch.options.name,
+        "job-name": settings.launch.name,
         "partition": options.partition,
         "account": options.account,
         "nodes": nodes,
@@ -70,7 +71,7 @@ def write(launch: Launch) -> Written:
         "mem": f"{math.ceil(node.memory / 2**20) + _RAY_MEGABYTES}M" if node.memory else None,
         "time": _clock(options.time),
         "signal": f"B:USR1@{math.ceil(options.warning)}",
-        "output": f"{launch.options.name}-%j.out",
+        "output": f"{settings.launch.name}-%j.out",
         "open-mode": "append",
     }
     lines = [f"--{key}={shlex.quote(str(value))}" for key, value in directives.items() if value]
@@ -79,7 +80,7 @@ def write(launch: Launch) -> Written:
     text = _SCRIPT.format(
         directives="\n".join(f"#SBATCH {line}" for line in lines),
         folder=shlex.quote(launch.launch_dir),
-        setup="".join(f"{line}\n" for line in launch.options.setup),
+        setup="".join(f"{line}\n" for line in settings.launch.setup),
         command=shell_lines(
             f"{srun} \\\n    {shlex.quote(sys.executable)} -u -m sweep", launch.pinned_arguments()
         ),
@@ -101,7 +102,7 @@ def submit(script: Path) -> str:
     return done.stdout.strip()
 
 
-def _check(options: Slurm) -> None:
+def _check(options: SlurmSettings) -> None:
     if options.time <= options.warning or options.warning > _LONGEST_WARNING:
         raise UsageError(
             f"The job would stop {options.warning:g} s before a time limit of {options.time:g} s. "

@@ -5,26 +5,11 @@ from omegaconf import OmegaConf
 from sweep.config import tree
 from sweep.config.compose import raw_settings
 from sweep.config.job import Job
-from sweep.config.settings.read import defaults
+from sweep.config.settings.keys import SETTINGS
 from sweep.config.task import job_part, trial_config, trial_overrides, with_task
 from sweep.record.state import SweepState, Trial
 from sweep.views.lines import score_text
 from sweep.views.text import shell_words
-
-# Those of our settings that bear on how one trial trains.
-_KEPT = (
-    "task",
-    "mode",
-    "isolation",
-    "resources",
-    "pruner.max_steps",
-    "sweep.metric",
-    "sweep.direction",
-    "sweep.seed",
-    "sweep.find_unused_parameters",
-    "sweep.check",
-    "sweep.prepare",
-)
 
 
 def overrides_line(state: SweepState, trial: Trial) -> str:
@@ -53,10 +38,8 @@ def experiment_yaml(state: SweepState, trial: Trial) -> str:
 
 def _one_trial(job: Job) -> tree.Tree:
     settings: tree.Tree = {}
-    base = defaults()
-    for key, value in tree.leaves(job.raw_settings):
-        if any(tree.is_under(key, kept) for kept in _KEPT) and value != tree.lookup(base, key):
-            if tree.is_under(key, "resources.labels"):  # a label's name may hold dots
-                key, value = "resources.labels", job.raw_settings["resources"]["labels"]
+    for key, setting in SETTINGS.items():
+        value = tree.lookup(job.raw_settings, key)
+        if setting.per_trial and value not in (setting.default, tree.ABSENT):
             tree.assign(settings, key, value)
     return tree.merged(settings, {"pruner": {"name": "none"}, "sweep": {"trials": 1}})

@@ -9,7 +9,7 @@ from sweep.config import tree
 from sweep.config.compose import raw_settings
 from sweep.config.compose.draft import Draft, needs_resolving
 from sweep.config.overrides import Line, globbed, group_lines, read_line
-from sweep.config.settings.read import READERS, ROOTS, nearest_setting
+from sweep.config.settings.keys import ROOTS, SETTINGS, nearest_setting
 from sweep.config.snapshot import ConfigSnapshot, hydra_errors
 from sweep.config.tree import ABSENT, Tree
 from sweep.errors import UsageError, did_you_mean
@@ -195,7 +195,7 @@ def _absent(key: str, lacking: list[Tree], variants: list[tuple[Tree, Tree]], ou
         return f"{key} is not in the config with {options}."
     known = {k for _, config in variants for k in tree.keys(config)}
     known = {k for k in known if k.startswith("hydra") == key.startswith("hydra")}
-    known |= {*READERS, *ROOTS} if ours else set()
+    known |= {*SETTINGS, *ROOTS} if ours else set()
     hint = did_you_mean(key, sorted(known))
     if ours and "." not in key and key not in ROOTS:
         hint = nearest_setting(key) or hint

@@ -12,7 +12,8 @@ from sweep.config.compose.assemble import Assembler, check_keys, checked_space, 
 from sweep.config.compose.draft import Draft
 from sweep.config.job import Job
 from sweep.config.overrides import Line, read_lines
-from sweep.config.settings.read import ROOTS, refuse
+from sweep.config.settings.keys import ROOTS
+from sweep.config.settings.read import refuse
 from sweep.config.snapshot import ROOT, ConfigSnapshot
 from sweep.config.task import with_task
 

@@ -8,7 +8,8 @@ from typing import Any
 from sweep.config import tree
 from sweep.config.compose import raw_settings
 from sweep.config.overrides import Line
-from sweep.config.settings.read import FLAT_KEYS, ROOTS, show
+from sweep.config.settings.keys import FLAT_KEYS, ROOTS
+from sweep.config.settings.read import show
 from sweep.config.tree import Tree
 from sweep.errors import did_you_mean
 

@@ -1,4 +1,4 @@
-"""The sweep's own keys as written, in layers: the base config, the user's files, the shell."""
+"""The sweep's own keys as written, in layers: the defaults, the user's files, the shell."""
 
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -7,7 +7,7 @@ from typing import Any
 
 from sweep.config import files, tree
 from sweep.config.overrides import Line
-from sweep.config.settings.read import GROUPS, NAMED, READERS, ROOTS, defaults, nearest_setting
+from sweep.config.settings.keys import GROUPS, NAMED, ROOTS, SETTINGS, defaults, nearest_setting
 from sweep.config.tree import ABSENT, Tree
 from sweep.errors import did_you_mean
 
@@ -60,7 +60,8 @@ def _looks_like(root: str, value: Any) -> bool:
         return all(
             str(v).startswith(("interval(", "range(", "choice(", "tag(")) for v in value.values()
         )
-    return all(f"{root}.{name}" in READERS for name in value)
+    # Under `launch` the names are too common to tell: `launcher: {name: x}` is the user's.
+    return root != "launch" and all(f"{root}.{name}" in SETTINGS for name in value)
 
 
 def lay(raw: Tree, layer: Tree, faults: list[str], folders: Sequence[Path] = ()) -> None:
@@ -84,9 +85,6 @@ def override(raw: Tree, lines: list[Line], faults: list[str], folders: Sequence[
             lay(raw, spelt_out({line.root: value}), faults, folders)
         elif key.startswith("resources.labels."):  # a label's name may hold dots
             tree.assign(raw, "resources.labels", {key.split(".", 2)[2]: value})
-        elif line.root == "launch" and not line.prefix and tree.lookup(raw, key) is ABSENT:
-            known = tree.keys({"launch": raw["launch"]})
-            faults.append(f"{key} is not a setting.{did_you_mean(key, known)}")
         else:
             tree.assign(raw, key, value)
 

@@ -14,7 +14,8 @@ from sweep.config.compose.draft import Draft
 from sweep.config.hydra_private import Loader, search_path
 from sweep.config.job import Job
 from sweep.config.overrides import Line, read_lines
-from sweep.config.settings.read import GROUPS, refuse
+from sweep.config.settings.keys import GROUPS
+from sweep.config.settings.read import refuse
 from sweep.config.snapshot import ROOT, ConfigSnapshot, hydra_errors
 from sweep.config.tree import Tree
 from sweep.errors import UsageError, did_you_mean

@@ -5,11 +5,13 @@ from sweep.config.settings.schema import (
     ClusterSettings,
     Direction,
     Isolation,
+    LaunchSettings,
     Mode,
     PrunerSettings,
     Resources,
     SearcherSettings,
     Settings,
+    SlurmSettings,
     SweepSettings,
 )
 
@@ -18,10 +20,12 @@ __all__ = [
     "ClusterSettings",
     "Direction",
     "Isolation",
+    "LaunchSettings",
     "Mode",
     "PrunerSettings",
     "Resources",
     "SearcherSettings",
     "Settings",
+    "SlurmSettings",
     "SweepSettings",
 ]

@@ -1,58 +1,48 @@
-"""The sweep's own settings, resolved and checked. Durations are seconds, sizes are bytes."""
+"""Declares every setting once: its type, default, check and description.
 
+The defaults, `--help`, the manual's tables, and the keys of `hydra.sweeper` and `sweep.run` all
+follow from these classes. Durations are read as seconds, and sizes as bytes.
+"""
+# ruff: noqa: RUF009  # `setting` gives a field, not a shared default
+
+from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
+
+from sweep.config.settings import values as v
 
 Auto = Literal["auto"]
 Mode = Literal["single", "torch_trainer"]
 Isolation = Literal["node", "gpu", "shared", "spread"]
 Direction = Literal["min", "max"]
+Pruner = Literal["asha", "none"]
 
 
 @dataclass(frozen=True)
-class Resources:
-    """What one trial asks for. CPUs, GPUs and memory are per worker."""
-
-    workers: int | Auto = 1
-    cpus: float | Auto = "auto"
-    gpus: float | Auto = "auto"
-    memory: int | None = None
-    accelerator: str | None = None
-    labels: dict[str, str] = field(default_factory=dict)
+class Setting:
+    default: Any  # as it would be written in a file
+    read: v.Reader
+    description: str
+    fixed: bool  # a resume may not change it, since scores would no longer compare
+    per_trial: bool  # it bears on how one trial trains, so `best --yaml` keeps it
 
 
-@dataclass(frozen=True)
-class ClusterSettings:
-    address: str | None = None
-    cpus: int | Auto = "auto"
-    gpus: int | Auto = "auto"
-    wait: float = 1800
-    interface: str | None = None
-    rendezvous_timeout: float = 300
-    max_code_size: int = 100 * 2**20
+def setting(
+    default: Any, read: v.Reader, description: str, fixed: bool = False, per_trial: bool = False
+) -> Any:
+    """Declare a dataclass field as a setting."""
+    about = Setting(default, read, description, fixed, per_trial)
+    return field(default_factory=lambda: read(deepcopy(default)), metadata={"setting": about})
 
 
-@dataclass(frozen=True)
-class SweepSettings:
-    dir: str = ""
-    metric: str | None = "val/loss"  # None: the task's return value is the score
-    direction: Direction = "min"
-    trials: int = 20
-    concurrency: int | Auto = "auto"
-    seed: int = 0
-    max_time: float | None = None
-    trial_timeout: float | None = None
-    stall_timeout: float | Auto | None = "auto"
-    keep_best: int = 3
-    retries: int = 3
-    max_initial_failures: int = 3
-    retry_failed: bool = False
-    warm_start: str | None = None
-    first_points: list[dict[str, Any]] = field(default_factory=list)
-    find_unused_parameters: bool | Auto = "auto"
-    echo: bool = True
-    check: str | None = None
-    prepare: str | None = None
+_text = v.either(v.text, "null")
+_line = v.either(v.line, "null")
+_limit = v.either(v.duration(), "null")
+_count = v.either(v.whole(1), "auto")
+
+
+def _text_or_empty(value: Any) -> str:
+    return _text(value) or ""
 
 
 @dataclass(frozen=True)
@@ -61,23 +51,249 @@ class SearcherSettings:
     options: dict[str, Any] = field(default_factory=dict)
 
 
+def _searcher(value: Any) -> SearcherSettings:
+    options = v.mapping(value)
+    name = options.pop("name", "auto")
+    return SearcherSettings(str(options.pop("_target_", None) or name), options)
+
+
 @dataclass(frozen=True)
 class PrunerSettings:
-    name: Literal["asha", "none"] = "asha"
-    grace: int = 1
-    factor: float = 3
-    max_steps: int | None = None
+    name: Pruner = setting("asha", v.one_of(*get_args(Pruner)), "Which trials are stopped early.")
+    grace: int = setting(1, v.whole(1), "The first step at which a trial may be stopped.")
+    factor: float = setting(3, v.number(1), "One trial in this many passes each rung.")
+    max_steps: int | None = setting(
+        None,
+        v.either(v.whole(1), "null"),
+        "A trial ends at this step. `null`: no cap.",
+        fixed=True,
+        per_trial=True,
+    )
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one trial asks for."""
+
+    workers: int | Auto = setting(1, _count, "Processes of one trial, or `auto`.", per_trial=True)
+    cpus: float | Auto = setting(
+        "auto", v.either(v.number(0), "auto"), "CPUs of each worker.", per_trial=True
+    )
+    gpus: float | Auto = setting(
+        "auto",
+        v.either(v.number(0, inclusive=True), "auto"),
+        "GPUs of each worker. A fraction needs `isolation=shared`.",
+        per_trial=True,
+    )
+    memory: int | None = setting(
+        None, v.either(v.size, "null"), "A size, reserved for each worker.", per_trial=True
+    )
+    accelerator: str | None = setting(
+        None, _text, "Use only nodes with this Ray accelerator type.", per_trial=True
+    )
+    labels: dict[str, str] = setting(
+        {},
+        v.labels,
+        "Use only nodes with these Ray labels: `resources.labels.zone=a`.",
+        per_trial=True,
+    )
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    address: str | None = setting(
+        None, _text, "`host:port` or `auto` for a running Ray. `null`: an embedded one."
+    )
+    cpus: int | Auto = setting("auto", _count, "CPUs of the embedded Ray.")
+    gpus: int | Auto = setting(
+        "auto",
+        v.either(v.whole(0), "auto"),
+        "GPUs of the embedded Ray. Without CUDA they are logical, and training is on the CPU.",
+    )
+    wait: float = setting(
+        "30m", v.duration(zero=True), "How long to wait for a node that is busy or yet to come."
+    )
+    interface: str | None = setting(
+        None, _text, "The network interface over which a trial's workers talk."
+    )
+    rendezvous_timeout: float = setting(
+        "5m", v.duration(), "How long a trial's workers wait for each other."
+    )
+    max_code_size: int = setting(
+        "100MiB",
+        lambda value: 0 if str(value) == "0" else v.size(value),
+        "The most code that is sent to a running cluster. `0`: send none.",
+    )
+
+
+@dataclass(frozen=True)
+class SweepSettings:
+    dir: str = setting(
+        None,
+        _text_or_empty,
+        "The sweep's folder or `s3://` URL. `null`: a new one, such as `sweeps/0314-092653-5f8a`.",
+    )
+    metric: str | None = setting(
+        "val/loss",
+        _text,
+        "The name of the score. `null`: the task's return value, with no pruning.",
+        fixed=True,
+        per_trial=True,
+    )
+    direction: Direction = setting(
+        "min",
+        v.one_of(*get_args(Direction), minimize="min", maximize="max"),
+        "Which scores are better. `minimize` and `maximize` work too.",
+        fixed=True,
+        per_trial=True,
+    )
+    trials: int = setting(20, v.whole(1), "The number of trials.")
+    concurrency: int | Auto = setting(
+        "auto", _count, "The most trials at once. `auto`: as many as fit."
+    )
+    seed: int = setting(
+        0, v.whole(0, 2**32 - 1), "Seeds the searcher and the trials.", per_trial=True
+    )
+    max_time: float | None = setting(
+        None, _limit, "A limit on the sweep's running time, over all resumes."
+    )
+    trial_timeout: float | None = setting(None, _limit, "A limit on one trial's running time.")
+    stall_timeout: float | Auto | None = setting(
+        "auto",
+        v.either(v.duration(), "auto", "null"),
+        "A limit on the time between a trial's reports, or `null`. `auto`: 20 times the longest "
+        "gap seen and at least 30 minutes, once any trial has reported.",
+    )
+    keep_best: int = setting(
+        3, v.whole(0), "How many of the best trials keep their best checkpoint."
+    )
+    retries: int = setting(
+        3,
+        v.whole(0),
+        "How often a trial goes on from its checkpoint after losing a node or a worker.",
+    )
+    max_initial_failures: int = setting(
+        3, v.whole(0), "The sweep stops if this many first trials all fail. `0`: never."
+    )
+    retry_failed: bool = setting(
+        False, v.boolean, "On this resume, run failed and timed-out trials again."
+    )
+    warm_start: str | None = setting(
+        None, _text, "An earlier sweep's folder, whose results the searcher starts from."
+    )
+    first_points: list[dict[str, Any]] = setting(
+        [], v.points, "Points to try first. Each may leave keys out."
+    )
+    find_unused_parameters: bool | Auto = setting(
+        "auto",
+        v.either(v.boolean, "auto"),
+        "DDP's option. `auto`: off until a trial fails for lack of it.",
+        per_trial=True,
+    )
+    echo: bool = setting(True, v.boolean, "Show what rank 0 of each trial prints.")
+    check: str | None = setting(
+        None,
+        _text,
+        "Dotted path of `check(cfg, space)`, called before any trial, by `plan` too.",
+        per_trial=True,
+    )
+    prepare: str | None = setting(
+        None,
+        _text,
+        "Dotted path of `prepare(cfg, space)`, called in the driver before Ray starts, on each "
+        "run and resume.",
+        per_trial=True,
+    )
+
+
+@dataclass(frozen=True)
+class SlurmSettings:
+    nodes: int | Auto = setting("auto", _count, "`auto`: enough for `sweep.concurrency` trials.")
+    time: float = setting("4h", v.slurm_time, "The job's time limit.")
+    warning: float = setting("2m", v.duration(), "How long before the limit the sweep stops.")
+    max_requeues: int = setting(20, v.whole(0), "How often the job requeues itself.")
+    partition: str | None = setting(None, _line, "Slurm's partition.")
+    account: str | None = setting(None, _line, "Slurm's account.")
+    options: list[str] = setting([], v.lines, "More `#SBATCH` lines, such as `--qos=long`.")
+
+
+@dataclass(frozen=True)
+class AwsSettings:
+    region: str = setting("us-west-2", v.line, "The region.")
+    instance_type: str = setting(
+        "auto", v.line, "The workers' type. `auto`: the smallest known one that holds a trial."
+    )
+    head_type: str = setting("m5.xlarge", v.line, "The head's type.")
+    ami: str | None = setting(None, _line, "The machine image. `null`: Ray's default.")
+    instance_profile: str | None = setting(
+        None, _line, "The workers' IAM profile. `null`: the head's, if `sweep.dir` is a bucket."
+    )
+    spot: bool = setting(False, v.boolean, "Use spot instances as workers.")
+    disk_gb: int = setting(200, v.whole(1), "Each node's disk.")
+
+
+@dataclass(frozen=True)
+class KubeRaySettings:
+    namespace: str | None = setting(None, _line, "The RayJob's namespace.")
+    workdir: str | None = setting(None, _line, "Your code's folder in the image.")
+    volume_claim: str | None = setting(
+        None, _line, "A ReadWriteMany claim, mounted at the folder that holds `sweep.dir`."
+    )
+    service_account: str | None = setting(None, _line, "The pods' service account.")
+
+
+@dataclass(frozen=True)
+class LaunchSettings:
+    detect: bool = setting(
+        True, v.boolean, "`false`: ignore launchers, so that every rank runs a sweep of its own."
+    )
+    join_timeout: float = setting("5m", v.duration(), "How long ranks wait for each other.")
+    meeting_dir: str | None = setting(
+        None, _line, "A folder that all ranks share. `null`: the one that holds `sweep.dir`."
+    )
+    name: str = setting("sweep", v.kubernetes_name, "The name of the job or cluster.")
+    setup: list[str] = setting(
+        [], v.lines, "Shell lines to run first, such as `module load cuda` (Slurm, AWS)."
+    )
+    image: str | None = setting(
+        None, _line, "The container image (AWS, KubeRay). `null`: Ray's, for your Ray and Python."
+    )
+    slurm: SlurmSettings = field(default_factory=SlurmSettings)
+    aws: AwsSettings = field(default_factory=AwsSettings)
+    kuberay: KubeRaySettings = field(default_factory=KubeRaySettings)
 
 
 @dataclass(frozen=True)
 class Settings:
-    task: str = ""
-    mode: Mode = "single"
-    isolation: Isolation = "gpu"
-    searcher: SearcherSettings = field(default_factory=SearcherSettings)
+    """All settings. Add no field here: any other top-level key of a config is the user's."""
+
+    task: str = setting(
+        None,
+        _text_or_empty,
+        "Dotted path of a function that takes the config, importable from the launch folder.",
+        fixed=True,
+        per_trial=True,
+    )
+    mode: Mode = setting(
+        "single",
+        v.one_of(*get_args(Mode)),
+        "Whether a trial is one process, or a TorchTrainer with a process for each worker.",
+        per_trial=True,
+    )
+    isolation: Isolation = setting(
+        "gpu", v.one_of(*get_args(Isolation)), "What a trial has to itself.", per_trial=True
+    )
+    searcher: SearcherSettings = setting(
+        {"name": "auto"},
+        _searcher,
+        "What picks the points. `auto` is `hebo` where that is installed, else `gp`. Your own is "
+        "`{_target_: ...}`, and options are `searcher.NAME`.",
+    )
     pruner: PrunerSettings = field(default_factory=PrunerSettings)
     resources: Resources = field(default_factory=Resources)
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
     sweep: SweepSettings = field(default_factory=SweepSettings)
-    tracker: dict[str, Any] = field(default_factory=dict)
-    launch: dict[str, Any] = field(default_factory=dict)
+    tracker: dict[str, Any] = setting(
+        {"name": "none"}, v.mapping, "Where results are also sent. Options are `tracker.NAME`."
+    )
+    launch: LaunchSettings = field(default_factory=LaunchSettings)

@@ -1,4 +1,4 @@
-"""Readers of single settings. Each gives the value, or a ValueError with what it must be."""
+"""Readers of single settings. Each gives the value, or raises ValueError with what it must be."""
 
 import math
 import re
@@ -30,7 +30,7 @@ _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 
 
 def _finite(value: Any) -> float | None:
-    """Text counts too, since that is what ${oc.env:...} gives."""
+    """Read a finite number. Text counts too, since that is what ${oc.env:...} gives."""
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
     try:
@@ -111,7 +111,39 @@ def one_of(*names: str, **aliases: str) -> Reader:
             raise ValueError(f"one of {', '.join(names)}", did_you_mean(str(value).lower(), names))
         return str(name)
 
+    vars(read)["names"] = names  # for `--help`
     return read
+
+
+def line(value: Any) -> str:
+    if re.search(r"[\n\r\0]", found := text(value)):
+        raise ValueError("one line of text")
+    return found
+
+
+def lines(value: Any) -> list[str]:
+    try:
+        return [line(item) for item in (value if isinstance(value, list) else [value])]
+    except ValueError:
+        raise ValueError("a list of lines of text") from None
+
+
+def kubernetes_name(value: Any) -> str:
+    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", str(value)):
+        raise ValueError("up to 40 lower-case letters, digits and hyphens, as Kubernetes asks")
+    return str(value)
+
+
+def slurm_time(value: Any) -> float:
+    if days := re.fullmatch(r"(\d+)-(\d+)(?::(\d\d))?(?::(\d\d))?", str(value)):
+        value = "{}d {}h {}m {}s".format(*days.groups("0"))
+    return duration()(value)
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError("a mapping")
+    return dict(value)
 
 
 def labels(value: Any) -> dict[str, str]:
@@ -129,7 +161,7 @@ def points(value: Any) -> list[dict[str, Any]]:
 
 
 def either(reader: Reader, *words: str) -> Reader:
-    """The reader, or else `auto` or `null` as listed."""
+    """Make a reader that also accepts `auto` or `null`, as listed."""
 
     def read(value: Any) -> Any:
         word = "null" if value in (None, "None") else value
