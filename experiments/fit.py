@@ -60,7 +60,7 @@ def _build(cfg: DictConfig, key: str) -> Any:
 
 
 def _package_of(model: Any, target: str) -> Any:
-    """The Lightning package whose Trainer accepts this model."""
+    """Find the Lightning package whose Trainer accepts this model."""
     for kind in type(model).__mro__:
         if kind.__name__ == "LightningModule":
             return import_module(kind.__module__.partition(".core.")[0])

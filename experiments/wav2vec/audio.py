@@ -9,7 +9,7 @@ SHORTEST = 400  # samples that wav2vec2's convolutions need for one frame
 
 
 def read(path: Path, rate: int = RATE) -> np.ndarray:
-    """Mono samples at this rate."""
+    """Read mono samples at this rate."""
     import soundfile
     from scipy.signal import resample_poly
 
@@ -24,7 +24,7 @@ def normalise(samples: np.ndarray) -> np.ndarray:
 
 
 def fault(path: Path) -> str | None:
-    """Why this clip cannot be used. It is decoded whole: a cut-off file has a good header."""
+    """Say why this clip cannot be used. It is decoded whole: a cut-off file has a good header."""
     import soundfile
 
     try:

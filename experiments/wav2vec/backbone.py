@@ -35,7 +35,10 @@ class Backbone:
 
 
 def find(name: str) -> Backbone:
-    """Asks the Hub only about a model that this machine has not seen."""
+    """Locate a pretrained model.
+
+    Asks the Hub only about a model that this machine has not seen.
+    """
     if known := find_offline(name):
         return known
     from huggingface_hub import hf_hub_download

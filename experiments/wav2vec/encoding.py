@@ -22,7 +22,7 @@ BATCH_SECONDS = 10  # short clips one at a time spend most of their time reading
 def encode(
     backbone: Backbone, clips: Sequence[Path], device: str
 ) -> Iterator[tuple[Path, np.ndarray]]:
-    """Each clip gets the features that it would get alone."""
+    """Encode clips in batches. Each gets the features that it would get alone."""
     device = _checked(device)
     # The encoder draws random numbers, and a trial must not depend on who filled the cache.
     with torch.random.fork_rng(devices=[]):
@@ -42,7 +42,10 @@ def encode(
 
 
 class _EachAlone(nn.Module):
-    """wav2vec2's first convolution normalises over time, so padding would change its output."""
+    """Runs a feature extractor on each clip separately.
+
+    wav2vec2's first convolution normalises over time, so padding would change its output.
+    """
 
     def __init__(self, convolutions: nn.Module) -> None:
         super().__init__()
@@ -69,7 +72,7 @@ def _pooled(model: Any, sounds: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def _batches(clips: Sequence[Path], seconds: float) -> Iterator[list[Path]]:
-    """Clips of like length, at most this long together once padded; a longer clip goes alone."""
+    """Group clips of like length, at most this long once padded. A longer one goes alone."""
     batch: list[Path] = []
     for duration, clip in sorted((soundfile.info(clip).duration, clip) for clip in clips):
         if batch and duration * (len(batch) + 1) > seconds:

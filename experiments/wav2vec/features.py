@@ -30,12 +30,12 @@ class FeatureCache:
     def layer(
         self, backbone: Backbone, clips: Sequence[Path], layer: int, device: str = "cpu"
     ) -> np.ndarray:
-        """One row for each clip. Layer 0 is the transformer's input."""
+        """Load one layer, with a row for each clip. Layer 0 is the transformer's input."""
         files = self.fill(backbone, clips, device)
         return np.stack([np.load(file)[layer] for file in files])
 
     def fill(self, backbone: Backbone, clips: Sequence[Path], device: str = "cpu") -> list[Path]:
-        """Each clip's file, after encoding those that have none."""
+        """Give each clip's file, after encoding those that have none."""
         folder = self.folder / "features" / self._model_key(backbone)
         files = [folder / f"{digest}.npy" for digest in self._digests(clips)]
         if not all(file.exists() for file in files):
@@ -56,7 +56,7 @@ class FeatureCache:
         return _digest(RECIPE, *self._digests(files))
 
     def _digests(self, files: Sequence[Path]) -> list[str]:
-        """Remembered, so that a trial need not read all the audio to find its features."""
+        """Hash files, and remember the hashes so that a trial need not read all the audio."""
         stats = ((file.absolute(), file.stat()) for file in files)
         stamps = (f"{f} {s.st_ino} {s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}" for f, s in stats)
         memo = self.folder / "digests" / _digest(*stamps)

@@ -29,7 +29,7 @@ def manifest_of(cfg: DictConfig) -> Manifest:
 
 
 def values(cfg: DictConfig, space: Space, key: str) -> list[Any]:
-    """What a trial may find under this key; of an interval, its ends."""
+    """List what a trial may find under this key; of an interval, its ends."""
     dimension = space.dimensions.get(key)
     if dimension is None:
         return [OmegaConf.select(cfg, key)]
@@ -65,6 +65,6 @@ def check_counts(cfg: DictConfig, space: Space, *keys: str) -> None:
 
 
 def head_options(cfg: DictConfig) -> dict[str, Any]:
-    """Plain values, so that a checkpoint opens with `weights_only`."""
+    """Give the head's options as plain values, so that `weights_only` loading works."""
     sizes = {key: cfg.model[key] for key in ("latent_size", "layers", "dropout")}
     return {**sizes, "optimizer": OmegaConf.to_container(cfg.model.optimizer, resolve=True)}

@@ -51,7 +51,10 @@ def read_manifest(
     *,
     check_audio: bool = False,
 ) -> Manifest:
-    """Raises UsageError with every faulty row. Rows of the test split are left out, unread."""
+    """Read and check a manifest.
+
+    Raises UsageError with every faulty row. Rows of the test split are left out, unread.
+    """
     if kind not in KINDS:
         raise UsageError(
             f"data.kind is {' or '.join(KINDS)}, not {kind}.{did_you_mean(str(kind), KINDS)}"
@@ -132,14 +135,14 @@ def _label(cell: str) -> str:
 
 
 def _locate(folder: Path, name: str) -> Path:
-    """macOS and other systems spell accented file names differently."""
+    """Find a clip's file. macOS and other systems spell accented names differently."""
     spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
     paths = [folder / os.path.expanduser(spelling) for spelling in dict.fromkeys(spellings)]
     return paths[0] if len(paths) == 1 else next(filter(os.path.exists, paths), paths[0])
 
 
 def _split(clips: list[Clip], kind: str, fraction: float, seed: int) -> list[Clip]:
-    """The same share of each class, whatever the order of the rows."""
+    """Hold out the same share of each class, whatever the order of the rows."""
     groups = defaultdict(set)
     for clip in clips:
         groups[clip.target if kind == "classification" else ""].add(clip.name)

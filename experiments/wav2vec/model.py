@@ -11,7 +11,10 @@ from sweep.experiments.wav2vec.manifest import Manifest
 
 
 class Head(pl.LightningModule):
-    """`classes` is empty for regression, whose predictions are in the target's own units."""
+    """Classifies or regresses on one vector for each clip.
+
+    `classes` is empty for regression, whose predictions are in the target's own units.
+    """
 
     input_mean: Tensor
     input_scale: Tensor
@@ -49,7 +52,7 @@ class Head(pl.LightningModule):
             self.input_mean, self.input_scale = inputs.mean(0), inputs.std(0).clamp(min=1e-6)
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        """Logits, or one column of predictions."""
+        """Give logits, or one column of predictions."""
         output = self.net((self.embed(*inputs) - self.input_mean) / self.input_scale).float()
         return output if self.classes else output * self.target_scale + self.target_mean
 
@@ -89,7 +92,7 @@ class Head(pl.LightningModule):
 
 
 def target_tensors(manifest: Manifest) -> tuple[Tensor, Tensor]:
-    """For training and for validation."""
+    """Give the targets for training and for validation."""
     dtype = torch.long if manifest.classes else torch.float32
     train, val = (manifest.targets(clips) for clips in (manifest.train, manifest.val))
     return torch.tensor(train, dtype=dtype), torch.tensor(val, dtype=dtype)

@@ -30,7 +30,7 @@ def column_name(text: str) -> str:
 
 
 def read_table(path: Path, key: str) -> Table:
-    """The rows under the first one that has a cell named `key`, without empty ones and comments."""
+    """Read the rows below the first with a cell named `key`, less empty ones and comments."""
     with suppress(OSError), path.open("rb") as file:  # read_text explains such an error
         if file.read(4) in _WORKBOOKS:
             raise UsageError(f"{path} is a workbook or an archive. Save the sheet as CSV.")
@@ -64,7 +64,7 @@ def _parse(path: Path, text: str, delimiter: str, key: str) -> Table | None:
 
 
 def _is_header(cells: list[str], table: Table) -> bool:
-    """Files that were joined repeat it."""
+    """Say whether a row repeats the header, as in files that were joined."""
     return all(column_name(c) == name for c, name in zip(cells, table.columns, strict=False))
 
 
@@ -76,7 +76,7 @@ def _clean(cell: str) -> str:
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The one mark under which the most of a column reads as numbers. None if both do."""
+    """Find the mark under which the most of a column reads as numbers. None if both do."""
     cells = list(cells)
     point, comma = (sum(_number(cell, mark) is not None for cell in cells) for mark in ".,")
     if point != comma:
@@ -86,7 +86,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def number(cell: str, mark: str | None) -> float:
-    """Raises ValueError with the reason."""
+    """Read a cell as a number. Raises ValueError with the reason."""
     values = {_number(cell, m) for m in mark or ".,"}
     if values == {None}:
         raise ValueError("is not a number" if mark != "," else "is not a number like 1,5")

@@ -24,7 +24,7 @@ class FineTuned(Head):
         self.encoder = encoder.train()  # loaded in eval mode, which has no LayerDrop
 
     def embed(self, *inputs: Tensor) -> Tensor:
-        """The last layer's mean over each clip's own frames."""
+        """Give the last layer's mean over each clip's own frames."""
         samples, lengths = inputs
         config = self.encoder.config
         # Group-normalised encoders were pretrained on padding without a mask.

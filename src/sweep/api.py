@@ -26,7 +26,10 @@ class Report:
 
 @dataclass(frozen=True)
 class TrialResult:
-    """`score` is the best reported value; `step` and `checkpoint` are those of that report."""
+    """One trial's result.
+
+    `score` is the best reported value; `step` and `checkpoint` are those of that report.
+    """
 
     number: int
     status: str
@@ -51,7 +54,7 @@ class Result:
     _record: SweepState = field(repr=False, compare=False)
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """One row a trial, with the columns of `sweep export`."""
+        """Give one row a trial, with the columns of `sweep export`."""
         import pandas as pd
 
         from sweep.views.export import trial_table

@@ -17,6 +17,6 @@ class UsageError(SweepError):
 
 
 def did_you_mean(name: str, valid: Iterable[str]) -> str:
-    """A sentence naming the nearest valid name, with a leading space, or nothing."""
+    """Give a sentence naming the nearest valid name, with a leading space, or nothing."""
     nearest = get_close_matches(name, list(valid), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""

@@ -1,1 +1,1 @@
-"""Arguments in, exit status out."""
+"""Parses the command line, and turns errors into exit statuses."""

@@ -50,7 +50,7 @@ def _drive(job: Job) -> int:
 
 
 def _job_or_config(argv: list[str]) -> Job | None:
-    """The job, unless --cfg asks only to see its config."""
+    """Build the job, or print its config if --cfg asks for that."""
     from sweep.config.compose.shell import compose_job, parse_arguments
     from sweep.config.show import config_text
 

@@ -1,4 +1,4 @@
-"""Arguments in, exit status out. Each command imports only what it needs."""
+"""Runs the command that the arguments name. Each command imports only what it needs."""
 
 import io
 import os
@@ -51,7 +51,10 @@ def exit_status(command: Callable[[], int]) -> int:
 
 
 def _interrupted(error: BaseException | None) -> bool:
-    """Ctrl-C in the import of a compiled module comes out as some other error."""
+    """Say whether Ctrl-C caused this error.
+
+    Ctrl-C in the import of a compiled module comes out as some other error.
+    """
     while error and not isinstance(error, KeyboardInterrupt):
         error = error.__cause__ or error.__context__
     return error is not None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def expand_counts(text: str) -> list[int]:
-    """Slurm's per-node counts: `2(x3),1` is 2, 2, 2, 1."""
+    """Expand Slurm's per-node counts: `2(x3),1` is 2, 2, 2, 1."""
     counts = []
     for count, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", text):
         counts += [int(count)] * int(times or 1)
@@ -37,7 +37,7 @@ def slurm_cpus(env: Mapping[str, str]) -> int | None:
 
 
 def slurm_memory(env: Mapping[str, str] = os.environ) -> int | None:
-    """Bytes. Slurm writes megabytes, and 0 for all that the node has."""
+    """Read the job's memory in bytes. Slurm writes megabytes, and 0 for all that the node has."""
     per_node, per_cpu = env.get("SLURM_MEM_PER_NODE", ""), env.get("SLURM_MEM_PER_CPU", "")
     if per_node.isdigit():
         return int(per_node) * 2**20 or None
@@ -49,7 +49,7 @@ def slurm_memory(env: Mapping[str, str] = os.environ) -> int | None:
 def cgroup_cpus(
     root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> float | None:
-    """The tightest CPU quota on this process's control group or on any above it."""
+    """Find the tightest CPU quota on this process's control group or on any above it."""
     quotas = []
     for line in _read(membership).splitlines():
         _, controllers, group = line.split(":", 2)
@@ -65,7 +65,7 @@ def cgroup_cpus(
 
 
 def listed_gpus(variable: str, env: Mapping[str, str] = os.environ) -> list[str] | None:
-    """The GPU ids that the launcher granted; None where it set no limit."""
+    """List the GPU ids that the launcher granted; None where it set no limit."""
     for name in (variable, "SLURM_STEP_GPUS", "SLURM_JOB_GPUS"):
         if name in env:
             return gpu_ids(env[name])
@@ -73,7 +73,7 @@ def listed_gpus(variable: str, env: Mapping[str, str] = os.environ) -> list[str]
 
 
 def gpu_ids(text: str) -> list[str]:
-    """As CUDA reads a list: up to the first entry that is no device."""
+    """Read a list of GPUs as CUDA does: up to the first entry that is no device."""
     parts = (part.strip() for part in text.split(","))
     return list(takewhile(re.compile(r"\d+|(GPU|MIG)-.+").fullmatch, parts))
 

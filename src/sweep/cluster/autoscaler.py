@@ -23,7 +23,7 @@ _GROUP = "ray.io/node-group"
 
 
 def running_config(port: str) -> dict[str, Any] | None:
-    """On the head: the autoscaler's file; None if it only observes; empty if it is out of sight.
+    """Read the autoscaler's file on the head: None if it only observes, empty if out of sight.
 
     Ray tells a driver nothing about node types, but its monitor names the file on its command line.
     """
@@ -44,7 +44,7 @@ def running_config(port: str) -> dict[str, Any] | None:
 
 
 def future_nodes(config: Mapping[str, Any], workers: Sequence[Node]) -> list[Node]:
-    """What may still come, given the live nodes other than the head."""
+    """List the nodes that may still come, given the live ones other than the head."""
     types = {
         name: spec
         for name, spec in config.get("available_node_types", {}).items()
@@ -64,7 +64,7 @@ def future_nodes(config: Mapping[str, Any], workers: Sequence[Node]) -> list[Nod
 
 
 def guessed_nodes(workers: Sequence[Node], settings: Settings) -> list[Node]:
-    """Where the file is out of sight: nodes like the running ones, or else of a trial's size.
+    """Guess the nodes to come: like the running ones, or else of a trial's size.
 
     A wrong guess only leaves a request waiting, and a waiting request holds no trial.
     """

@@ -37,7 +37,7 @@ class Finding:
 def preflight(
     job: Job, cluster: Cluster, nodes: Sequence[Node], notice: Callable[[str], None]
 ) -> None:
-    """The quick checks, for a driver that has already imported the task."""
+    """Run the quick checks, for a driver that has already imported the task."""
     findings = examine(job, nodes, thorough=False, local=cluster.embedded)
     for warning in by_message(findings, lambda finding: finding.warnings):
         notice(warning)
@@ -67,7 +67,7 @@ def raise_faults(findings: Sequence[Finding]) -> None:
 
 
 def by_message(findings: Sequence[Finding], pick: Callable[[Finding], list[str]]) -> list[str]:
-    """Each message once, led by the nodes that it concerns."""
+    """List each message once, led by the nodes that it concerns."""
     names = defaultdict(list)
     for finding in findings:
         for message in pick(finding):
@@ -80,7 +80,7 @@ def by_message(findings: Sequence[Finding], pick: Callable[[Finding], list[str]]
 
 
 def _existing_part(location: str) -> Folder:
-    """The sweep's folder or the nearest one above it, so that checking creates none."""
+    """Find the sweep's folder or the nearest one above it, so that checking creates none."""
     folder = open_folder(location)
     if not folder.is_local:
         return folder

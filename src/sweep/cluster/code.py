@@ -46,7 +46,10 @@ def is_ray_copy(path: str) -> bool:
 
 
 def holds_same_code(folder: Path, shipped: Path) -> bool:
-    """A folder of the same name may be a stale copy. An edit since shipping is the user's own."""
+    """Say whether a node's folder holds the code that was shipped.
+
+    A folder of the same name may be a stale copy. An edit since shipping is the user's own.
+    """
     if not folder.is_dir():
         return False
     if not (shipped / _MANIFEST).exists():
@@ -86,7 +89,7 @@ def pack(folder: Path, archive: Path, limit: int, sweep_dir: str = "") -> None:
 
 
 def select(folder: Path, sweep_dir: str = "") -> Iterator[Path]:
-    """The folder's files, less ignored ones, data, virtual environments and sweep folders."""
+    """List the folder's files, less ignored ones, data, virtual environments and sweep folders."""
     rules = [(folder, GitIgnoreSpec.from_lines(_LEFT_OUT.split()))]
     repository = next((p for p in (folder, *folder.parents) if (p / ".git").exists()), folder)
     above = [p for p in reversed(folder.parents) if p.is_relative_to(repository)]
@@ -125,7 +128,7 @@ def _rules_in(folder: Path) -> _Rules:
 
 
 def _is_pattern(line: str) -> bool:
-    """Git skips a line that it cannot read."""
+    """Say whether a line is a valid pattern. Git skips one that is not."""
     try:
         GitIgnoreSpec.from_lines([line])
     except ValueError:
@@ -134,7 +137,7 @@ def _is_pattern(line: str) -> bool:
 
 
 def _ignored(path: Path, rules: _Rules) -> bool | None:
-    """False where a `!pattern` asks for the path, None where no pattern speaks of it."""
+    """Say whether the rules leave a path out, or give None if none of them speaks of it."""
     slash = "/" if path.is_dir() else ""
     for base, spec in reversed(rules):
         verdict = spec.check_file(path.relative_to(base).as_posix() + slash).include

@@ -1,4 +1,4 @@
-"""What a node says about itself. Runs on that node, in a process that ends afterwards."""
+"""Inspects a node. Runs on that node, in a process that ends afterwards."""
 
 import os
 import platform
@@ -35,7 +35,7 @@ class NodeProbe:
 
 
 def probe_local(folder: Folder) -> NodeProbe:
-    """Those that cost nothing."""
+    """Read this machine's versions, interfaces and free disk space, which costs nothing."""
     versions = {"Python": ".".join(platform.python_version_tuple()[:2])}
     for name, package in _PACKAGES.items():
         versions[name] = "none"
@@ -49,14 +49,17 @@ def probe_local(folder: Folder) -> NodeProbe:
 
 
 def identity() -> tuple[str, ...]:
-    """Equal in two processes that would import the same modules."""
+    """Give a value that is equal in two processes that would import the same modules."""
     paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     own = [path for path in paths if path and not code.is_ray_copy(path)]
     return (socket.gethostname(), sys.executable, *own)
 
 
 def probe_node(job: Job, folder: Folder, marker: str, proven: tuple[str, ...] | None) -> NodeProbe:
-    """`marker` is a file that the driver wrote. The task is known to import under `proven`."""
+    """Inspect this node, and try the storage, the GPUs and the task.
+
+    `marker` is a file that the driver wrote. The task is known to import under `proven`.
+    """
     probe = probe_local(folder)
     probe.storage_error = _storage_error(folder, marker)
     here = code.code_dir(job.launch_dir)

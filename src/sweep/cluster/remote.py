@@ -1,4 +1,4 @@
-"""Joining a cluster that is already running, and saying why when that cannot work."""
+"""Joins a cluster that is already running, and says why when that cannot work."""
 
 import ipaddress
 import json
@@ -23,7 +23,7 @@ _EMBEDDED = "Run on this machine alone:  cluster.address=null"
 
 
 def check_adoptable(address: str | None) -> None:
-    """This process is already connected to Ray. Use that only if the user said so."""
+    """Refuse to use this process's existing Ray connection, unless the user asked for it."""
     connected = ray.get_runtime_context().gcs_address
     if address not in ("auto", connected):
         raise UsageError(
@@ -77,7 +77,7 @@ def explained(address: str) -> Iterator[None]:
 
 
 def _reach(address: str) -> str:
-    """The IP address that answers there."""
+    """Check that a Ray head answers at the address, and give its IP address."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         host, port = parts.hostname, parts.port
@@ -110,7 +110,10 @@ def _reach(address: str) -> str:
 
 
 def _is_grpc(connection: socket.socket) -> bool:
-    """An HTTP/2 server answers the opening words with a settings frame, whose type is 4."""
+    """Say whether the peer speaks gRPC.
+
+    An HTTP/2 server answers the opening words with a settings frame, whose type is 4.
+    """
     try:
         connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
         return connection.recv(4, socket.MSG_WAITALL)[3:] == b"\x04"

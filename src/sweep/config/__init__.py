@@ -1,1 +1,1 @@
-"""From Hydra's files and arguments to a stored job, and from that to a trial's config."""
+"""Turns Hydra's files and arguments into a stored job, and that into a trial's config."""

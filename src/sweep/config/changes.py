@@ -1,4 +1,4 @@
-"""Whether a sweep may go on under a changed configuration."""
+"""Checks whether a sweep may go on under a changed configuration."""
 
 import shlex
 from operator import attrgetter
@@ -46,7 +46,7 @@ def check_continuation(stored: Job, new: Job) -> None:
 
 
 def _meaning(job: Job) -> dict[str, tuple[str, Any]]:
-    """By key: what to show, and any more that must be equal."""
+    """List what bears on scores. By key: the text to show, and any more that must be equal."""
     fixed = (key for key, setting in SETTINGS.items() if setting.fixed)
     values = {key: attrgetter(key)(job.settings) for key in fixed}
     for key, value in tree.leaves(job.config):

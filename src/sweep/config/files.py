@@ -1,4 +1,4 @@
-"""YAML files as people save them, and the configs that come with the package."""
+"""Reads YAML files as people save them, and finds the packaged configs."""
 
 import io
 import re
@@ -17,7 +17,7 @@ _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def dump(data: Any) -> str:
-    """Text that `undump` reads back exactly. JSON would lose integer keys and infinities."""
+    """Write YAML that `undump` reads back exactly. JSON would lose integer keys and infinities."""
     return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=2**30)
 
 
@@ -43,7 +43,10 @@ def read_text(path: Path, encodings: Sequence[str] = UNICODE) -> str:
 
 
 def package_header(text: str) -> str | None:
-    """Hydra itself misses the header behind a byte order mark, a comment or `---`."""
+    """Find a file's `@package` header.
+
+    Hydra itself misses the header behind a byte order mark, a comment or `---`.
+    """
     for line in map(str.strip, text.splitlines()):
         if header := re.match(r"#\s*@package\s+(\S+)", line):
             return header[1]
@@ -53,7 +56,7 @@ def package_header(text: str) -> str | None:
 
 
 def parse(text: str, path: Path) -> Any:
-    """A file's contents by OmegaConf's rules, under which 1e-4 is a number."""
+    """Parse a file's contents by OmegaConf's rules, under which 1e-4 is a number."""
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
@@ -64,7 +67,7 @@ def parse(text: str, path: Path) -> Any:
 
 
 def unreadable(error: Exception, text: str, path: Path) -> UsageError:
-    """A parser's error, with the line and the likely fix."""
+    """Explain a parser's error, with the line and the likely fix."""
     if not isinstance(error, yaml.MarkedYAMLError):
         reason = "; ".join(part.strip() for part in str(error).splitlines()[:2])
         return UsageError(f"{path} is not a valid config: {reason}")
@@ -85,7 +88,7 @@ def unreadable(error: Exception, text: str, path: Path) -> UsageError:
 
 
 def options(group: str, folders: Sequence[Path] = ()) -> dict[str, Path]:
-    """A config group's files by name. The user's folders come before the package's."""
+    """List a config group's files by name. The user's folders come before the package's."""
     return {
         path.stem: path
         for folder in reversed([*folders, PACKAGED])

@@ -12,7 +12,7 @@ ABSENT: Any = object()
 
 
 def lookup(tree: Any, key: str) -> Any:
-    """The value at a key, or ABSENT. An interpolation on the way stands for all below it."""
+    """Get the value at a key, or ABSENT. An interpolation on the way stands for all below it."""
     for part in key.replace("[", ".").replace("]", "").split("."):
         if isinstance(tree, str) and tree.startswith("${"):
             return tree
@@ -48,7 +48,7 @@ def leaves(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def keys(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
-    """Every dotted key, those of branches too."""
+    """List every dotted key, those of branches too."""
     for name, value in tree.items():
         yield f"{prefix}{name}"
         if isinstance(value, Mapping):
@@ -60,7 +60,7 @@ def is_under(key: str, parent: str) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """The value in YAML's own types, with interpolations left as they are written."""
+    """Convert a value to YAML's own types, with interpolations left as they are written."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):

@@ -1,4 +1,4 @@
-"""What `plan`, and every run at its start, says about the search."""
+"""Describes the search in words, for `plan` and the start of every run."""
 
 from sweep.config.settings import Settings
 from sweep.objective import Objective

@@ -1,4 +1,4 @@
-"""The record that opens a driver's run: what is run, by whom, with which code."""
+"""Builds the record that opens a run: what is run, by whom, with which code."""
 
 import os
 import platform
@@ -52,7 +52,7 @@ def _versions() -> dict[str, str]:
 
 
 def _git_commit(folder: str) -> str | None:
-    """The launch folder's commit, with `-dirty` if tracked files differ from it."""
+    """Name the launch folder's commit, with `-dirty` if tracked files differ from it."""
     command = [
         "git",
         "--no-optional-locks",

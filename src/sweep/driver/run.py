@@ -51,14 +51,17 @@ Point = tuple[dict[str, Any], int]  # params and seed
 
 
 def check_resumable(stored: Job, job: Job, state: SweepState) -> None:
-    """A sweep that failed with no score has nothing to compare, so it may be mended freely."""
+    """Refuse a changed config whose scores would not compare with the stored ones.
+
+    A sweep that failed with no score has nothing to compare, so it may be mended freely.
+    """
     broken = state.state == "failed" and all(trial.score is None for trial in state.trials)
     if not (broken and stored.spec == job.spec):
         check_continuation(stored, job)
 
 
 def stored_job(location: str) -> Job:
-    """The job of a sweep's folder, pointed at where that folder is now."""
+    """Load the job of a sweep's folder, pointed at where that folder is now."""
     folder = open_folder(location)
     job = Job.from_dict(load_state(folder).driver.job).with_dir(folder.location)
     if os.path.isdir(job.launch_dir):
@@ -158,8 +161,10 @@ def _run(
 
 
 def _checked(job: Job, state: SweepState) -> tuple[Job, tuple[str, ...]]:
-    """All that can be checked without Ray. Gives the job with its searcher settled, and the
-    heavy libraries that its task imports."""
+    """Check all that needs no Ray.
+
+    Gives the job with its searcher settled, and the heavy libraries that its task imports.
+    """
     stored = Job.from_dict(state.driver.job) if state.drivers else None
     if job.settings.searcher.name == "auto":
         name = state.driver.searcher if stored else resolve_name("auto")
@@ -244,7 +249,7 @@ def _closing(journal: Journal) -> Iterator[None]:
 
 @contextmanager
 def _logs(folder: Folder | None) -> Iterator[Path]:
-    """A folder for Ray's and the searcher's chatter, which joins the sweep's if one comes to be."""
+    """Make a folder for Ray's and the searcher's logs, which join the sweep's if it starts."""
     logs = Path(tempfile.mkdtemp(prefix="sweep-logs-"))
     keep = False
     try:

@@ -14,7 +14,10 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Signals:
-    """Raises at once until `defer` is called, as nothing is recorded yet. Then only in `check`."""
+    """Raises `Interrupted` on a stop signal.
+
+    It does so at once until `defer` is called, as nothing is recorded yet. Then only in `check`.
+    """
 
     def __init__(self) -> None:
         self._received: int | None = None

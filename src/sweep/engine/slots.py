@@ -56,7 +56,7 @@ class Slots:
         return self.capacity > 0 and (slot in self.plan.slots or slot in self.plan.future_slots)
 
     def is_free(self, slot: Slot) -> bool:
-        """Whether the slot's nodes were wholly idle at the last look."""
+        """Say whether the slot's nodes were wholly idle at the last look."""
         cpus = {node.id: node.cpus for node in self.plan.nodes}
         return all(
             self._free.get(node, {}).get("CPU", 0) >= cpus.get(node, 1) for node in slot.nodes

@@ -33,10 +33,13 @@ class Launcher(Protocol):
         code_dir: str | None,
         on_exit: Callable[[m.Outcome], None],
     ) -> None:
-        """`on_exit` gives the outcome of ranks that ended without giving their own."""
+        """Start an attempt's ranks.
+
+        `on_exit` gives the outcome of ranks that ended without giving their own.
+        """
 
     def post_mortem(self, node: str, rank: int, oom_kills: int) -> m.Outcome | None:
-        """Why a rank hung up, if `on_exit` will not tell."""
+        """Find out why a rank hung up, if `on_exit` will not tell."""
 
     def finish(self, orderly: bool) -> None:
         """End the attempt's processes on this node. `orderly`: they are leaving anyway."""
@@ -103,7 +106,7 @@ class Attempt:
         self._answer_waiting()
 
     def release(self) -> None:
-        """Returns once no process of the attempt is left on any node that answers."""
+        """End the attempt, and wait until none of its processes is left on a node that answers."""
         self._server.close()
         self._launcher.finish(orderly=len(self._outcomes) == self._assignment.workers)
         for node in {hello.worker.node for hello in self._ranks.values()}:
@@ -142,7 +145,7 @@ class Attempt:
                     self._rank_ended(rank, outcome)
 
     def _launcher_exited(self, outcome: m.Outcome) -> None:
-        """A rank's own last word may still be on its way, so it gets a moment."""
+        """Note the launcher's exit, and wait a moment for a rank's own last word."""
         self._outcomes.setdefault(-1, outcome)
         self._shorten_deadline(_SETTLE)
 

@@ -19,7 +19,10 @@ _POLL = 1.0  # the longest that an order to stop waits
 
 
 class Supervisor(tune.Trainable):
-    """Each Tune step hands the driver the attempt's news; the driver answers through `tell`."""
+    """Runs one slot's attempts.
+
+    Each Tune step hands the driver the attempt's news; the driver answers through `tell`.
+    """
 
     def setup(self, config: dict[str, Any]) -> None:
         request: SlotRequest = config["request"]

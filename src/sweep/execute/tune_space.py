@@ -17,7 +17,10 @@ _MOST_STEPS = 100_000
 
 
 class TuneSpace:
-    """Choices may be any object, so those that are not all numbers are searched by position."""
+    """Maps between Tune's configs and our points.
+
+    Choices may be any object, so those that are not all numbers are searched by position.
+    """
 
     def __init__(self, param_space: Mapping[str, Any]) -> None:
         self._template = param_space
@@ -42,7 +45,7 @@ class TuneSpace:
         return config
 
     def params(self, config: Mapping[str, Any]) -> Params:
-        """The part of a point that a nested or flat config gives."""
+        """Extract the part of a point that a nested or flat config gives."""
         params = {}
         for key, path in self._paths.items():
             value: Any = config

@@ -1,1 +1,1 @@
-"""Starting on Slurm, MPI, AWS and Kubernetes."""
+"""Starts sweeps on Slurm, MPI, AWS and Kubernetes."""

@@ -1,4 +1,4 @@
-"""A file for Ray's cluster launcher: a head that only drives, and workers that come on demand."""
+"""Writes a Ray cluster file for AWS: a head that only drives, and workers on demand."""
 
 import json
 import shlex
@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from sweep.errors import UsageError
 from sweep.launch import instances
 from sweep.launch.cloud import as_yaml, image
-from sweep.launch.request import Launch, Need, Written, need, shell_lines
+from sweep.launch.request import Launch, LaunchFile, Need, need, shell_lines
 from sweep.placement.model import ACCELERATOR_LABEL, Node, Shape
 from sweep.placement.packing import capacity
 from sweep.placement.wording import count, describe_shape
@@ -21,7 +21,7 @@ _PROJECT = "~/project"
 _HEAD_PROFILE = "ray-autoscaler-v1"  # Ray's launcher creates it, with access to S3
 
 
-def write(launch: Launch, script: Path) -> Written:
+def write(launch: Launch, script: Path) -> LaunchFile:
     settings = launch.settings
     options = settings.launch.aws
     named = None if options.instance_type == "auto" else instances.instance(options.instance_type)
@@ -84,7 +84,7 @@ def write(launch: Launch, script: Path) -> Written:
             "Ray's default machine image has an old NVIDIA driver. "
             "Name a current Deep Learning AMI of your region:  launch.aws.ami=ami-..."
         )
-    return Written(
+    return LaunchFile(
         as_yaml(cluster),
         f"Up to {workers} x {machine} for {wanted.describe()}.",
         warnings,
@@ -93,7 +93,7 @@ def write(launch: Launch, script: Path) -> Written:
 
 
 def _machine(wanted: Need, name: str, accelerator: str | None) -> tuple[str, int]:
-    """An instance type, and how many trials it holds."""
+    """Choose an instance type, and say how many trials it holds."""
 
     def trials(node: Node) -> int:
         if accelerator and node.labels.get(ACCELERATOR_LABEL) != accelerator:

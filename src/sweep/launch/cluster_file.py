@@ -134,7 +134,7 @@ def _schema_faults(config: dict[str, Any]) -> Iterator[str]:
 
 
 def _texts(value: Any) -> Any:
-    """YAML allows keys that are not text, on which the schema's patterns would crash."""
+    """Turn all keys into text, as the schema's patterns would crash on others."""
     return {str(k): _texts(v) for k, v in value.items()} if isinstance(value, dict) else value
 
 
@@ -205,7 +205,7 @@ def _review_sizes(
     groups: list[_Group], most: int, limit: str, settings: Settings, found: Review
 ) -> None:
     def nodes(workers: list[_Group], cap: int | None) -> list[Node]:
-        """The head and as many workers as allowed; with no cap, plenty of each."""
+        """List the head and as many workers as allowed; with no cap, plenty of each."""
         each = [g.node for g in workers for _ in range(64 if cap is None else min(g.most, cap))]
         chosen = [*(group.node for group in groups if group.is_head), *each[:cap]]
         return [replace(node, id=str(i), live=True) for i, node in enumerate(chosen)]

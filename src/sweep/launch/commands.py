@@ -109,7 +109,10 @@ def _parser(usage: str, description: str) -> argparse.ArgumentParser:
 
 
 def _unused_name(name: str, suffix: str) -> str:
-    """An earlier file may have been edited, or belong to a sweep that is still running."""
+    """Choose a file name that is not taken.
+
+    An earlier file may have been edited, or belong to a sweep that is still running.
+    """
     names = (f"{name}{'' if number == 1 else f'-{number}'}{suffix}" for number in count(1))
     return next(n for n in names if not Path(n).exists() and not _script_beside(Path(n)).exists())
 

@@ -25,13 +25,13 @@ class Rank:
     hosts: str = ""  # Slurm's list of nodes
 
     def name(self, rank: int) -> str:
-        """Any rank of this launch, with its node where that is known."""
+        """Name a rank of this launch, with its node where that is known."""
         names = expand_hosts(self.hosts) if self.hosts else []
         return f"rank {rank} on {names[rank]}" if len(names) == self.size else f"rank {rank}"
 
 
 def expand_hosts(hosts: str) -> list[str]:
-    """`gpu[1-2]` is gpu1 and gpu2, by Slurm's own reading. Empty if that cannot be asked."""
+    """Expand `gpu[1-2]` to gpu1 and gpu2 by asking Slurm. Empty if it cannot be asked."""
     with suppress(OSError, subprocess.SubprocessError):
         command = ["scontrol", "show", "hostnames", hosts]
         return subprocess.check_output(command, text=True, timeout=10).split()
@@ -39,7 +39,7 @@ def expand_hosts(hosts: str) -> list[str]:
 
 
 def detect(env: Mapping[str, str], ancestors: Iterable[str] | None = None) -> Rank | None:
-    """This process's rank, or None if no launcher started it.
+    """Find this process's rank, or None if no launcher started it.
 
     Launchers nest, and variables outlive the launcher that set them. Where several have left
     theirs, the nearest ancestor process says which one is real.

@@ -21,7 +21,7 @@ _USABLE_MEMORY = 0.7  # Ray keeps the rest for its object store
 
 
 def instance(name: str) -> Node | None:
-    """A node of that type; None if the type is not known here."""
+    """Describe a node of that type; None if the type is not known here."""
     match = re.fullmatch(r"(([a-z])\d[a-z0-9-]*)\.((\d*)(x?)large)", name)
     if not match:
         return None
@@ -39,7 +39,7 @@ def instance(name: str) -> Node | None:
 
 
 def candidates() -> Iterator[Node]:
-    """The fewest GPUs first, then by family, then by size."""
+    """List the known types: the fewest GPUs first, then by family, then by size."""
     families = list(_FAMILIES)
     names = [f"{family}.{size}" for family in families for size in _FAMILIES[family][2]]
     nodes = filter(None, map(instance, names))

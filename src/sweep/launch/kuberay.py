@@ -1,4 +1,4 @@
-"""A RayJob: a head that only drives, and worker pods that come on demand."""
+"""Writes a RayJob: a head that only drives, and worker pods that come on demand."""
 
 import math
 import posixpath
@@ -8,7 +8,7 @@ from typing import Any
 
 from sweep.errors import UsageError
 from sweep.launch.cloud import as_yaml, image
-from sweep.launch.request import Launch, Written, need
+from sweep.launch.request import Launch, LaunchFile, need
 from sweep.placement.wording import count
 
 _GIB_FOR_A_CPU = 4
@@ -16,7 +16,7 @@ _GIB_FOR_RAY = 2
 _USABLE_MEMORY = 0.7  # Ray keeps the rest for its object store
 
 
-def write(launch: Launch) -> Written:
+def write(launch: Launch) -> LaunchFile:
     settings = launch.settings
     options = settings.launch.kuberay
     wanted = need(settings, has_gpus=True)
@@ -96,4 +96,6 @@ def write(launch: Launch) -> Written:
             f"Add a nodeSelector that puts the workers on {settings.resources.accelerator} nodes; "
             "its label depends on your Kubernetes."
         )
-    return Written(as_yaml(job), f"Up to {count(pods, 'pod')} for {wanted.describe()}.", warnings)
+    return LaunchFile(
+        as_yaml(job), f"Up to {count(pods, 'pod')} for {wanted.describe()}.", warnings
+    )

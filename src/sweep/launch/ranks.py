@@ -1,4 +1,4 @@
-"""Started once per rank, the program forms one Ray cluster, and rank 0 runs one sweep on it.
+"""Forms one Ray cluster from a launcher's ranks, and has rank 0 run one sweep on it.
 
 The ranks on a machine pool their CPUs and GPUs into one Ray node, which the lowest of them runs.
 """
@@ -139,7 +139,10 @@ def _pool(settings: Settings, offers: list[Message]) -> "Size":
 
 
 def _linger(*_: Any) -> None:
-    """Rank 0 got the signal too, and needs this node until its trials have stopped."""
+    """Exit after a delay, in answer to a stop signal.
+
+    Rank 0 got the signal too, and needs this node until its trials have stopped.
+    """
     signal.signal(signal.SIGALRM, lambda *_: sys.exit(75))
     signal.alarm(signal.alarm(0) or _LINGER_SECONDS)
 
@@ -155,6 +158,9 @@ def _on_stop(handler: Callable[[int, Any], None]) -> Iterator[None]:
 
 
 def _parent(location: str) -> str:
-    """Ranks may disagree about a default sweep.dir, which holds the time, but not about this."""
+    """Give the folder above a location.
+
+    Ranks may disagree about a default sweep.dir, which holds the time, but not about this.
+    """
     parent = location.rstrip("/").rpartition("/")[0]
     return location if parent in ("", "s3:/") else parent

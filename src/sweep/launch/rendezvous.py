@@ -1,4 +1,4 @@
-"""How the ranks of one launch find each other.
+"""Lets the ranks of one launch find each other.
 
 Rank 0 leaves its address in a file that only the user can read. The others connect to it and stay
 connected, so that each learns at once when rank 0 has ended, however it ended.
@@ -36,7 +36,7 @@ class Channel:
             self.socket.sendall(json.dumps(message).encode() + b"\n")
 
     def receive(self, timeout: float | None = None) -> Message:
-        """Empty if the other end is gone, is late, or is not one of us."""
+        """Read a message. It is empty if the other end is gone, is late, or is not one of us."""
         self.socket.settimeout(None if timeout is None else max(timeout, 0.01))
         with suppress(OSError, ValueError):
             if isinstance(message := json.loads(self._reader.readline(2**20)), dict):
@@ -85,7 +85,7 @@ class Rendezvous:
 
     @contextmanager
     def attend(self, offer: Message) -> Iterator[tuple[Channel, str]]:
-        """On any other rank: the channel to rank 0, and the cluster's token."""
+        """On any other rank: connect to rank 0. Yields the channel, and the cluster's token."""
         deadline = time.monotonic() + self.patience
         problem = f"it left no word in {self.folder}"
         while time.monotonic() < deadline:

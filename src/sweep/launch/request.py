@@ -1,4 +1,4 @@
-"""What a launch file must ask for, and the command that it runs."""
+"""Works out what a launch file must ask for, and the command that it runs."""
 
 import math
 import shlex
@@ -24,7 +24,7 @@ class Launch:
     arguments: list[str]  # as typed
 
     def pinned_arguments(self, *overrides: str) -> list[str]:
-        """The typed ones, with the folder fixed so that a restart continues the same sweep."""
+        """Give the typed arguments with the folder fixed, so that a restart continues."""
         typed = [word for word in self.arguments if word.lstrip("+").startswith("sweep.dir=")]
         if typed and "${" not in typed[-1]:
             return [*self.arguments, *overrides]
@@ -33,7 +33,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Written:
+class LaunchFile:
     """A launch file, and what to tell the user about it."""
 
     text: str
@@ -52,7 +52,7 @@ class Need:
     exclusive: bool
 
     def on_a_node(self, trials: int = 1) -> Shape:
-        """The totals of that many trials on one node."""
+        """Add up what that many trials need on one node."""
         workers = self.shape.workers // self.span * trials
         cpus, gpus = math.ceil(workers * self.shape.cpus), 0
         if self.shape.gpus:
@@ -62,7 +62,7 @@ class Need:
 
     @property
     def least_trials_on_a_node(self) -> int:
-        """More than one where trials share a GPU, which cannot be had in parts."""
+        """1, or more where trials share a GPU, which cannot be had in parts."""
         return min(self._sharers, self.concurrency) if 0 < self.shape.gpus < 1 else 1
 
     def nodes(self, trials_on_a_node: int) -> int:
@@ -72,7 +72,10 @@ class Need:
         return f"{count(self.concurrency, 'trial')} at once, each with {describe_shape(self.shape)}"
 
     def overrides(self, settings: Settings) -> list[str]:
-        """For a cluster that starts with no worker, from which `auto` could learn nothing."""
+        """List overrides that pin each `auto`.
+
+        For a cluster that starts with no worker, from which `auto` could learn nothing.
+        """
         asked = {**vars(settings.resources), "concurrency": settings.sweep.concurrency}
         settled = {
             "resources.workers": self.shape.workers,
@@ -88,7 +91,7 @@ class Need:
 
 
 def need(settings: Settings, has_gpus: bool, concurrency: int = DEFAULT_CONCURRENCY) -> Need:
-    """`has_gpus` and `concurrency` are what `auto` stands for."""
+    """Size the request. `has_gpus` and `concurrency` are what `auto` stands for."""
     if clash := conflict(settings):
         raise UsageError("\n".join([clash.problem, *fix_lines(list(clash.fixes.items()))]))
     asked, isolation = settings.resources, settings.isolation
@@ -111,5 +114,5 @@ def need(settings: Settings, has_gpus: bool, concurrency: int = DEFAULT_CONCURRE
 
 
 def shell_lines(start: str, words: Sequence[str]) -> str:
-    """A command with each word quoted, on a line of its own."""
+    """Write a command with each word quoted, on a line of its own."""
     return " \\\n    ".join([start, *map(shlex.quote, words)])

@@ -1,4 +1,4 @@
-"""A Slurm job script. `srun` starts the program once a node, and the ranks form the cluster."""
+"""Writes a Slurm job script, in which `srun` starts the program once a node."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sweep.config.settings import SlurmSettings
 from sweep.errors import SweepError, UsageError
-from sweep.launch.request import Launch, Need, Written, need, shell_lines
+from sweep.launch.request import Launch, LaunchFile, Need, need, shell_lines
 from sweep.placement.wording import count
 
 _RAY_MEGABYTES = 4096  # for Ray's own processes and the driver
@@ -48,7 +48,7 @@ exit "$status"
 """
 
 
-def write(launch: Launch) -> Written:
+def write(launch: Launch) -> LaunchFile:
     settings = launch.settings
     options = settings.launch.slurm
     _check(options)
@@ -89,7 +89,7 @@ def write(launch: Launch) -> Written:
     warnings = []
     if settings.resources.gpus == "auto" and not node.gpus:
         warnings.append("sinfo shows no GPUs, so none are asked for. To ask:  resources.gpus=1")
-    return Written(text, f"{count(nodes, 'node')} for {wanted.describe()}.", warnings)
+    return LaunchFile(text, f"{count(nodes, 'node')} for {wanted.describe()}.", warnings)
 
 
 def submit(script: Path) -> str:
@@ -134,7 +134,7 @@ def _trials_on_a_node(wanted: Need, nodes: int, isolation: str) -> int:
 
 
 def _offers_gpus(partition: str | None) -> bool:
-    """Whether the partition, or else the default one, has any."""
+    """Say whether the partition, or else the default one, has any GPUs."""
     with suppress(OSError, subprocess.SubprocessError):
         rows = subprocess.check_output(
             ["sinfo", "-h", "-o", "%P %G"], text=True, timeout=10, stderr=subprocess.DEVNULL

@@ -1,1 +1,1 @@
-"""Where trials may run. No I/O."""
+"""Decides where trials may run. No I/O."""

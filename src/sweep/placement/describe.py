@@ -1,4 +1,4 @@
-"""A plan in words: which trials fit where, and what stays idle."""
+"""Describes a plan in words: which trials fit where, and what stays idle."""
 
 from collections import Counter
 from collections.abc import Callable

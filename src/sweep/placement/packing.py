@@ -1,4 +1,4 @@
-"""How many workers a node holds, and the slots that follow."""
+"""Packs workers onto nodes, to find the slots."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ def eligible(nodes: Sequence[Node], resources: Resources) -> list[Node]:
 
 
 def capacity(node: Node, shape: Shape) -> int:
-    """How many workers of this shape the node holds at once."""
+    """Count how many workers of this shape the node holds at once."""
     limits = [_times(node.cpus, shape.cpus)]
     if shape.gpus >= 1:
         limits.append(_times(node.gpus, shape.gpus))
@@ -34,7 +34,7 @@ def capacity(node: Node, shape: Shape) -> int:
 def pack(
     nodes: Sequence[Node], shape: Shape, isolation: Isolation
 ) -> tuple[list[Slot], list[Slot]]:
-    """The slots on live nodes, and those that the other nodes would add."""
+    """List the slots on live nodes, and those that the other nodes would add."""
     live = [node for node in nodes if node.live]
     future = [node for node in nodes if not node.live]
     if isolation != "spread":
@@ -45,7 +45,7 @@ def pack(
 
 
 def _within(nodes: list[Node], shape: Shape, isolation: Isolation) -> list[Slot]:
-    """One slot of each node in turn, so that a few trials do not crowd the first."""
+    """List slots on single nodes, taking nodes in turn so that none is crowded."""
     most = 1 if isolation == "node" else math.inf
     turns = [
         (turn, index)
@@ -57,7 +57,7 @@ def _within(nodes: list[Node], shape: Shape, isolation: Isolation) -> list[Slot]
 
 
 def _across(nodes: list[Node], shape: Shape) -> list[Slot]:
-    """Each slot on as few nodes as divide its workers evenly, and on two at least."""
+    """List slots across nodes, each on as few as divide its workers evenly, and two at least."""
     room = {node.id: capacity(node, shape) for node in nodes}
     slots = []
     for span in range(2, min(shape.workers, len(nodes)) + 1):

@@ -1,4 +1,4 @@
-"""From nodes, a request and a policy to slots, or to the reason why there are none."""
+"""Plans the slots for a request under a policy, or says why there are none."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,7 @@ def check_policy(settings: Settings) -> None:
 
 
 def plan(nodes: Sequence[Node], settings: Settings, shape: Shape | None = None) -> Plan | Refusal:
-    """Where trials fit. Pass an earlier plan's `shape` to keep it when nodes come and go."""
+    """Work out where trials fit. An earlier plan's `shape` is kept as nodes come and go."""
     shape = shape or resolve(eligible(nodes, settings.resources), settings)
     return _fit(nodes, settings, shape) or refuse(nodes, settings, shape, _fit)
 

@@ -1,4 +1,4 @@
-"""Requests that make no sense on any cluster."""
+"""Finds requests that make no sense on any cluster."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Why a request cannot run: what was asked, what is there, and changes that were tried and fit."""
+"""Explains why a request cannot run, and offers changes that were tried and fit."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -105,7 +105,7 @@ def _shortage(everywhere: Sequence[Node], settings: Settings, shape: Shape) -> s
 def _fixes(
     nodes: Sequence[Node], settings: Settings, shape: Shape, starts: list[Change], fit: Fit
 ) -> list[tuple[str, Change]]:
-    """The smallest sets of overrides with which the planner does find a slot."""
+    """Find the smallest sets of overrides with which the planner does find a slot."""
     found: dict[str, Change] = {}
     for start in starts:
         begun = changed(settings, start)
@@ -132,7 +132,7 @@ def _needed(settings: Settings, change: Change) -> Change:
 
 
 def _steps(nodes: Sequence[Node], settings: Settings, shape: Shape, fit: Fit) -> list[Change]:
-    """Single changes that ask for less."""
+    """List single changes that ask for less."""
     asked, isolation = settings.resources, settings.isolation
     usable = [node for node in nodes if node.cpus]
     matching = eligible(usable, asked) or usable

@@ -1,4 +1,4 @@
-"""What `auto` means on a given cluster."""
+"""Resolves each `auto` of a request on a given cluster."""
 
 import math
 from bisect import bisect_left
@@ -15,7 +15,10 @@ MOST_TRIALS_ON_A_GPU = 8
 
 
 def resolve(nodes: list[Node], settings: Settings) -> Shape:
-    """The shape of this sweep's trials. It fits if any choice for the `auto` values does."""
+    """Work out the shape of this sweep's trials.
+
+    It fits if any choice for the `auto` values does.
+    """
     asked = settings.resources
     gpus = _gpus(nodes, settings) if asked.gpus == "auto" else asked.gpus
     least = LEAST_CPUS_WITH_GPU if gpus else LEAST_CPUS_ALONE

@@ -1,4 +1,4 @@
-"""Whether workers really are where the policy promised."""
+"""Checks that workers really are where the policy promised."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ class Placed(Protocol):
 
 
 def violation(plan: Plan, workers: Sequence[Placed], others: Iterable[Placed]) -> str | None:
-    """What a starting attempt breaks, given the workers of the other running trials."""
+    """Say what a starting attempt breaks, given the workers of the other running trials."""
     shape, policy = plan.shape, f"isolation={plan.isolation}"
     names = {node.id: node.name for node in plan.nodes}
     ranks = sorted(worker.rank for worker in workers)

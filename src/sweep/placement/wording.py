@@ -36,7 +36,7 @@ def describe_shape(shape: Shape) -> str:
 
 
 def node_table(nodes: Iterable[Node], columns: dict[str, Callable[[Node], str]]) -> list[str]:
-    """A row a node, or on a large cluster a row for each kind of node."""
+    """Make a table with a row a node, or on a large cluster a row for each kind of node."""
     columns = {"CPUs": lambda n: amount(n.cpus), "GPUs": lambda n: amount(n.gpus), **columns}
     ordered = sorted(nodes, key=lambda node: (not node.live, -node.gpus, -node.cpus, node.name))
     kinds: dict[object, list[Node]] = defaultdict(list)

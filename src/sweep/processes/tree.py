@@ -43,7 +43,7 @@ class ProcessTree:
 
     @contextmanager
     def marking(self) -> Iterator[None]:
-        """Every process started inside belongs to the tree."""
+        """Add to the tree every process that is started inside."""
         limit = resource.getrlimit(_RLIMIT_LOCKS) if _LINUX else None
         join_tree(self.mark)
         try:

@@ -18,7 +18,10 @@ _DENIED = re.compile("ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT_MATCH|
 
 
 class Bucket(Folder):
-    """An object appears whole. A folder does not, so trust one only once it is journalled."""
+    """A sweep's folder in S3.
+
+    An object appears whole. A folder does not, so trust one only once it is journalled.
+    """
 
     is_local = False
 
@@ -168,7 +171,7 @@ def _endpoint() -> str | None:
 
 @lru_cache
 def _connect(bucket: str, endpoint: str | None, region: str | None, pid: int) -> Any:
-    """One client a process: a forked child must not share its parent's connections."""
+    """Make one client a process: a forked child must not share its parent's connections."""
     from pyarrow import fs
 
     return fs.S3FileSystem(

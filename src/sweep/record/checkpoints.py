@@ -1,4 +1,4 @@
-"""Which checkpoints are kept, and the removal of the rest."""
+"""Decides which checkpoints are kept, and removes the rest."""
 
 import re
 
@@ -10,7 +10,7 @@ _OURS = re.compile(r"step-\d+\.\d+|\.step-\d+\.\d+\.[0-9a-f]{8}\.partial")
 
 
 def best_checkpoint(folder: Folder, trial: Trial) -> str | None:
-    """The path or URL of the checkpoint that goes with the trial's score, if it was kept."""
+    """Give the path or URL of the checkpoint that goes with the trial's score, if it was kept."""
     path = trial.best_report.checkpoint if trial.best_report else None
     return folder.uri(path) if path and folder.exists(path) else None
 
@@ -24,7 +24,7 @@ class CheckpointCleaner:
         self._kept: dict[int, set[str]] = {}  # of unfinished trials
 
     def tidy(self, state: SweepState, trial_number: int) -> None:
-        """After an event of this trial."""
+        """Remove the checkpoints that an event of this trial has made needless."""
         trial = state.trials[trial_number]
         before, ranked = self._top, trial.finished and state.objective.can_win(trial)
         if before is None or (trial_number in before and not ranked):
@@ -37,7 +37,7 @@ class CheckpointCleaner:
         self._clear(state, trial, writing=not (trial.finished and ended))
 
     def tidy_all(self, state: SweepState) -> None:
-        """While no trial runs: also removes half-written and unjournalled checkpoints."""
+        """Remove all needless checkpoints, half-written ones too. Call it while no trial runs."""
         self._rank(state, state.trials)
         trials = state.trials
         if not self._folder.is_local:  # one listing, not one a trial

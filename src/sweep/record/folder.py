@@ -29,7 +29,10 @@ def log_path(number: int, rank: int = 0) -> str:
 
 
 def checkpoint_path(number: int, step: int, attempt: int) -> str:
-    """Named by attempt too, so that a repeated step never overwrites a journalled checkpoint."""
+    """Give the path of a step's checkpoint.
+
+    Named by attempt too, so that a repeated step never overwrites a journalled checkpoint.
+    """
     return f"{trial_path(number)}/checkpoints/step-{step}.{attempt}"
 
 
@@ -54,25 +57,25 @@ class Folder:
         return os.path.exists(self.uri(rel))
 
     def list(self, rel: str = "") -> Names:
-        """The sorted names directly in a folder; none if it is absent."""
+        """List the sorted names directly in a folder; none if it is absent."""
         with self.explained("read", rel), suppress(FileNotFoundError, NotADirectoryError):
             return sorted(os.listdir(self.uri(rel)))
         return []
 
     def files(self, rel: str) -> Names:
-        """The paths of all files below a folder."""
+        """List the paths of all files below a folder."""
         found = Path(self.uri(rel)).rglob("*")
         return sorted(
             path.relative_to(self.location).as_posix() for path in found if path.is_file()
         )
 
     def read_bytes(self, rel: str) -> bytes:
-        """Raises FileNotFoundError if the file is absent."""
+        """Read a file. Raises FileNotFoundError if it is absent."""
         with self.explained("read", rel):
             return Path(self.uri(rel)).read_bytes()
 
     def modified(self, rel: str) -> float | None:
-        """When a file was last written, by the storage's clock."""
+        """Say when a file was last written, by the storage's clock."""
         # Opened first, because NFS answers a bare stat from its cache.
         with (
             self.explained("read", rel),
@@ -87,7 +90,7 @@ class Folder:
             Path(self.uri(rel)).touch()
 
     def write_bytes(self, rel: str, data: bytes) -> None:
-        """Atomic and durable."""
+        """Write a file, atomically and durably."""
         with self._staged(rel) as partial:
             partial.write_bytes(data)
 
@@ -97,7 +100,7 @@ class Folder:
             _copy(Path(source), partial)
 
     def fetch(self, rel: str, scratch: Path) -> Path:
-        """A local path with this content. Raises FileNotFoundError if there is none."""
+        """Give a local path with this content. Raises FileNotFoundError if there is none."""
         os.stat(self.uri(rel))
         return Path(self.uri(rel))
 
@@ -106,7 +109,7 @@ class Folder:
             _remove(Path(self.uri(rel)))
 
     def arrow(self) -> tuple[Any, str]:
-        """A pyarrow filesystem, and this folder's path in it."""
+        """Give a pyarrow filesystem, and this folder's path in it."""
         from pyarrow.fs import LocalFileSystem
 
         return LocalFileSystem(), self.location

@@ -24,13 +24,13 @@ def to_stderr(text: str) -> None:
 
 
 def holds_sweep(folder: Folder) -> bool:
-    """Whether a driver has started there. Raises if the journal's start cannot be read."""
+    """Say whether a driver has started there. Raises if the journal's start cannot be read."""
     reader = Reader(folder)
     return any(reader.state.drivers for _ in reader.advance())
 
 
 def load_state(folder: Folder, notice: Notice = to_stderr) -> SweepState:
-    """The sweep as it is now. Takes no lock and writes nothing."""
+    """Read the sweep as it is now. Takes no lock and writes nothing."""
     reader = _read(folder)
     if (reader.torn or reader.state.state == "running") and not is_held(folder):
         for _ in reader.advance():  # the driver may have ended in good order just now
@@ -54,7 +54,7 @@ class Follower:
         return self._reader.state
 
     def poll(self) -> list[ev.Event]:
-        """The events since the last poll, which `state` now includes."""
+        """Read the events since the last poll, which `state` now includes."""
         try:
             for events in self._reader.advance():
                 self._unseen += events
@@ -118,7 +118,7 @@ class Journal:
                 self.state.apply(event if event == read_back else read_back)
 
     def _readable(self, events: Sequence[ev.Event], data: bytes) -> list[ev.Event]:
-        """The events as a reader will see them. One that no reader could fold is not written."""
+        """Decode the events as a reader will, and refuse one that no reader could fold."""
         try:
             stored = lines.decode(data, self._reader.crc)
         except lines.BadLine as bad:

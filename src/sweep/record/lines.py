@@ -33,13 +33,13 @@ HEADER = _seal(b"%b%d" % (_OPENING, ev.FORMAT), 0)
 
 
 def format_of(start: bytes) -> int | None:
-    """The version that a journal's first bytes declare, however they are spaced."""
+    """Read the version that a journal's first bytes declare, however they are spaced."""
     found = re.match(rb'\{\s*"journal":\s*"sweep",\s*"format":\s*(\d{1,9})', start)
     return int(found[1]) if found else None
 
 
 def encode(events: Sequence[ev.Event], crc: int) -> bytes:
-    """Lines that count only together, to follow bytes whose checksum is `crc`."""
+    """Encode events as lines that count only together, after bytes whose checksum is `crc`."""
     lines = []
     for left, event in zip(reversed(range(len(events))), events, strict=True):
         fields = msgspec.to_builtins(event)
@@ -51,7 +51,7 @@ def encode(events: Sequence[ev.Event], crc: int) -> bytes:
 
 
 def whole_length(data: bytes) -> int:
-    """How many of these bytes are complete appends."""
+    """Count how many of these bytes are complete appends."""
     end = data.rfind(b"\n") + 1
     while end and data.endswith(_MORE + _SEAL, 0, max(end - _END, 0)):
         end = data.rfind(b"\n", 0, end - 1) + 1
@@ -59,12 +59,12 @@ def whole_length(data: bytes) -> int:
 
 
 def is_sealed(data: bytes, crc: int) -> bool:
-    """Whether the last line's checksum holds, and with it every byte before."""
+    """Say whether the last line's checksum holds, and with it every byte before."""
     return data[-_END:] == b'%08x"}\n' % crc32(memoryview(data)[:-_END], crc)
 
 
 def decode(data: bytes, crc: int) -> list[ev.Event]:
-    """The events of whole lines. Raises BadLine at the first that is not as it was written."""
+    """Decode whole lines. Raises BadLine at the first that is not as it was written."""
     if data and not is_sealed(data, crc):
         raise _first_bad_line(data, crc)
     try:
@@ -95,7 +95,10 @@ def _first_bad_line(data: bytes, crc: int) -> BadLine:
 
 
 def _plain(value: Any, escape_floats: bool) -> Any:
-    """JSON has no infinity, which a config may hold, and no undecodable bytes, which a log may."""
+    """Make a value fit for JSON.
+
+    JSON has no infinity, which a config may hold, and no undecodable bytes, which a log may.
+    """
     if isinstance(value, dict):
         return {_plain(k, False): _plain(v, escape_floats) for k, v in value.items()}
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""One driver a folder.
+"""Locks a sweep's folder, so that it has one driver.
 
 A driver writes a claim under a name of its own and then looks for others; it holds the lock if it
 sees none. That needs only storage that lists what was written: no flock, no conditional write.
@@ -108,7 +108,7 @@ class Lock:
         _withdraw(self._folder, name)
 
     def _beats(self, name: str, lease: float) -> bool:
-        """Watches for a change, so that the two hosts' clocks need not agree."""
+        """Wait for the holder's heartbeat to change, so that two hosts' clocks need not agree."""
         first = self._folder.modified(f"{name}.beat")
         deadline = time.monotonic() + lease
         while time.monotonic() < deadline and self._folder.exists(f"{name}.json"):
@@ -125,7 +125,7 @@ class Lock:
 
 
 def is_held(folder: Folder) -> bool:
-    """Whether a driver seems to be alive. Writes nothing and does not wait."""
+    """Say whether a driver seems to be alive. Writes nothing and does not wait."""
     for name, claim in _claims(folder).items():
         alive = _is_alive(folder, claim)
         if claim and alive is None:
@@ -155,7 +155,7 @@ def _withdraw(folder: Folder, name: str) -> None:
 
 
 def _is_alive(folder: Folder, claim: Claim | None) -> bool | None:
-    """None where only the lease can tell."""
+    """Say whether a claim's process lives, or give None where only the lease can tell."""
     if claim is None:
         return False
     if claim.machine != _machine():

@@ -1,4 +1,4 @@
-"""A journal in storage that cannot append.
+"""Keeps a journal in storage that cannot append.
 
 Each append is an object named for the bytes of the journal that it holds. Now and then an append
 takes the latest objects with it into one, so that their number stays small. Each driver begins a

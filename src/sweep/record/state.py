@@ -117,7 +117,7 @@ class SweepState:
                 self.find_unused_parameters = True
 
     def apply_all(self, events: list[ev.Event]) -> None:
-        """`apply` for each, with a short cut for what most of a journal is: a trial's next step."""
+        """Apply events in order, with a short cut for the reports that most of them are."""
         for kind, run in groupby(events, type):
             batch: list[Any] = list(run)
             if kind is ev.Reported:
@@ -137,7 +137,7 @@ class SweepState:
         self.time_used, self.updated = used, updated
 
     def interrupt(self) -> None:
-        """The driver is gone: whatever it was running ended with its last record."""
+        """Note that the driver is gone: whatever it was running ended with its last record."""
         if self.state == "running":
             self.state = "interrupted"
             for trial in self.trials:

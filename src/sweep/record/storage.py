@@ -19,18 +19,21 @@ _RESERVE = f"{LOCKS}/reserve"
 
 class Writer(Protocol):
     def append(self, data: bytes) -> None:
-        """Durable on return."""
+        """Add bytes to the journal. They are durable on return."""
 
     def close(self) -> None: ...
 
 
 def is_segmented(folder: Folder) -> bool:
-    """Either form is read in either place, as a folder may have been copied from the other."""
+    """Say whether the journal is kept as segments.
+
+    Either form is read in either place, as a folder may have been copied from the other.
+    """
     return not (folder.is_local and folder.exists(JOURNAL)) and bool(segments.current(folder))
 
 
 def read(folder: Folder, offset: int = 0) -> Iterator[bytes]:
-    """The journal from `offset` on, in pieces; nothing if there is none."""
+    """Read the journal from `offset` on, in pieces; nothing if there is none."""
     if is_segmented(folder):
         yield from segments.read(folder, offset)
         return

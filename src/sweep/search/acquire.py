@@ -34,7 +34,7 @@ def expected_improvement(
 def rank_candidates(
     evidence: Evidence, encoding: Encoding, acquisition: Acquisition, rng: np.random.Generator
 ) -> np.ndarray:
-    """Rows of unit coordinates, the most promising first."""
+    """Propose rows of unit coordinates, the most promising first."""
     x, known = encoding.features(evidence.units), evidence.known
     y = evidence.targets[known]
     kernel = fit_kernel(x[known], y)
@@ -55,7 +55,7 @@ def rank_candidates(
 
 
 def _cost_slopes(x: np.ndarray, evidence: Evidence) -> np.ndarray:
-    """A ridge regression of the log of a step's seconds, allowing for a trial's start-up."""
+    """Fit a ridge regression of the log of a step's seconds, allowing for a trial's start-up."""
     timed = (evidence.seconds > 0) & (evidence.steps > 0)
     if timed.sum() < 2:
         return np.zeros(x.shape[1])
@@ -68,7 +68,7 @@ def _cost_slopes(x: np.ndarray, evidence: Evidence) -> np.ndarray:
 def _climb(
     score: Score, leaders: np.ndarray, unordered: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """A few generations of mutation, each scored in one call."""
+    """Maximise a score by a few generations of mutation, each scored in one call."""
     width = leaders.shape[1]
 
     def mutate(parents: np.ndarray, stride: float, share: float) -> np.ndarray:

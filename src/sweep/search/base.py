@@ -20,7 +20,7 @@ class Observation:
 
 class Searcher(Protocol):
     def suggest(self, history: Sequence[Observation]) -> Params | None:
-        """The next point, or None when the space is used up.
+        """Give the next point, or None when the space is used up.
 
         The answer depends on the seed and the history alone, which is why a resumed sweep
         goes on as an unbroken one would have.

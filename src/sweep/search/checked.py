@@ -1,4 +1,4 @@
-"""What holds for every searcher: first points first, no point twice, none outside the space."""
+"""Wraps any searcher: first points first, no point twice, none outside the space."""
 
 from collections.abc import Mapping, Sequence
 

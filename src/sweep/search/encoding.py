@@ -1,4 +1,4 @@
-"""Points in bulk: rows of unit coordinates, and the features that a model sees of them."""
+"""Encodes rows of unit coordinates as the features that a model sees."""
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Encoding:
         )
 
     def features(self, units: np.ndarray) -> np.ndarray:
-        """Rows that stand for the same point get the same features."""
+        """Encode rows of unit coordinates. Those of the same point get the same features."""
         units = np.nan_to_num(units, nan=0.5)
         ranks, active, columns = {}, {}, []
         for key in self._space.order:
@@ -41,7 +41,7 @@ class Encoding:
         return np.hstack(columns)
 
     def _table(self, key: str) -> np.ndarray:
-        """The features of each value of a choice. Unordered ones lie about 1 apart."""
+        """Give the features of each value of a choice. Unordered ones lie about 1 apart."""
         dimension, edges = self._space.dimensions[key], self._edges[key]
         size = len(edges) - 1
         if size <= 2 or (isinstance(dimension, Choice) and dimension.ordered):

@@ -1,4 +1,4 @@
-"""A history as a table that a model can fit: one estimate of the final loss for each trial."""
+"""Turns a history into a table that a model can fit, with a final loss for each trial."""
 
 import heapq
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def gather(history: Sequence[Observation], units: Sequence[Sequence[float]]) -> 
 
 
 def _select(history: Sequence[Observation]) -> list[int]:
-    """The running trials, and of the finished ones the best, the newest and an even spread."""
+    """Pick the running trials, and of the finished ones the best, the newest and an even spread."""
     running = [i for i, trial in enumerate(history) if trial.status == "running"]
     finished = [i for i, trial in enumerate(history) if trial.status != "running"]
     if len(finished) > MAX_FINISHED:
@@ -61,7 +61,7 @@ def _select(history: Sequence[Observation]) -> list[int]:
 
 
 def final_losses(trials: Sequence[Observation]) -> np.ndarray:
-    """Each trial's best loss; if it was cut short, plus what others went on to gain from there."""
+    """Estimate final losses: a trial's best, plus what others gained past its last step."""
     finals = np.full(len(trials), np.nan)
     scored = [i for i, trial in enumerate(trials) if trial.losses and trial.status != "failed"]
     if not scored:
@@ -83,7 +83,7 @@ def final_losses(trials: Sequence[Observation]) -> np.ndarray:
 
 
 def _compress(losses: np.ndarray) -> np.ndarray:
-    """The best at -1 and the median at 0, with the bad tail cut off: its detail is no use."""
+    """Scale the best to -1 and the median to 0, and cut off the bad tail, which is no use."""
     median = np.median(losses)
     spread = median - losses.min() or losses.max() - median or 1.0
     return np.minimum((losses - median) / spread, 3)

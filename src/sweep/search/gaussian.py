@@ -27,7 +27,7 @@ def _distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def fit_kernel(x: np.ndarray, y: np.ndarray) -> Kernel:
-    """The most probable kernel, under log-normal priors on its parameters."""
+    """Find the most probable kernel, under log-normal priors on its parameters."""
     count, width = x.shape
     centre = np.log([np.sqrt(width / 8)] * width + [1.0, 0.01])
     spread = np.array([0.7] * width + [1.0, 2.0])
@@ -74,7 +74,7 @@ class Posterior:
         return self._kernel(x, self._x) @ self._weights
 
     def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the standard deviation, without the noise."""
+        """Give the mean and the standard deviation, without the noise."""
         cross = self._kernel(x, self._x)
         variance = self._kernel.scale - np.square(cross @ self._whiten).sum(1)
         return cross @ self._weights, np.sqrt(np.maximum(variance, 1e-10))

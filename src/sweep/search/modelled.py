@@ -1,4 +1,4 @@
-"""What the searchers that learn from scores share: a warm-up that needs no heavy import."""
+"""The base of the searchers that learn from scores, with a warm-up that imports little."""
 
 import importlib
 import threading
@@ -32,7 +32,7 @@ class ModelledSearch:
     def propose(
         self, history: Sequence[Observation], units: Sequence[Sequence[float]], seed: int
     ) -> Iterable[Sequence[float]]:
-        """Unit coordinates of points worth trying, the best first."""
+        """Give unit coordinates of points worth trying, the best first."""
         raise NotImplementedError
 
     def suggest(self, history: Sequence[Observation]) -> Params | None:
@@ -53,7 +53,7 @@ class ModelledSearch:
         return self._tried.random_untried(rng)
 
     def _latin_hypercube(self, number: int) -> list[float]:
-        """Each run of `warmup` trials covers every dimension evenly."""
+        """Draw a warm-up point. Each run of `warmup` trials covers every dimension evenly."""
         block, place = divmod(number, self._warmup)
         order, jitter = stream(self._seed, "strata", block), stream(self._seed, "jitter", number)
         strata = [order.sample(range(self._warmup), self._warmup) for _ in self.space.dimensions]

@@ -1,4 +1,4 @@
-"""Searchers by name."""
+"""Builds searchers by name."""
 
 import inspect
 import pkgutil
@@ -30,7 +30,7 @@ _HEBO_NEEDS = {
 
 
 def resolve_name(name: str) -> str:
-    """The name to store with a sweep. A searcher asked for by name never falls back."""
+    """Give the name to store with a sweep. A searcher asked for by name never falls back."""
     if name in ("auto", "hebo"):
         missing = [package for module, package in _HEBO_NEEDS.items() if not find_spec(module)]
         if missing and name == "hebo":

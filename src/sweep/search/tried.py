@@ -48,7 +48,7 @@ class Tried:
         return len(self._keys) == self._space.size
 
     def first_untried(self) -> Params | None:
-        """The first point left of a finite space."""
+        """Give the first point left of a finite space."""
         while self._list(self._cursor + 1):
             key, point = self._listed[self._cursor]
             if key not in self._keys:
@@ -78,5 +78,5 @@ class Tried:
 
 
 def stream(seed: int, *purpose: object) -> random.Random:
-    """Random numbers that depend on the seed and the purpose alone."""
+    """Make a random generator that depends on the seed and the purpose alone."""
     return random.Random("/".join(map(str, (seed, *purpose))))

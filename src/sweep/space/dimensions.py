@@ -17,7 +17,7 @@ def is_number(value: Any) -> bool:
 
 
 def spell(value: Any) -> str:
-    """A value as JSON, which tells 1 from 1.0, true and "1"."""
+    """Write a value as JSON, which tells 1 from 1.0, true and "1"."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False, default=repr)
 
 
@@ -47,7 +47,7 @@ class Interval:
         return (math.log(low), math.log(high)) if self.log else (low, high)
 
     def member(self, value: Any) -> Any:
-        """The value as this dimension holds it. Raises ValueError if it does not."""
+        """Give the value as this dimension holds it. Raises ValueError if it does not."""
         inside = is_number(value) and self.low <= value <= self.high
         if not inside or (self.integer and value != int(value)):
             raise ValueError(value)
@@ -118,7 +118,7 @@ class Choice:
         return True
 
     def member(self, value: Any) -> Any:
-        """The value as this dimension holds it. Raises ValueError if it does not."""
+        """Give the value as this dimension holds it. Raises ValueError if it does not."""
         return self._ranked[self.rank(value)]
 
     def to_unit(self, value: Any) -> float:

@@ -1,4 +1,4 @@
-"""The `space:` mapping as a Space, with all its faults in one report."""
+"""Parses the `space:` mapping, with all its faults in one report."""
 
 from collections.abc import Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
@@ -46,7 +46,7 @@ def parse_space(spec: Mapping[str, Any]) -> Space:
 
 
 def flatten_spec(spec: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Dotted keys with their entries, whether the spec dots its keys or nests them."""
+    """List dotted keys with their entries, whether the spec dots its keys or nests them."""
     for name, entry in spec.items():
         if isinstance(entry, Mapping) and entry and not _is_domain(entry):
             yield from flatten_spec(entry, f"{prefix}{name}.")

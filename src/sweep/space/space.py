@@ -56,7 +56,7 @@ class Space:
         )
 
     def from_unit(self, units: Sequence[float], given: Mapping[str, Any] | None = None) -> Params:
-        """The point at one coordinate in [0, 1] per dimension, except for the values given."""
+        """Give the point at one coordinate in [0, 1] per dimension, except for the values given."""
         coordinates = dict(zip(self.dimensions, units, strict=True))
         params: Params = {}
         for key in self.order:
@@ -69,13 +69,13 @@ class Space:
         return self._tidy(params)
 
     def to_unit(self, params: Mapping[str, Any]) -> list[float]:
-        """A point's coordinates, with NaN for the parameters that it does not use."""
+        """Give a point's coordinates, with NaN for the parameters that it does not use."""
         return [
             d.to_unit(params[k]) if k in params else math.nan for k, d in self.dimensions.items()
         ]
 
     def points(self) -> Iterator[Params]:
-        """Every point of a finite space, the last key varying fastest."""
+        """List every point of a finite space, the last key varying fastest."""
 
         def extend(params: Params, keys: list[str]) -> Iterator[Params]:
             if not keys:
@@ -92,7 +92,7 @@ class Space:
         return not self.faults(params)
 
     def faults(self, params: Mapping[str, Any], partial: bool = False) -> list[str]:
-        """Why this is not a point of the space, or with `partial` a part of one."""
+        """Say why this is not a point of the space, or with `partial` a part of one."""
         faults = []
         for key, value in params.items():
             if key not in self.dimensions:
@@ -111,7 +111,7 @@ class Space:
         return faults
 
     def check_points(self, points: Sequence[Mapping[str, Any]]) -> list[Params]:
-        """First points, which may leave keys out, with nested keys turned into dotted ones."""
+        """Check first points, which may leave keys out, and turn nested keys into dotted ones."""
         faults, checked = [], []
         for index, point in enumerate(points):
             if isinstance(point, Mapping):

@@ -41,7 +41,7 @@ def from_exception(error: BaseException, trial_dir: Path) -> Outcome:
 
 
 def from_exit(status: int) -> Outcome:
-    """For a process that ended without a word. A negative status is a signal."""
+    """Explain a process that ended without a word. A negative status is a signal."""
     if status >= 0:
         return Outcome(
             "failed", f"The process exited with status {status} before its task returned"
@@ -52,7 +52,7 @@ def from_exit(status: int) -> Outcome:
 
 
 def oom_kills() -> int:
-    """How many processes the kernel has killed for memory on this machine."""
+    """Count how many processes the kernel has killed for memory on this machine."""
     with suppress(OSError):
         if count := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
             return int(count[1])

@@ -12,7 +12,10 @@ MAX_NAME_LENGTH = 250
 
 
 def plain_metrics(values: Mapping[str, Any], metric: str | None) -> Metrics:
-    """Values that are no single number are left out, unless the sweep is scored by one."""
+    """Convert a report's values to floats.
+
+    Values that are no single number are left out, unless the sweep is scored by one.
+    """
     if not isinstance(values, Mapping):
         raise TypeError(f"sweep.report takes a mapping of names to numbers, not {values!r:.80}")
     if len(values) > MAX_METRICS or any(len(str(name)) > MAX_NAME_LENGTH for name in values):

@@ -1,4 +1,4 @@
-"""The rendezvous of a trial's ranks."""
+"""Forms the torch process group of a trial's ranks."""
 
 import os
 import socket
@@ -10,7 +10,10 @@ from sweep.trial.session import CurrentTrial
 def join_process_group(
     trial: CurrentTrial, rendezvous: tuple[str, int], listener: socket.socket | None, wait: float
 ) -> None:
-    """Rank 0 serves on the `listener` it has held since it chose the port, so none collides."""
+    """Join the trial's process group.
+
+    Rank 0 serves on the `listener` it has held since it chose the port, so none collides.
+    """
     import torch.distributed as dist
 
     host, port = rendezvous

@@ -44,7 +44,7 @@ class Session:
     def report(
         self, metrics: Mapping[str, Any], checkpoint: Path | None = None, last: bool = False
     ) -> None:
-        """One step. Rank 0's values and files count; other ranks only wait for the verdict."""
+        """Report one step. Rank 0's values and files count; the others wait for the verdict."""
         if not self.stopped:
             self.stopped = not self.submit(self.steps_done + 1, metrics, checkpoint, last)
             self.steps_done += 1
@@ -65,7 +65,7 @@ def set_session(session: Session | None) -> None:
 
 
 def current_trial() -> CurrentTrial:
-    """The running trial; outside a sweep, a trial 0 that starts from nothing."""
+    """Give the running trial; outside a sweep, a trial 0 that starts from nothing."""
     return _session.trial if _session else CurrentTrial()
 
 

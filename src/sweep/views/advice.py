@@ -45,7 +45,7 @@ def _failures(state: SweepState) -> Iterator[Advice]:
 
 
 def _bounds(ranking: list[Trial], space: Space) -> Iterator[Advice]:
-    """The winner is at an edge, the leaders are near it, and scores improve toward it."""
+    """Advise a wider range where the leaders lie at an edge, and scores improve toward it."""
     for key, dimension in space.dimensions.items():
         users = [trial for trial in ranking if key in trial.params]
         numeric = isinstance(dimension, Interval) or dimension.ordered
@@ -78,12 +78,12 @@ def _ends(dimension: Dimension) -> tuple[float, float]:
 
 
 def _places(ranking: list[Trial]) -> list[float]:
-    """Losses in all but scale: the distance of each score from the best."""
+    """Give each score's distance from the best."""
     return [abs((trial.score or 0.0) - (ranking[0].score or 0.0)) for trial in ranking]
 
 
 def _early_ranks(state: SweepState, ranking: list[Trial]) -> Iterator[Advice]:
-    """Ranks at the first rung say little about the end, and a leader was behind there.
+    """Advise a later first rung where ranks there say little, and a leader was behind.
 
     Survivors of pruning are alike, so a weak correlation among them proves nothing by itself.
     """
@@ -123,7 +123,7 @@ def _early_ranks(state: SweepState, ranking: list[Trial]) -> Iterator[Advice]:
 
 
 def _loss_at(state: SweepState, trial: Trial, step: int) -> float | None:
-    """By the first report at or past the step, as ASHA judges."""
+    """Give the loss of the first report at or past the step, as ASHA judges."""
     index = bisect_left(trial.reports, step, key=lambda report: report.step)
     if index == len(trial.reports):
         return None
@@ -132,7 +132,7 @@ def _loss_at(state: SweepState, trial: Trial, step: int) -> float | None:
 
 
 def _rank_correlation(first: Sequence[float], second: Sequence[float]) -> float | None:
-    """Spearman's, or None where one side is constant. scipy's takes a second to import."""
+    """Give Spearman's correlation, or None if a side is constant. scipy's is slow to import."""
 
     def ranks(values: Sequence[float]) -> list[int]:
         ordered = sorted(values)
@@ -145,7 +145,7 @@ def _rank_correlation(first: Sequence[float], second: Sequence[float]) -> float 
 
 
 def _idle_gpus(state: SweepState, concurrency: object) -> Iterator[Advice]:
-    """Idle GPU time has three parts: out of the plan's reach, at the end, and between trials."""
+    """Split idle GPU time in three: out of the plan's reach, at the end, and between trials."""
     attempts = [attempt for trial in state.trials for attempt in trial.attempts]
     run_ends = [*usage.earlier_run_ends(state), state.updated]
     spans = usage.spans(state, run_ends)
@@ -191,7 +191,7 @@ def _idle_gpus(state: SweepState, concurrency: object) -> Iterator[Advice]:
 
 
 def _budget_ends(state: SweepState, run_ends: list[float]) -> Iterator[float]:
-    """The ends of the drivers that had started every trial of their budget."""
+    """List the ends of the drivers that had started every trial of their budget."""
     for driver, end in zip(state.drivers, run_ends, strict=True):
         started = sum(bool(t.attempts) and t.attempts[0].started <= end for t in state.trials)
         if started >= driver.trials or (end == state.updated and state.state == "finished"):

@@ -116,7 +116,7 @@ def _print(lines: Iterable[str]) -> None:
 
 
 def _write(chunks: Iterable[bytes]) -> None:
-    """UTF-8 whatever the locale, and quiet when the reader has had enough, as `head` does."""
+    """Write UTF-8 whatever the locale, and stop quietly when the reader has had enough."""
     try:
         sys.stdout.flush()
         for chunk in chunks:

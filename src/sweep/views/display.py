@@ -23,11 +23,14 @@ PLAIN_PROGRESS_SECONDS = 60
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """rich would exit the process."""
+        """Ignore a closed pipe, at which rich would exit the process."""
 
 
 class Display:
-    """A terminal that has gone away silences the display, and does not stop the sweep."""
+    """Shows a sweep's events as they come.
+
+    A terminal that has gone away silences the display, and does not stop the sweep.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder

@@ -51,7 +51,7 @@ def _files(
 
 
 def trial_table(folder: Folder, state: SweepState) -> Table:
-    """A row a trial. Its metrics are those of its best step."""
+    """Tabulate a row a trial. Its metrics are those of its best step."""
     trials, names = state.trials, lines.node_names(state)
     ranks = {trial.number: rank for rank, trial in enumerate(state.ranking(), 1)}
     kept = [trial.number for trial in state.ranking() if trial.finished][: state.driver.keep_best]
@@ -83,7 +83,7 @@ def trial_table(folder: Folder, state: SweepState) -> Table:
 
 
 def report_table(state: SweepState) -> Table:
-    """A row a step."""
+    """Tabulate a row a step."""
     reports = [report for trial in state.trials for report in trial.reports]
     return {
         "trial": [report.trial for report in reports],
@@ -94,7 +94,7 @@ def report_table(state: SweepState) -> Table:
 
 
 def _columns(prefix: str, rows: list[dict[str, Any]], keep_null: bool = False) -> Table:
-    """A column a key, each of one type: values that have none in common become JSON text."""
+    """Make a column a key, each of one type. Values of mixed types become JSON text."""
     table = {}
     for key in dict.fromkeys(key for row in rows for key in row):
         kinds = {type(row[key]) for row in rows if key in row}
@@ -108,7 +108,7 @@ def _columns(prefix: str, rows: list[dict[str, Any]], keep_null: bool = False) -
 
 
 def _cell(value: Any) -> Any:
-    """Spreadsheets run a cell that looks like a formula, unless it starts with an apostrophe."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if isinstance(value, str) and _FORMULA.match(value) and not _NUMERAL.fullmatch(value):
         return f"'{value}"
     return value

@@ -13,7 +13,7 @@ BAR = 24
 
 
 def frame(progress: Progress, now: float, width: int, height: int, unicode: bool = True) -> Text:
-    """At most `height` lines of at most `width` cells. What matters least is dropped first."""
+    """Draw at most `height` lines of `width` cells. What matters least is dropped first."""
     best = progress.best
     tally = "; ".join(filter(None, [lines.counts_text(progress), lines.usage_text(progress, now)]))
     rows = [

@@ -16,7 +16,7 @@ def sweep_name(folder: Folder) -> str:
 
 
 def node_names(state: SweepState) -> dict[str, str]:
-    """A name for each node id. Nodes that share a name get a part of their id as well."""
+    """Give a name for each node id. Nodes that share a name get a part of their id as well."""
     nodes = {node.id: node.name for cluster in state.clusters for node in cluster.nodes}
     owners: dict[str, int] = {}
     for name in nodes.values():
@@ -25,7 +25,7 @@ def node_names(state: SweepState) -> dict[str, str]:
 
 
 def place(workers: list[Worker], names: dict[str, str]) -> tuple[str, str]:
-    """The nodes and the GPUs of an attempt."""
+    """Name the nodes and the GPUs of an attempt."""
     nodes = dict.fromkeys(names.get(w.node) or w.host or w.node[:8] for w in workers)
     gpus = dict.fromkeys((w.node, gpu) for w in workers for gpu in w.gpus)
     return printable(",".join(nodes)), printable(",".join(gpu for _, gpu in gpus))
@@ -43,7 +43,7 @@ def score_text(state: SweepState, trial: Trial) -> str:
 
 
 def ending(folder: Folder, state: SweepState, trial: Trial) -> list[str]:
-    """How a trial ended: if badly, with its cause and its log."""
+    """Say how a trial ended: if badly, with its cause and its log."""
     head = f"Trial {trial.number} {status_text(trial.status)}"
     if trial.ended_badly:
         return [

@@ -9,7 +9,7 @@ from sweep.views import usage
 
 
 class Progress:
-    """Call `note` with each event and `update` before reading."""
+    """Keeps running totals. Call `note` with each event, and `update` before reading."""
 
     def __init__(self) -> None:
         self.state = SweepState()
@@ -65,7 +65,7 @@ class Progress:
         return self.state.time_used + self._horizon(now) - self.state.updated
 
     def time_left(self, now: float) -> float | None:
-        """At the pace so far, or what the time budget leaves if that is less."""
+        """Estimate the time left, from the pace so far or the time budget if that is less."""
         driver, done = self.state.driver, self.done
         limits = []
         if done:

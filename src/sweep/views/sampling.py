@@ -1,4 +1,4 @@
-"""Fewer of many, for views that cannot show them all."""
+"""Thins out a sequence, for views that cannot show it all."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 def evenly(items: Sequence[T], most: int) -> list[T]:
-    """At most `most` items (two or more), evenly spaced, the first and the last among them."""
+    """Pick at most `most` items (two or more), evenly spaced, the first and the last among them."""
     if len(items) <= most:
         return list(items)
     return [items[round(index * (len(items) - 1) / (most - 1))] for index in range(most)]

@@ -21,7 +21,7 @@ FAILURES = 5
 
 
 def status_json(folder: Folder, state: SweepState) -> Iterator[bytes]:
-    """One JSON document, a trial at a time, so that a large sweep is not held twice."""
+    """Write one JSON document, a trial at a time, so that a large sweep is not held twice."""
     progress, now, driver = Progress().update(state), time.time(), state.driver
     head = {
         "state": state.state,

@@ -1,4 +1,4 @@
-"""What a sweep says when it ends."""
+"""Writes the summary that a sweep prints when it ends."""
 
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder, trial_path

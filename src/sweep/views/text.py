@@ -1,4 +1,4 @@
-"""Values as short, harmless text."""
+"""Formats values as short, harmless text."""
 
 import json
 import re
@@ -12,12 +12,12 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 def printable(text: str) -> str:
-    """One line that cannot steer a terminal: control characters are spelt out."""
+    """Make one line that cannot steer a terminal: control characters are spelt out."""
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def echoed(line: str) -> str:
-    """A line that a trial printed, without its colours and overwritten progress bars."""
+    """Strip a trial's printed line of its colours and overwritten progress bars."""
     shown = line.rstrip("\r\n").rpartition("\r")[2]
     return printable(_COLOURS.sub("", shown).expandtabs())
 
@@ -37,7 +37,7 @@ def value_text(value: Any) -> str:
 
 
 def params_text(params: Mapping[str, Any]) -> str:
-    """Parameters to read, rounded. To paste them, use the overrides."""
+    """Format parameters to read, rounded. To paste them, use the overrides."""
     return " ".join(f"{printable(key)}={value_text(value)}" for key, value in params.items())
 
 
@@ -58,7 +58,7 @@ def duration(seconds: float) -> str:
 
 
 def shell_words(words: Iterable[str]) -> str:
-    """One line that a shell splits back into exactly these words."""
+    """Make one line that a shell splits back into exactly these words."""
     return " ".join(_shell_word(word) for word in words)
 
 

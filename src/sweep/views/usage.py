@@ -22,7 +22,7 @@ class Span(NamedTuple):
 
 
 def devices(attempt: Attempt) -> set[tuple[str, str]]:
-    """The (node, GPU) pairs that an attempt held."""
+    """List the (node, GPU) pairs that an attempt held."""
     return {(worker.node, gpu) for worker in attempt.workers for gpu in worker.gpus}
 
 
@@ -36,7 +36,7 @@ def uses_gpus(state: SweepState) -> bool:
 
 
 def earlier_run_ends(state: SweepState) -> list[float]:
-    """When each driver but the latest ended its last attempt."""
+    """Say when each driver but the latest ended its last attempt."""
     starts = [driver.time for driver in state.drivers]
     ends = starts[:-1]
     for trial in state.trials if ends else ():
@@ -63,7 +63,7 @@ def offered_seconds(periods: Iterable[Span], gpus: bool) -> float:
 
 
 def busy_seconds(attempts: Iterable[Attempt], since: float, until: float, gpus: bool) -> float:
-    """Seconds held within a window. Trials that share a GPU count once."""
+    """Add up the seconds held within a window. Trials that share a GPU count once."""
     held: dict[object, list[tuple[float, float]]] = defaultdict(list)
     for index, attempt in enumerate(attempts):
         for unit in devices(attempt) if gpus else (index,):

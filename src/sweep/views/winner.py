@@ -13,12 +13,12 @@ from sweep.views.text import shell_words
 
 
 def overrides_line(state: SweepState, trial: Trial) -> str:
-    """Hydra overrides at full precision, quoted for a shell."""
+    """Give Hydra overrides at full precision, quoted for a shell."""
     return shell_words(trial_overrides(Job.from_dict(state.driver.job), trial.params))
 
 
 def experiment_yaml(state: SweepState, trial: Trial) -> str:
-    """An experiment file with the trial's whole config. Interpolations stay as they are written."""
+    """Write the trial's whole config as an experiment file, with interpolations as written."""
     job = Job.from_dict(state.driver.job)
     if job.script:  # it may register the schemas that its config needs
         config = with_task(job, lambda _: trial_config(job, trial.params))

@@ -59,7 +59,7 @@ def settled(job: Job, draft: Draft) -> Job:
 
 
 def sort_lines(lines: list[Line], faults: list[str], native: bool) -> tuple[list[Line], list[Line]]:
-    """The overrides of our keys, and those of the user's."""
+    """Separate the overrides of our keys from those of the user's."""
     ours, theirs = [], []
     for line in lines:
         if not native and line.key.startswith(optuna_keys.PREFIX):
@@ -72,7 +72,7 @@ def sort_lines(lines: list[Line], faults: list[str], native: bool) -> tuple[list
 
 
 def job_from_dict(config: dict[str, Any], launch_dir: str | Path | None = None) -> Job:
-    """The base config under a dict. With no keys of the user's in it, the space adds its own."""
+    """Build a job from a dict. With no keys of the user's in it, the space adds its own."""
     ours, theirs = raw_settings.split(tree.plain(config))
     draft = Draft(faults=raw_settings.misspelt_roots(ours, theirs))
     draft.lay(ours)

@@ -1,4 +1,4 @@
-"""A job in the making: the shell's lines sorted into settings, dimensions and plain values."""
+"""Sorts overrides into the settings, dimensions and plain values of a job being built."""
 
 import re
 from collections.abc import Sequence
@@ -142,7 +142,10 @@ def _forget(point: Any, key: str) -> None:
 
 
 def needs_resolving(entry: Any) -> bool:
-    """Bounds are needed now. The members of a choice are resolved in the trial."""
+    """Say whether a domain has interpolated bounds.
+
+    Bounds are needed now. The members of a choice are resolved in the trial.
+    """
     return isinstance(entry, str) and bool(
         re.fullmatch(r"\$\{[^}]*\}", entry) or re.search(r"(interval|range)\(.*\$\{", entry)
     )

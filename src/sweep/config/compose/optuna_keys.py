@@ -1,4 +1,4 @@
-"""The keys under `hydra.sweeper`, ours and the Optuna sweeper's, as the sweep's own keys."""
+"""Translates the keys under `hydra.sweeper`, the Optuna sweeper's included, into settings."""
 
 import re
 import sys
@@ -44,7 +44,7 @@ _WITHOUT_EFFECT = {
 
 
 def as_layer(node: Tree, faults: list[str]) -> Tree:
-    """The node from the user's files. Where both are set, our name beats Optuna's."""
+    """Translate the node from the user's files. Where both are set, our name beats Optuna's."""
     layer: Tree = {}
     if "searcher" in node and isinstance(node.get("sampler"), dict):
         _notice("sampler", f"{PREFIX}searcher is set")
@@ -65,7 +65,7 @@ def take_back(node: Tree, key: str) -> None:
 
 
 def as_typed(message: str) -> str:
-    """A report on the settings, with their names as a Hydra project writes them."""
+    """Rename the settings in a message as a Hydra project writes them."""
     roots = "|".join(root for root in ROOTS if root != "sweep")
     message = re.sub(r"(?<![\w./])sweep\.(?=\w)", PREFIX, message)
     return re.sub(

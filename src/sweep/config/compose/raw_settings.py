@@ -1,4 +1,4 @@
-"""The sweep's own keys as written, in layers: the defaults, the user's files, the shell."""
+"""Merges the settings as written: the defaults, then the user's files, then the shell."""
 
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -15,7 +15,7 @@ _MODEL_BASED = {"auto", "hebo", "gp", "tpe"}  # they share their options
 
 
 def spelt_out(config: Tree) -> Tree:
-    """A file's contents with `pruner: asha` and `sweep.trials: 5` as nested keys."""
+    """Expand short forms such as `pruner: asha` and `sweep.trials: 5` into nested keys."""
     result: Tree = {}
     for key, value in config.items():
         if key in NAMED and not isinstance(value, dict):
@@ -31,14 +31,17 @@ def spelt_out(config: Tree) -> Tree:
 
 
 def split(config: Tree) -> tuple[Tree, Tree]:
-    """Our keys with `space`, and the user's."""
+    """Separate our keys and `space` from the user's keys."""
     config = spelt_out(config)
     ours = {key: value for key, value in config.items() if key in (*ROOTS, "space")}
     return ours, {key: value for key, value in config.items() if key not in ours}
 
 
 def misspelt_roots(ours: Tree, theirs: Tree) -> list[str]:
-    """Top-level keys are the user's, unless name and contents both look like one of ours."""
+    """List the top-level keys that look like typos of ours.
+
+    Top-level keys are the user's, unless name and contents both look like one of ours.
+    """
     faults = []
     for key, value in theirs.items():
         unused = [root for root in (*ROOTS, "space") if root not in ours]

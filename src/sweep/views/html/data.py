@@ -72,7 +72,7 @@ def _records(state: SweepState) -> list[tuple[float, float | None]]:
 
 
 def _curve(state: SweepState, trial: Trial, most: int) -> list[list[Any]]:
-    """Steps and values, thinned, but never without the best one."""
+    """List steps and values, thinned, but never without the best one."""
     reports = evenly(trial.reports, most)
     if trial.best_report and len(reports) < len(trial.reports):
         by_step = {report.step: report for report in (*reports, trial.best_report)}

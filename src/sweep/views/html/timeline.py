@@ -62,7 +62,7 @@ def timeline(state: SweepState, clock: Clock) -> dict[str, Any]:
 
 
 def _side_by_side(bars: list[Bar]) -> list[list[Bar]]:
-    """The fewest rows in which no two bars overlap."""
+    """Arrange bars in the fewest rows in which no two overlap."""
     rows: list[list[Bar]] = []
     for bar in sorted(bars):
         row = next((row for row in rows if row[-1][1] <= bar[0]), None)

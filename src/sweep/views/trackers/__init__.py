@@ -37,7 +37,7 @@ class Trackers:
         self.caught_up = self._name == "none"
 
     def hurry(self) -> None:
-        """The sweep was told to stop, so leave soon."""
+        """Shorten the wait for the tracker, as the sweep was told to stop."""
         self.wait = HURRIED_WAIT if self.wait is None else min(self.wait, HURRIED_WAIT)
 
     def __enter__(self) -> Self:

@@ -36,7 +36,7 @@ class Tracker(Protocol):
     rewrites: bool  # opening a run empties it, so a repeated step can replace its first value
 
     def open(self, trial: Trial) -> Run:
-        """The trial's one run, new or continued."""
+        """Open the trial's one run, new or continued."""
 
 
 def run_name(trial: Trial) -> str:

@@ -40,7 +40,10 @@ class _Open:
 
 
 class Feed:
-    """The ledger only spares it from opening runs that are whole: no point depends on it."""
+    """Sends trials to a tracker.
+
+    The ledger only spares it from opening runs that are whole: no point depends on it.
+    """
 
     def __init__(self, folder: Folder, options: Mapping[str, Any], state: SweepState) -> None:
         first = state.drivers[0]

@@ -87,6 +87,9 @@ class Run:
 
 
 def _key(name: str) -> str:
-    """MLflow takes few characters in a name, and only names that are tidy relative paths."""
+    """Make a name that MLflow accepts.
+
+    MLflow takes few characters in a name, and only names that are tidy relative paths.
+    """
     parts = re.sub(r"[^\w/.\- ]", "_", name[:250]).split("/")
     return re.sub(r"^\.\.", "__", "/".join(part if part.strip(".") else "_" for part in parts))

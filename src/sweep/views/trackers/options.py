@@ -63,7 +63,7 @@ def _fault(name: str, key: str, value: Any) -> str | None:
 
 
 def local_dir(folder: Folder, options: Mapping[str, Any]) -> Path:
-    """Where this sweep's tracker keeps its files. The libraries need a folder on disk."""
+    """Say where this sweep's tracker keeps its files. The libraries need a folder on disk."""
     if options.get("dir"):
         return Path(options["dir"]).expanduser().absolute() / sweep_name(folder)
     if folder.is_local:
