@@ -23,8 +23,6 @@ def test_files_are_written_listed_and_removed(folder):
     assert folder.read_bytes("a/two") == b""
     assert folder.list("a") == ["b", "two"]
     assert folder.files("a") == ["a/b/one", "a/two"]
-    filesystem, root = folder.arrow()
-    assert filesystem.get_file_info(f"{root}/a/b/one").size == 3
 
     folder.remove("a/b")
     folder.remove("a/b")

@@ -16,9 +16,9 @@ from sweep.placement.model import ACCELERATOR_LABEL, Node, Plan
 from sweep.placement.packing import required_labels
 from sweep.placement.planner import plan
 
-_MOST_NODES = 1000
+MOST_NODES = 1000
 _MOST_GUESSED_TRIALS = 32
-_ANY_MEMORY = 2**50
+ANY_MEMORY = 2**50
 _GROUP = "ray.io/node-group"
 
 
@@ -51,11 +51,11 @@ def future_nodes(config: Mapping[str, Any], workers: Sequence[Node]) -> list[Nod
         if "CPU" in spec.get("resources", {})
     }
     running = Counter(_type_of(node, types) for node in workers)
-    total = config.get("max_workers", _MOST_NODES)
+    total = config.get("max_workers", MOST_NODES)
     groups = []
     for name, spec in types.items():
         most = spec.get("max_workers", 0 if name == config.get("head_node_type") else total)
-        numbers = range(running[name], min(most, total, _MOST_NODES))
+        numbers = range(running[name], min(most, total, MOST_NODES))
         groups.append([node_of_type(name, spec, number) for number in numbers])
     # The types share `max_workers`. Take them in turn, and never hide one that could come.
     room = total - len(workers)
@@ -84,7 +84,7 @@ def guessed_nodes(workers: Sequence[Node], settings: Settings) -> list[Node]:
     if fitting or asked.gpus == "auto":
         return copies(fitting, max(span * trials - len(fitting), 0))
     cpus = math.ceil(each * (1 if asked.cpus == "auto" else asked.cpus))
-    model = Node("", "", cpus, math.ceil(each * asked.gpus), _ANY_MEMORY, required_labels(asked))
+    model = Node("", "", cpus, math.ceil(each * asked.gpus), ANY_MEMORY, required_labels(asked))
     return copies([model], span * trials)
 
 
@@ -99,7 +99,7 @@ def node_of_type(name: str, spec: Mapping[str, Any], number: int = 0) -> Node:
         name=f"{name}#{number}",
         cpus=resources.get("CPU", 0),
         gpus=int(resources.get("GPU", 0)),
-        memory=int(resources.get("memory", _ANY_MEMORY)),
+        memory=int(resources.get("memory", ANY_MEMORY)),
         labels=labels,
         live=False,
     )

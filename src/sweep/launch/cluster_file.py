@@ -12,6 +12,7 @@ from typing import Any
 import jsonschema
 import yaml
 
+from sweep.cluster.autoscaler import ANY_MEMORY, MOST_NODES, node_of_type
 from sweep.config.files import read_text, unreadable
 from sweep.config.settings import Settings
 from sweep.errors import UsageError, did_you_mean
@@ -20,8 +21,6 @@ from sweep.placement.model import Node, Refusal
 from sweep.placement.planner import plan
 from sweep.placement.wording import count
 
-_ANY_MEMORY = 2**50
-_MOST_NODES = 1000
 _DEFAULT_MAX_WORKERS = 2  # Ray's
 _UNITS = {"m": 1e-3, "": 1} | {
     prefix + suffix: base**power
@@ -56,7 +55,7 @@ def review(path: Path, settings: Settings) -> Review:
             f"{path} is not a whole {document['kind']}: {problem}.\n"
             "Compare it with what `launch kuberay` writes."
         ) from None
-    _review_sizes(groups, _MOST_NODES, "maxReplicas", settings, found)
+    _review_sizes(groups, MOST_NODES, "maxReplicas", settings, found)
     return found
 
 
@@ -156,8 +155,6 @@ def _mount_faults(mounts: dict[Any, Any]) -> Iterator[str]:
 
 
 def _launcher_node(name: str, spec: dict[str, Any]) -> Node | None:
-    from sweep.cluster.autoscaler import node_of_type
-
     known = instance(str(spec.get("node_config", {}).get("InstanceType")))
     stated = spec.get("resources", {})
     if known is None and "CPU" not in stated:
@@ -172,7 +169,7 @@ def _pod_groups(document: dict[str, Any]) -> Iterator[_Group]:
     spec = document["spec"]["rayClusterSpec"] if document["kind"] == "RayJob" else document["spec"]
     yield _Group(_pod("head", spec["headGroupSpec"]), 1, is_head=True)
     for group in spec.get("workerGroupSpecs") or []:
-        most = group.get("maxReplicas", _MOST_NODES)
+        most = group.get("maxReplicas", MOST_NODES)
         if not spec.get("enableInTreeAutoscaling"):
             most = min(most, max(group.get("replicas", 0), group.get("minReplicas", 0)))
         yield _Group(_pod(group["groupName"], group), int(most) * int(group.get("numOfHosts", 1)))
@@ -189,7 +186,7 @@ def _pod(name: str, group: dict[str, Any]) -> Node:
         name=name,
         cpus=-int(-_quantity(start.get("num-cpus", size.get("cpu", 1))) // 1),
         gpus=_quantity(start.get("num-gpus", gpus)),
-        memory=_quantity(size.get("memory", _ANY_MEMORY)),
+        memory=_quantity(size.get("memory", ANY_MEMORY)),
         labels={**dict(pairs), **(group.get("labels") or {})},
     )
 
@@ -214,7 +211,7 @@ def _review_sizes(
         settings = replace(settings, resources=replace(settings.resources, accelerator=None))
     workers = [group for group in groups if not group.is_head]
     unlimited = plan(nodes(workers, None), settings)
-    most = min(most, _MOST_NODES)
+    most = min(most, MOST_NODES)
     if isinstance(unlimited, Refusal):
         one_each = plan(nodes([replace(g, most=min(g.most, 1)) for g in workers], most), settings)
         message = one_each.message if isinstance(one_each, Refusal) else unlimited.message

@@ -34,9 +34,6 @@ class Bucket(Folder):
                 " Set AWS_ENDPOINT_URL, AWS_REGION and the credentials in the environment."
             )
 
-    def arrow(self) -> tuple[Any, str]:
-        return self._store, self._root
-
     def exists(self, rel: str) -> bool:
         return self._info(rel).type.name != "NotFound"
 

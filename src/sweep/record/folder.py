@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
-from typing import Any
 
 from sweep.errors import SweepError, UsageError
 
@@ -107,12 +106,6 @@ class Folder:
     def remove(self, rel: str) -> None:
         with self.explained("remove", rel):
             _remove(Path(self.uri(rel)))
-
-    def arrow(self) -> tuple[Any, str]:
-        """Give a pyarrow filesystem, and this folder's path in it."""
-        from pyarrow.fs import LocalFileSystem
-
-        return LocalFileSystem(), self.location
 
     @contextmanager
     def explained(self, verb: str, rel: str) -> Iterator[None]:

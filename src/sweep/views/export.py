@@ -13,7 +13,6 @@ from sweep.record.folder import Folder, log_path
 from sweep.record.state import SweepState
 from sweep.space.dimensions import spell
 from sweep.views import lines
-from sweep.views.usage import trial_seconds
 
 Table = dict[str, list[Any]]
 
@@ -68,7 +67,7 @@ def trial_table(folder: Folder, state: SweepState) -> Table:
         "last_step": [lines.last_step(trial) for trial in trials],
         **_columns("param.", [trial.params for trial in trials], keep_null=True),
         **_columns("metric.", metrics),
-        "seconds": [round(trial_seconds(trial, state), 3) for trial in trials],
+        "seconds": [round(trial.running_seconds(state.updated), 3) for trial in trials],
         "attempts": [len(trial.attempts) for trial in trials],
         "nodes": [nodes or None for nodes, _ in places],
         "gpus": [gpus or None for _, gpus in places],

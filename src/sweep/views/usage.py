@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from sweep.record.events import ClusterSeen
-from sweep.record.state import Attempt, SweepState, Trial
+from sweep.record.state import Attempt, SweepState
 
 
 class Span(NamedTuple):
@@ -24,10 +24,6 @@ class Span(NamedTuple):
 def devices(attempt: Attempt) -> set[tuple[str, str]]:
     """List the (node, GPU) pairs that an attempt held."""
     return {(worker.node, gpu) for worker in attempt.workers for gpu in worker.gpus}
-
-
-def trial_seconds(trial: Trial, state: SweepState) -> float:
-    return sum((attempt.ended or state.updated) - attempt.started for attempt in trial.attempts)
 
 
 def uses_gpus(state: SweepState) -> bool:

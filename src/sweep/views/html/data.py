@@ -13,7 +13,6 @@ from sweep.views.html.timeline import Clock, timeline
 from sweep.views.sampling import evenly
 from sweep.views.study import importance
 from sweep.views.text import clip, command, printable, value_text
-from sweep.views.usage import trial_seconds
 
 CURVE_POINTS = 150_000  # shared among all trials
 FULL_CURVE = 500
@@ -38,7 +37,7 @@ def page_data(folder: Folder, state: SweepState, space: Space) -> dict[str, Any]
             "bestStep": best and best.step,
             "scoredAt": best and clock(best.time),
             "steps": lines.last_step(trial),
-            "seconds": round(trial_seconds(trial, state), 2),
+            "seconds": round(trial.running_seconds(state.updated), 2),
             "place": f"{node}, GPU {gpus}" if gpus else node,
             "cause": clip(printable(trial.cause or ""), 500),
             "log": log_path(trial.number) if trial.attempts else None,
