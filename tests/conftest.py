@@ -6,6 +6,9 @@ import pytest
 # Whatever a test starts, no AWS client may go looking for an instance's credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
+# What no package supplies, by the words that name it in the reason for a skip.
+MAY_BE_ABSENT = ("CUDA", "../shared/data", "curves beside the repository", "KUBERAY_RAYJOB_CRD")
+
 
 @cache
 def has_cuda():
@@ -17,3 +20,24 @@ def has_cuda():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_cuda():
         pytest.skip("needs CUDA")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return required((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return required((yield))
+
+
+def required(report):
+    """Turn a skip into a failure where all prerequisites should be installed."""
+    strict = os.environ.get("SWEEP_TESTS_REQUIRE_ALL") == "1"
+    if strict and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if not any(words in reason for words in MAY_BE_ABSENT):
+            report.outcome = "failed"
+            report.longrepr = f"SWEEP_TESTS_REQUIRE_ALL=1 forbids this skip: {reason}"
+    return report
