@@ -1,4 +1,6 @@
 import os
+import sys
+from contextlib import closing
 from functools import cache
 
 import pytest
@@ -41,3 +43,21 @@ def required(report):
             report.outcome = "failed"
             report.longrepr = f"SWEEP_TESTS_REQUIRE_ALL=1 forbids this skip: {reason}"
     return report
+
+
+@pytest.fixture(scope="session")
+def fork_servers():
+    from support.without_ray import ForkServers
+
+    with closing(ForkServers()) as servers:
+        yield servers
+
+
+@pytest.fixture
+def without_ray(fork_servers, monkeypatch):
+    """Sweeps that this process drives get real trial processes, but no Ray."""
+    from support.without_ray import ray_replaced
+
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with ray_replaced(fork_servers):
+        yield

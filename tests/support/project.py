@@ -1,18 +1,21 @@
 """Runs `python -m sweep` for real, on the tasks of `support.tasks`."""
 
+import io
 import json
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import psutil
 import yaml
 
 from support.tasks import wait_for
+from sweep.cli.main import main
 
 TESTS = Path(__file__).parents[1]
+WITHOUT_RAY = str(TESTS / "support/without_ray.py")
 
 
 class Project:
@@ -49,10 +52,20 @@ class Project:
         with self.started(*arguments, **options) as process:
             return finish(process, status)
 
+    def here(self, *arguments, status=0):
+        """Run a command in this process. One that sweeps needs the `without_ray` fixture."""
+        with chdir(self.root), redirect_stdout(io.StringIO()) as output, redirect_stderr(output):
+            ended = main(list(map(str, arguments)))
+        assert ended == status, output.getvalue()
+        return output.getvalue()
+
+    def run_here(self, *overrides, status=0):
+        return self.here(*self.arguments(*overrides), status=status)
+
     @contextmanager
-    def started(self, *arguments, cwd=None, env=None):
+    def started(self, *arguments, cwd=None, env=None, ray=True):
         with subprocess.Popen(
-            [sys.executable, "-m", "sweep", *map(str, arguments)],
+            [sys.executable, *([] if ray else [WITHOUT_RAY]), "-m", "sweep", *map(str, arguments)],
             cwd=cwd or self.root,
             env=os.environ | (env or {}),
             stdout=subprocess.PIPE,
@@ -66,7 +79,7 @@ class Project:
                 process.kill()
 
     def status(self):
-        output = self.command("status", self.dir, "--json")
+        output = self.here("status", self.dir, "--json")
         return json.loads(output[output.index("{") :])
 
     def statuses(self):
@@ -100,6 +113,11 @@ def read_until(process, text):
         assert line, seen
         seen += line
     return seen
+
+
+def python_path(folder):
+    """PYTHONPATH with one more folder. What it holds already may choose the code under test."""
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
 
 
 def is_gone(process):

@@ -60,6 +60,7 @@ def curve(cfg):
         step=trial.step,
         x=cfg.x,
         double=cfg.double,
+        parent=os.getppid(),
         node=node_of_this_process(),
         visible=os.environ.get("CUDA_VISIBLE_DEVICES"),
         threads=os.environ.get("OMP_NUM_THREADS"),
@@ -131,6 +132,12 @@ def killed_once(cfg):
 def pause_once(cfg):
     """Stands still until the test ends this process."""
     if first_time(cfg, "paused"):
+        sleep_for_ever(cfg)
+
+
+def stop_driver_once(cfg):
+    if first_time(cfg, "stopping"):
+        os.kill(cfg.driver, signal.SIGTERM)
         sleep_for_ever(cfg)
 
 
