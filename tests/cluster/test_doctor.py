@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from support.cluster import local_cluster
-from support.project import Project
+from support.project import Project, python_path
 from sweep.cluster import checks
 from sweep.cluster.code import code_dir
 from sweep.cluster.connection import connect, on_node
@@ -25,7 +25,7 @@ def cluster(tmp_path_factory):
     library = tmp_path_factory.mktemp("library")
     (library / "only_here.py").write_text("def fit(cfg): ...")
     with local_cluster({"name": "poor"}) as cluster:
-        with environment({"PYTHONPATH": str(library)}):
+        with environment({"PYTHONPATH": python_path(library)}):
             cluster.add_node(name="rich")
         cluster.library = library
         yield cluster

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from support.project import TESTS, python_path
 from support.records import begun, reported, started
 from sweep.errors import SweepError, UsageError
 from sweep.record import lock
@@ -46,7 +47,7 @@ def driver(folder, host=None, lease=15):
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])},
+        env={**os.environ, "PYTHONPATH": python_path(TESTS)},
     ) as process:
         try:
             assert process.stdout.readline() == "ready\n"
