@@ -44,10 +44,13 @@ class Driver:
         scheduler = scheduler or AshaScheduler(job.settings.pruner, self.searcher, self.state)
         slots = plan(nodes or [Node("n", "n", cpus=slots, gpus=slots)], job.settings)
         self.engine = Engine(job, self.journal, slots, scheduler, self, clock=lambda: self.now)
-        self.running = {}
+        self.running, self.printed = {}, []
 
     def notice(self, text):
         self.notices.append(text)
+
+    def output(self, number, line):
+        self.printed.append((number, line))
 
     def event(self, event, state):
         pass
