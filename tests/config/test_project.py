@@ -98,7 +98,7 @@ def test_started_as_a_module_with_chdir_and_replayed_with_overrides(project, tmp
 def test_keys_that_cannot_be_honoured_are_named(project):
     keys = ["storage=sqlite:///x.db", "study_name=a", "metrc=x", "n_trials=0", "mode=singel"]
     lines = [optuna_keys.PREFIX + key for key in keys]
-    done = python("app/train.py", *INSTEAD_OF_OPTUNA, *lines, cwd=project)
+    done = python("app/train.py", *INSTEAD_OF_OPTUNA, *lines, "fit=false", cwd=project)
     assert done.returncode == 2
     assert "Traceback" not in done.stderr
     for words in (

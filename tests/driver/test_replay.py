@@ -1,3 +1,4 @@
+import os
 import re
 
 import pytest
@@ -7,8 +8,8 @@ from sweep.record.folder import Folder
 from sweep.record.journal import load_state
 
 
-@pytest.mark.ray
-def test_replay_repeats_a_trial_here_and_the_leaders_with_new_seeds(tmp_path):
+@pytest.mark.slow
+def test_replay_repeats_a_trial_here_and_the_leaders_with_new_seeds(tmp_path, without_ray):
     points = [{"x": 0.1}, {"x": 0.9}]
     project = Project(
         tmp_path,
@@ -16,16 +17,16 @@ def test_replay_repeats_a_trial_here_and_the_leaders_with_new_seeds(tmp_path):
         acts={f"{trial}:1": "noise" for trial in range(4)},
         sweep={"trials": 2, "first_points": points, "concurrency": 1},
     )
-    project.run()
+    project.run_here()
     before = project.status()
     for trial, named in zip(before["trials"], ((), (1,)), strict=True):
         assert f"Score: {trial['score']} " in project.command("replay", project.dir, *named)
     assert before["trials"][1]["status"] == "pruned"
-    assert project.side("start")[-1]["node"] is None
+    assert project.side("start")[-1]["parent"] == os.getpid()  # it ran in the command itself
     assert "step 5:" in project.command("replay", project.dir, 1, "steps=5")
-    assert "0 to 1" in project.command("replay", project.dir, 7, status=2)
+    assert "0 to 1" in project.here("replay", project.dir, 7, status=2)
 
-    output = project.command("replay", project.dir, "--seeds", 2, "--top", 2)
+    output = project.here("replay", project.dir, "--seeds", 2, "--top", 2)
     again = load_state(Folder(project.dir / "replays/seeds-1")).trials
     assert [(t.params["x"], t.seed) for t in again] == [(0.1, 2), (0.1, 3), (0.9, 2), (0.9, 3)]
     assert {t.status for t in again} == {"completed"}

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from support.without_ray import call_here
 from sweep.config.compose.build import job_from_dict
 from sweep.execute.attempt import Attempt
 from sweep.execute.fork_server import ForkServer
@@ -54,7 +55,7 @@ def assignment(tmp_path, task="support.tasks.curve", act=None, **changes):
 
 
 def supervise(launcher, work, answer=lambda step: m.Verdict(True)):
-    attempt, heard = Attempt(work, launcher, lambda node, call, *args: call(*args)), []
+    attempt, heard = Attempt(work, launcher, call_here), []
     while m.Released() not in heard:
         for news in attempt.poll(1):
             heard.append(news)
@@ -118,9 +119,15 @@ def test_a_detached_child_is_gone_before_the_next_trial(server, tmp_path):
     )
 
 
-def test_a_halted_trial_leaves_its_stack(server, tmp_path):
-    supervise(server, assignment(tmp_path), lambda step: m.Halt() if step else m.Verdict(True))
-    assert "in curve" in (tmp_path / "trials/0000/output.log").read_text()
+def test_a_halted_trial_leaves_its_stack_and_the_next_one_runs(server, tmp_path):
+    attempt = Attempt(assignment(tmp_path, act="pause_once"), server, call_here)
+    while not ((tmp_path / "side").exists() and side(tmp_path, "paused")):
+        if any(isinstance(news, m.Started | m.Step) for news in attempt.poll(0.05)):
+            attempt.tell(m.Verdict(True))
+    attempt.tell(m.Halt())
+    assert (attempt.poll(1)[-1].kind, attempt.poll(1)) == ("stopped", [m.Released()])
+    assert "in pause_once" in (tmp_path / "trials/0000/output.log").read_text()
+    assert supervise(server, assignment(tmp_path))[-2].kind == "returned"
 
 
 class OnlyRankZero:

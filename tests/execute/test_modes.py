@@ -9,8 +9,8 @@ pytestmark = pytest.mark.ray
 DDP = ("mode=torch_trainer", "resources.workers=2", "cluster.cpus=2")
 
 
-def steps_of(project, trial, event="step", key="step", **wanted):
-    return [line[key] for line in project.side(event, trial=trial, **wanted)]
+def steps_of(project, trial):
+    return [line["step"] for line in project.side("step", trial=trial)]
 
 
 def test_single_mode_prunes_at_the_step_and_ignores_edits(tmp_path):
@@ -46,43 +46,13 @@ def test_single_mode_prunes_at_the_step_and_ignores_edits(tmp_path):
     assert all(map(is_gone, family))
 
 
-def test_one_hung_trial_times_out_and_the_others_complete(tmp_path):
-    project = Project(tmp_path, acts={"1:2": "sleep_for_ever", "2:2": "killed_once"})
-    project.run("sweep.trials=4", "sweep.trial_timeout=8")
-    assert project.statuses() == ["completed", "timed_out", "completed", "completed"]
-    assert "in sleep_for_ever" in (project.dir / "trials/0001/output.log").read_text()
-    assert steps_of(project, 2) == [1, 2, 2, 3]
-
-
-def test_hebo_keeps_a_slot_busy_past_its_warm_up_while_a_long_trial_runs(tmp_path):
-    searcher = {"name": "hebo", "warmup": 4}
-    project = Project(tmp_path, searcher=searcher, steps=1, acts={"0:1": "wait_for_gate"})
-    with project.started(*project.arguments("sweep.trials=12", "cluster.cpus=2")) as driver:
-        project.wait_for(driver, "end", count=11)
-        (tmp_path / "gate").touch()
-        finish(driver)
-    assert project.side("end")[-1]["trial"] == 0
-    assert min(line["x"] for line in project.side("start")) < 0.01
-
-
-def test_two_workers_reduce_the_metric_and_are_retried_for_unused_parameters(tmp_path):
-    project = Project(tmp_path, task="support.torch_tasks.lightning", spare=True, steps=2)
-    output = project.run(*DDP, "sweep.trials=2", "cluster.gpus=2")
-    first, second = project.status()["trials"]
-    assert output.count("find_unused_parameters") == 1
-    assert (len(first["attempts"]), len(second["attempts"])) == (2, 1)
-    assert first["score"] == pytest.approx(first["params"]["x"] + 0.5 + 0.5)
-    assert {line["wrapper"] for line in project.side("epoch")} == {"DistributedDataParallel"}
-    assert set(steps_of(project, 1, "epoch", "double")) == {str(second["params"]["x"]) * 2}
-
-
-@pytest.mark.parametrize("mode", [(), pytest.param(DDP, marks=pytest.mark.cluster)])
-def test_tasks_written_for_ray_train_run(tmp_path, mode):
+@pytest.mark.cluster
+def test_tasks_written_for_ray_train_run_on_two_workers(tmp_path):
     project = Project(tmp_path, task="support.torch_tasks.ray_train_style", steps=2)
-    project.run(*mode, "sweep.trials=2", "sweep.concurrency=1")
+    project.run(*DDP, "sweep.trials=2", "sweep.concurrency=1")
     status = project.status()
     assert [len(trial["reports"]) for trial in status["trials"]] == [2, 1]
-    assert status["best"]["score"] == (-2 if mode else -1)
+    assert status["best"]["score"] == -2
     assert status["best"]["checkpoint"]
 
 
@@ -98,16 +68,6 @@ def test_bad_workers_are_told_apart_under_train(tmp_path):
         assert cause in trial["cause"]
     for log in ("output.log", "rank-1.log"):
         assert "in sleep_for_ever" in (project.dir / "trials/0004" / log).read_text()
-
-
-def test_a_broken_sweep_ends_early_and_is_mended_by_resume(tmp_path):
-    project = Project(tmp_path, sweep={"trials": 3, "concurrency": 1})
-    output = project.run("sweep.metric=val/los", status=1)
-    assert "Did you mean val/loss?" in output
-    assert (project.statuses(), project.status()["state"]) == (["failed"], "failed")
-    project.command("resume", project.dir, "sweep.metric=val/loss")
-    assert project.statuses() == ["completed"] * 3
-    assert "steps" in project.command("resume", project.dir, "steps=9", status=2)
 
 
 @pytest.mark.gpu

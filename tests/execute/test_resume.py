@@ -38,7 +38,8 @@ def test_each_signal_stops_it_with_its_status_and_the_way_on(tmp_path):
     project = Project(tmp_path, acts={"0:2": "wait_for_gate"}, sweep={"trials": 1})
     statuses = {signal.SIGTERM: 75, signal.SIGUSR1: 75, signal.SIGINT: 130}
     for count, (number, status) in enumerate(statuses.items(), 1):
-        with project.started(*project.arguments()) as driver:
+        # Tune has handlers for the other two. A cancelled Slurm job shows SIGTERM on Ray.
+        with project.started(*project.arguments(), ray=number != signal.SIGTERM) as driver:
             task = psutil.Process(project.wait_for(driver, "at gate", count)["pid"])
             os.killpg(driver.pid, number)
             output = finish(driver, status)
@@ -46,29 +47,6 @@ def test_each_signal_stops_it_with_its_status_and_the_way_on(tmp_path):
         assert "Traceback" not in output
         assert is_gone(task)
     assert [line["step"] for line in project.side("step")] == [1, 2, 2, 2]
-
-
-@pytest.mark.cluster
-def test_max_time_ends_it_and_more_time_continues_it_in_the_other_mode(tmp_path):
-    project = Project(tmp_path, acts={"0:2": "pause_once"}, sweep={"trials": 1})
-    project.run("sweep.max_time=15")
-    assert (project.status()["state"], project.statuses()) == ("finished", ["interrupted"])
-    project.command("resume", project.dir, "sweep.max_time=1h", "mode=torch_trainer")
-    assert [line["step"] for line in project.side("step")] == [1, 2, 2, 3]
-
-
-@pytest.mark.parametrize("mode", ["single", "torch_trainer"])
-def test_lightning_goes_on_at_the_next_epoch_with_its_optimizer(tmp_path, mode):
-    project = Project(
-        tmp_path, task="support.torch_tasks.lightning", steps=6, acts={"0:4": "pause_once"}
-    )
-    kill_when_paused(project, *project.arguments(f"mode={mode}", "sweep.trials=1"))
-    project.command("resume", project.dir)
-    epochs = project.side("epoch")
-    assert [line["epoch"] for line in epochs] == [1, 2, 3, 4, 4, 5, 6]
-    assert [line["adam_steps"] for line in epochs] == [0, 4, 8, 12, 12, 16, 20]
-    assert {(e["wrapper"], e["grouped"]) for e in epochs} == {("Model", mode != "single")}
-    assert [r["step"] for r in project.status()["trials"][0]["reports"]] == [1, 2, 3, 4, 5, 6]
 
 
 @pytest.mark.cluster

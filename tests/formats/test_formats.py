@@ -29,10 +29,10 @@ def test_it_opens_whole(folder):
     assert Path(result.trials[0].checkpoint, "step").read_text() == "3"
 
 
-@pytest.mark.ray
+@pytest.mark.slow
 def test_it_resumes_in_another_launch_folder(folder, tmp_path):
     shutil.copy(HERE / "small_task.py", tmp_path)
-    Project(tmp_path).command("resume", folder)
+    Project(tmp_path).command("resume", folder, ray=False)
     result = sweep.load(folder)
     assert [t.status for t in result.trials[3:]] == ["completed", "pruned"]
     assert (result.best.number, result.best.score) == (3, 1 + 1 / 3)

@@ -1,13 +1,13 @@
 """The shipped experiment files, composed as on the shell, their tasks called without Ray."""
 
 import json
-import subprocess
 import sys
 
 import pytest
 import torch
 
 from support.lightning_trials import attempt, two_ranks
+from support.project import Project
 from sweep.config.compose.build import job_from_dict
 from sweep.config.compose.shell import compose_job
 from sweep.config.task import call_task, run_hook
@@ -175,21 +175,7 @@ def test_without_the_experiments_setting_layerdrop_breaks_ddp(finetune, tmp_path
         two_ranks(task_of(compose_job(finetune), tmp_path), tmp_path, metric="val/mse_loss")
 
 
-@pytest.mark.ray
-@pytest.mark.parametrize(
-    ("mode", "workers"), [("single", 1), ("torch_trainer", 1), ("torch_trainer", 2)]
-)
-def test_finetuning_as_a_sweep(finetune, mode, workers, tmp_path):
-    def command(*arguments):
-        done = subprocess.run(
-            [sys.executable, "-m", "sweep", *arguments],
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
+def sweep_once(command, finetune, mode, workers):
     size = [f"resources.workers={workers}", "resources.cpus=1", "resources.gpus=0"]
     budget = ["sweep.trials=1", "searcher=random", "cluster.cpus=2", "sweep.dir=run"]
     command(*finetune, f"mode={mode}", *size, *budget)
@@ -197,3 +183,17 @@ def test_finetuning_as_a_sweep(finetune, mode, workers, tmp_path):
     assert trial["status"] == "completed"
     assert [report["step"] for report in trial["reports"]] == [1, 2]
     assert [len(a["workers"]) for a in trial["attempts"]] == [workers]  # so it was not retried
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("mode", "workers"), [("single", 1), ("torch_trainer", 1), ("torch_trainer", 2)]
+)
+def test_finetuning_as_a_sweep(finetune, mode, workers, tmp_path, without_ray):
+    sweep_once(Project(tmp_path).here, finetune, mode, workers)
+
+
+@pytest.mark.ray
+@pytest.mark.cluster
+def test_finetuning_under_ray_train(finetune, tmp_path):
+    sweep_once(Project(tmp_path).command, finetune, "torch_trainer", 2)
