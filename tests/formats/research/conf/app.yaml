@@ -1,0 +1,5 @@
+defaults:
+  - decay: fast
+  - _self_
+x: 0
+offset: ${half:${x}}

@@ -1,0 +1,79 @@
+"""Sweeps whose driver, of an earlier release, was killed in step 3 of trial 1. See record.py."""
+
+import json
+import platform
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import sweep
+from support.configs import python
+from support.project import WITHOUT_RAY, Project
+from sweep.record.folder import Folder
+from sweep.record.journal import load_state
+
+HERE = Path(__file__).parent
+UNBROKEN = json.loads((HERE / "format-1-unbroken.json").read_text())
+
+
+@pytest.fixture
+def project(tmp_path, name):
+    """The user's code and the sweep, both moved away from where they were."""
+    project = Project(tmp_path)
+    shutil.copytree(HERE / "research", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(HERE / f"format-1-{name}", project.dir)
+    return project
+
+
+def assert_trials(project, expected):
+    trials = sweep.load(project.dir).trials
+    assert [
+        [t.params, t.status, pytest.approx([r.metrics["val/loss"] for r in t.reports])]
+        for t in trials
+    ] == expected
+
+
+def assert_ended_as_if_unbroken(project, name):
+    assert_trials(project, UNBROKEN[name])
+    result = sweep.load(project.dir)
+    assert result.state == "finished"
+    assert Path(result.best.checkpoint).is_relative_to(project.dir)
+    log = (project.dir / "trials/0001/output.log").read_text()
+    assert re.findall(r"training step (\d)", log) == ["1", "2", "3", "4"]
+
+
+@pytest.mark.parametrize("name", UNBROKEN)
+def test_it_opens_whole(project, name):
+    first, (params, _, curve) = UNBROKEN[name][:2]
+    assert_trials(project, [first, [params, "interrupted", curve[:2]]])
+    assert any(Path(sweep.load(project.dir).trials[0].checkpoint).iterdir())
+    assert project.status()["state"] == "interrupted"
+    assert f"resume {project.dir}" in project.here("status", project.dir)
+    project.here("report", project.dir)
+    assert "interrupted" in (project.dir / "report.html").read_text()
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize("name", ["cli"])
+def test_lightning_and_the_users_searcher_go_on(project, name):
+    project.command("resume", project.dir)
+    assert_ended_as_if_unbroken(project, name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [("plugin", "-m sweep resume"), ("run", "-m sweep resume"), ("run", "script.py")],
+)
+def test_a_hydra_program_and_a_closure_go_on(project, name, command):
+    if (name, command) == ("run", "-m sweep resume"):
+        made_by = load_state(Folder(project.dir)).driver.versions["python"]
+        if made_by.split(".")[:2] != list(platform.python_version_tuple()[:2]):
+            pytest.skip(f"the pickle holds bytecode of Python {made_by}")
+        (project.root / "script.py").unlink()
+    done = python(WITHOUT_RAY, *command.split(), project.dir, cwd=project.root)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert_ended_as_if_unbroken(project, name)
+    assert (project.dir / "optimization_results.yaml").exists() == (name == "plugin")
