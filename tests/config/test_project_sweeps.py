@@ -10,10 +10,10 @@ import yaml
 
 import sweep
 from support.configs import INSTEAD_OF_OPTUNA, copy_project, notes, python
+from support.project import WITHOUT_RAY
 
-pytestmark = pytest.mark.ray
 
-
+@pytest.mark.ray
 def test_project_is_pruned_killed_and_resumed_with_two_workers(tmp_path):
     project, folder = copy_project(tmp_path), tmp_path / "sweep"
     points = [(2, "adam"), (3, "sgd"), (1, "sgd")]
@@ -79,8 +79,9 @@ print(json.dumps([result.best.params, frame["param.x"].tolist(), frame["score"].
 """
 
 
+@pytest.mark.slow
 def test_closure_from_a_script(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
-    done = python("script.py", cwd=tmp_path)
+    done = python(WITHOUT_RAY, "script.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout.splitlines()[-1]) == [{"x": 2}, [0, 1, 2], [16, 4, 0]]

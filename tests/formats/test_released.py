@@ -10,7 +10,7 @@ import pytest
 
 import sweep
 from support.configs import python
-from support.project import WITHOUT_RAY, Project
+from support.project import Project
 from sweep.record.folder import Folder
 from sweep.record.journal import load_state
 
@@ -55,25 +55,35 @@ def test_it_opens_whole(project, name):
     assert "interrupted" in (project.dir / "report.html").read_text()
 
 
-@pytest.mark.ray
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cli"])
-def test_lightning_and_the_users_searcher_go_on(project, name):
-    project.command("resume", project.dir)
+def test_lightning_and_the_users_searcher_go_on(project, name, without_ray):
+    project.here("resume", project.dir)
     assert_ended_as_if_unbroken(project, name)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "command"),
-    [("plugin", "-m sweep resume"), ("run", "-m sweep resume"), ("run", "script.py")],
-)
-def test_a_hydra_program_and_a_closure_go_on(project, name, command):
-    if (name, command) == ("run", "-m sweep resume"):
-        made_by = load_state(Folder(project.dir)).driver.versions["python"]
-        if made_by.split(".")[:2] != list(platform.python_version_tuple()[:2]):
-            pytest.skip(f"the pickle holds bytecode of Python {made_by}")
-        (project.root / "script.py").unlink()
-    done = python(WITHOUT_RAY, *command.split(), project.dir, cwd=project.root)
+@pytest.mark.parametrize("name", ["plugin"])
+def test_a_hydra_program_goes_on(project, name):
+    project.command("resume", project.dir, ray=False)
+    assert_ended_as_if_unbroken(project, name)
+    assert "best_value: 1.5" in (project.dir / "optimization_results.yaml").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["run"])
+def test_a_closure_goes_on_from_its_pickle(project, name):
+    made_by = load_state(Folder(project.dir)).driver.versions["python"]
+    if made_by.split(".")[:2] != list(platform.python_version_tuple()[:2]):
+        pytest.skip(f"the pickle holds bytecode of Python {made_by}")
+    (project.root / "script.py").unlink()
+    project.command("resume", project.dir, ray=False)
+    assert_ended_as_if_unbroken(project, name)
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize("name", ["run"])
+def test_a_script_goes_on_when_it_is_run_again(project, name):
+    done = python("script.py", project.dir, cwd=project.root)
     assert done.returncode == 0, done.stdout + done.stderr
     assert_ended_as_if_unbroken(project, name)
-    assert (project.dir / "optimization_results.yaml").exists() == (name == "plugin")
