@@ -12,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from sweep.config.settings import ClusterSettings
 from sweep.errors import UsageError
 from sweep.placement.model import Plan, Slot
+from sweep.trial.process_group import open_store
 
 BYTES = 16 * 2**20
 _ROUNDS = 5
@@ -86,8 +87,7 @@ class _Worker:
 
         cuda = bool(ray.get_gpu_ids()) and torch.cuda.is_available()
         backend, timeout = "nccl" if cuda else "gloo", timedelta(seconds=patience)
-        listener = None if rank else self.listener.detach()
-        store = dist.TCPStore(host, port, size, rank == 0, timeout, master_listen_fd=listener)
+        store = open_store(host, port, size, None if rank else self.listener, timeout)
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
         times = []
         for _ in range(1 + _ROUNDS):  # the first one connects

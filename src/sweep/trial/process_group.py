@@ -3,8 +3,26 @@
 import os
 import socket
 from datetime import timedelta
+from typing import Any
 
 from sweep.trial.session import CurrentTrial
+
+
+def open_store(
+    host: str, port: int, size: int, listener: socket.socket | None, timeout: timedelta
+) -> Any:
+    """Serve a TCPStore on `listener`, or without one connect to it."""
+    import torch
+
+    return torch.distributed.TCPStore(
+        host,
+        port,
+        size,
+        is_master=listener is not None,
+        timeout=timeout,
+        master_listen_fd=listener.detach() if listener else None,
+        use_libuv=torch.__version__ >= "2.8",  # before that, libuv refuses an open socket
+    )
 
 
 def join_process_group(
@@ -26,14 +44,8 @@ def join_process_group(
         LOCAL_WORLD_SIZE=str(trial.local_world_size),
         NODE_RANK=str(trial.node_rank),
     )
-    store = dist.TCPStore(
-        host,
-        port,
-        trial.world_size,
-        is_master=listener is not None,
-        timeout=timedelta(seconds=2 * wait),  # the supervisor's limit comes first, and names ranks
-        master_listen_fd=listener.detach() if listener else None,
-    )
+    timeout = timedelta(seconds=2 * wait)  # the supervisor's limit comes first, and names ranks
+    store = open_store(host, port, trial.world_size, listener, timeout)
     backend = "gloo" if trial.device == "cpu" else "nccl"
     dist.init_process_group(backend, store=store, rank=trial.rank, world_size=trial.world_size)
     dist.barrier()  # NCCL connects on first use
