@@ -16,6 +16,7 @@ from sweep.errors import UsageError
 PROJECT = Path(__file__).parent.parent / "config" / "project"
 # The lines that turn the project's Optuna search file into ours, given on the shell instead.
 INSTEAD_OF_OPTUNA = [
+    "-m",  # Hydra 1.4 takes `hydra.mode` from the primary config only
     "search=optuna",
     "hydra/sweeper=sweep",
     "hydra.sweeper._target_=hydra_plugins.sweep_sweeper.SweepSweeper",
