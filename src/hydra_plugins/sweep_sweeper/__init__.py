@@ -1,4 +1,7 @@
-"""`hydra/sweeper=sweep`. Hydra imports this in every program, so the engine loads only on use."""
+"""Registers `hydra/sweeper=sweep`.
+
+Hydra imports this in every program, so the engine loads only on use.
+"""
 
 from typing import Any
 
@@ -10,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 
 class SweepSweeper(Sweeper):
     def __init__(self, **settings: Any) -> None:
-        """The settings are read from the config, where they are still unresolved."""
+        """Ignore the settings. They are read from the config, where they are still unresolved."""
 
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig

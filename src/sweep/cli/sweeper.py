@@ -1,4 +1,4 @@
-"""A sweep started by Hydra's `--multirun`."""
+"""Runs a sweep for Hydra's `--multirun`."""
 
 import os
 from collections.abc import Sequence
@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
-from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
 from sweep.cli.commands import drive
 from sweep.cli.main import exit_status
 from sweep.config.compose.project import project_job
+from sweep.config.hydra_private import job_return
 from sweep.config.job import Job
 from sweep.config.task import job_part, trial_config
 from sweep.errors import SweepError
@@ -23,7 +23,7 @@ from sweep.record.state import Trial
 
 def multirun(
     loader: ConfigLoader, function: TaskFunction, master: DictConfig
-) -> list[Sequence[JobReturn]]:
+) -> list[Sequence[Any]]:
     """Run the sweep, and give its trials as one batch. Exits on any status but 0."""
     jobs = []
 
@@ -39,8 +39,8 @@ def multirun(
     return [_Returns(jobs[0])]
 
 
-class _Returns(Sequence[JobReturn]):
-    """Built on use: @hydra.main drops them, and each one costs a composition."""
+class _Returns(Sequence[Any]):
+    """Builds each trial's JobReturn on use. Each costs a composition, and @hydra.main uses none."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -57,13 +57,12 @@ class _Returns(Sequence[JobReturn]):
             return [self[number] for number in range(len(self))[index]]
         trial = self._trials[index]
         config = trial_config(self._job, trial.params, trial.number)
-        result = JobReturn(
+        return job_return(
+            SweepError(trial.cause) if trial.ended_badly else trial.score,
+            failed=trial.ended_badly,
             overrides=list(config.hydra.overrides.task),
             cfg=job_part(config),
             hydra_cfg=OmegaConf.masked_copy(config, "hydra"),
             working_dir=os.path.join(self._job.dir, str(config.hydra.sweep.subdir)),
             task_name=config.hydra.job.name,
-            status=JobStatus.FAILED if trial.ended_badly else JobStatus.COMPLETED,
         )
-        result.return_value = SweepError(trial.cause) if trial.ended_badly else trial.score
-        return result

@@ -1,4 +1,4 @@
-"""How a process finds the task again: by dotted path, by running a script, or from a pickle."""
+"""Loads the task in any process: by dotted path, by running a script, or from a pickle."""
 
 import base64
 import importlib
@@ -79,7 +79,7 @@ class Script:
 
 
 def running_script(launch_dir: str) -> Script | None:
-    """The program that is running, if its own top-level code called @hydra.main."""
+    """Return the running program, if its own top-level code called @hydra.main."""
     from sweep.config.hydra_private import caller_of_hydra_main
 
     main = sys.modules["__main__"]
@@ -101,10 +101,10 @@ def running_script(launch_dir: str) -> Script | None:
 
 
 def pickled(function: Task, launch_dir: str) -> str:
-    """A function with the OmegaConf resolvers and the import path of this process, as text."""
+    """Pickle a function as text, with this process's OmegaConf resolvers and import path."""
     import cloudpickle
 
-    from sweep.config.hydra_private import resolvers
+    from sweep.config.hydra_private import user_resolvers
 
     try:
         task = cloudpickle.dumps(function)
@@ -119,12 +119,9 @@ def pickled(function: Task, launch_dir: str) -> str:
             f"is {MAX_PICKLE / 1e6:.0f} MB. Save the data to a file, and load it inside the task."
         )
     theirs = {}
-    for name, resolver in resolvers().items():
-        if not name.startswith("oc.") and name not in ("now", "hydra", "python_version"):
-            try:
-                theirs[name] = cloudpickle.dumps(resolver)
-            except Exception:  # a config that needs it gets an error that names it
-                continue
+    for name, resolver in user_resolvers().items():
+        with suppress(Exception):  # a config that needs it gets an error that names it
+            theirs[name] = cloudpickle.dumps(resolver)
     installed = (sys.prefix, sys.base_prefix)
     folders = [os.path.abspath(p) for p in sys.path if not p.startswith(installed)]
     path = [
@@ -136,13 +133,13 @@ def pickled(function: Task, launch_dir: str) -> str:
 def unpickled(text: str) -> Task:
     import pickle
 
-    from sweep.config.hydra_private import resolvers
+    from sweep.config.hydra_private import add_resolver
 
     path, task, theirs = pickle.loads(base64.b64decode(text))
     sys.path += [p for p in map(os.path.abspath, path) if p not in sys.path]
     function: Task = pickle.loads(task)
     for name, resolver in theirs.items():
-        resolvers().setdefault(name, pickle.loads(resolver))
+        add_resolver(name, pickle.loads(resolver))
     return function
 
 
@@ -154,7 +151,7 @@ def name_of(function: Task) -> str:
 
 
 def locate(path: str, key: str) -> Task:
-    """The function at a dotted path. Errors in its module pass through."""
+    """Import the function at a dotted path. Errors in its module pass through."""
     parts = path.replace(":", ".").split(".")
     if len(parts) < 2 or not all(part.isidentifier() for part in parts) or parts[-1] == "py":
         raise UsageError(

@@ -3,12 +3,14 @@
 Hydra has no public way to learn which files a composition read, or to compose from a copy.
 """
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from hydra import version
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
@@ -19,18 +21,17 @@ from hydra._internal.core_plugins.importlib_resources_config_source import (
 from hydra._internal.core_plugins.structured_config_source import StructuredConfigSource
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
-from hydra.core.config_loader import ConfigLoader
+from hydra.core import utils
 from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobRuntime, setup_globals
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.types import HydraContext, RunMode
-from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.basecontainer import BaseContainer
-from packaging.version import Version
 
+from sweep import patching
 from sweep.config import files
 from sweep.config.snapshot import ConfigSnapshot
 from sweep.config.tree import Tree, plain
@@ -38,14 +39,18 @@ from sweep.config.tree import Tree, plain
 # Takes a config's name and its {"package", "config"}, and may change them.
 Adapt = Callable[[str, Tree], None]
 
-# Plugins register configs, such as hydra/sweeper/basic. Done here, a fork server does it once.
-Plugins.instance()
+# The resolvers that Hydra registers in each process.
+_HYDRAS_RESOLVERS = (
+    *("now", "hydra", "python_version"),
+    *("hydra_override_dirname", "hydra_deprecated_override_dirname"),
+)
 
 
 def _name(config_path: str) -> str:
     return config_path.removesuffix(".yaml")
 
 
+@patching.overrides
 class _Copy(ConfigSource):
     """Serves the files of a snapshot."""
 
@@ -77,7 +82,7 @@ class _Copy(ConfigSource):
 
 
 class _Copier:
-    """Stands for a source, and copies what is read from it into a snapshot."""
+    """Wraps a source, and copies what is read from it into a snapshot."""
 
     def __init__(self, source: ConfigSource, snapshot: ConfigSnapshot, adapt: Adapt | None) -> None:
         self.source, self.snapshot, self.adapt = source, snapshot, adapt
@@ -99,6 +104,12 @@ class _Copier:
             self.snapshot.groups.append(config_path)
         return found
 
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        if self.source.scheme() != "file" or results_filter != ObjectType.CONFIG:
+            return self.source.list(config_path, results_filter)
+        # Hydra 1.4's own listing fails on a folder that holds a .yml file.
+        return [path.stem for path in Path(self.source.path, config_path).glob("*.yaml")]
+
     def load_config(self, config_path: str) -> ConfigResult:
         name = _name(config_path)
         if name not in self.snapshot.files:
@@ -117,11 +128,14 @@ class _Copier:
 
 
 class _Repository(ConfigRepository):
+    """Finds configs in a snapshot, and before that on a search path if it is given one."""
+
     def __init__(
         self, snapshot: ConfigSnapshot, path: ConfigSearchPath | None, adapt: Adapt | None
     ) -> None:
         self.snapshot, self.adapt, self.live = snapshot, adapt, path is not None
-        self.initialize_sources(path or ConfigSearchPathImpl())
+        patching.require(ConfigRepository, "initialize_sources")
+        super().__init__(path or ConfigSearchPathImpl())
 
     def __deepcopy__(self, memo: Any) -> "_Repository":
         return self
@@ -149,19 +163,20 @@ class Loader(ConfigLoaderImpl):
         path: ConfigSearchPath | None = None,
         adapt: Adapt | None = None,
     ) -> None:
+        Plugins.instance()  # registers the config sources, and configs such as hydra/sweeper/basic
+        schemas = ConfigSearchPathImpl()
+        schemas.append("schema", "structured://")
+        super().__init__(path or schemas)
         self.snapshot = snapshot
-        self.repository = _Repository(snapshot, path, adapt)
-        if path is None:
-            path = ConfigSearchPathImpl()
-            path.append("schema", "structured://")
-        self.config_search_path = path
+        patching.replace(self, "repository", _Repository(snapshot, path, adapt))
 
     def compose(self, overrides: Sequence[str], skip_missing: bool = False) -> DictConfig:
         """Compose the snapshot's config, with Hydra's globals as they were at the sweep's start."""
         snapshot = self.snapshot
-        setup_globals()
-        VersionBase.instance().setbase(Version(snapshot.version_base))
-        JobRuntime().set("name", snapshot.job_name)
+        register_resolvers()
+        # `version.setbase` would warn, and Hydra 1.4's refuses the bases that 1.3 may have stored.
+        version.VersionBase.instance().setbase(version._get_version(snapshot.version_base))
+        utils.JobRuntime().set("name", snapshot.job_name)
         mode = RunMode.MULTIRUN if skip_missing else RunMode.RUN
         config = self.load_configuration(snapshot.config_name, list(overrides), mode)
         OmegaConf.get_cache(config)["now"].update({(k,): v for k, v in snapshot.now.items()})
@@ -184,35 +199,87 @@ def search_path(folders: Sequence[Path]) -> ConfigSearchPath:
     return path
 
 
-def context(loader: ConfigLoader, config: DictConfig) -> HydraContext:
-    return HydraContext(config_loader=loader, callbacks=Callbacks(config))
+def frozen_times(config: DictConfig) -> dict[str, str]:
+    """Return the text that each ${now:...} in a config has given, by pattern."""
+    return {pattern: text for (pattern,), text in OmegaConf.get_cache(config)["now"].items()}
 
 
-def resolvers() -> dict[str, Any]:
-    """OmegaConf's own registry, to read and to add to."""
-    return BaseContainer._resolvers
+@contextmanager
+def as_current(config: DictConfig) -> Iterator[None]:
+    """Make `HydraConfig.get()` and ${hydra:...} read this config."""
+    current = HydraConfig.instance()
+    with patching.replaced(current, "cfg", None):
+        current.set_config(config)
+        yield
+
+
+def run_job(
+    task: Callable[[DictConfig], Any],
+    config: DictConfig,
+    snapshot: ConfigSnapshot,
+    *,
+    in_sweep_dir: bool,
+    configure_logging: bool,
+) -> Any:
+    """Call a task as Hydra does, in `hydra.run.dir` or in its folder of `hydra.sweep.dir`."""
+    context = HydraContext(config_loader=Loader(snapshot), callbacks=Callbacks(config))
+    if hasattr(context, "execution_whitelist"):  # Hydra 1.4 would drop that of @hydra.main
+        from hydra._internal.execution_policy import _get_active_execution_whitelist
+
+        context.execution_whitelist = _get_active_execution_whitelist()
+    return utils.run_job(
+        task_function=task,
+        config=config,
+        job_dir_key="hydra.sweep.dir" if in_sweep_dir else "hydra.run.dir",
+        job_subdir_key="hydra.sweep.subdir" if in_sweep_dir else None,
+        hydra_context=context,
+        configure_logging=configure_logging,
+    ).return_value
+
+
+def job_return(value: Any, failed: bool, **fields: Any) -> Any:
+    """Build the JobReturn that a sweeper gives for one job."""
+    status = utils.JobStatus.FAILED if failed else utils.JobStatus.COMPLETED
+    result = utils.JobReturn(status=status, **fields)
+    result.return_value = value
+    return result
+
+
+def register_resolvers() -> None:
+    """Register Hydra's own resolvers, such as ${now:...}."""
+    utils.setup_globals()
+
+
+def user_resolvers() -> dict[str, Any]:
+    """Return the registered resolvers that are neither OmegaConf's nor Hydra's."""
+    return {
+        name: resolver
+        for name, resolver in BaseContainer._resolvers.items()
+        if not name.startswith("oc.") and name not in _HYDRAS_RESOLVERS
+    }
+
+
+def add_resolver(name: str, resolver: Any) -> None:
+    """Register one of another process's `user_resolvers`, unless the name is taken."""
+    BaseContainer._resolvers.setdefault(name, resolver)
 
 
 @contextmanager
 def instead_of_hydra_main(action: Callable[[Callable[..., Any]], None]) -> Iterator[None]:
-    """A function under @hydra.main, when called, is handed to `action` and not run."""
-    module: Any = sys.modules["hydra.main"]
-    original = module._run_hydra
+    """Hand the first @hydra.main function that is called to `action`, and do not run it."""
+    with ExitStack() as patch:
 
-    def once(*, task_function: Callable[..., Any], **_: Any) -> None:
-        module._run_hydra = original
-        action(task_function)
+        def once(*, task_function: Callable[..., Any], **_: Any) -> None:
+            patch.close()
+            action(task_function)
 
-    module._run_hydra = once
-    try:
+        patch.enter_context(patching.replaced(sys.modules["hydra.main"], "_run_hydra", once))
         yield
-    finally:
-        module._run_hydra = original
 
 
 def caller_of_hydra_main() -> str | None:
-    """The module whose top-level code led to the running @hydra.main function, if it is one."""
-    frame: Any = sys._getframe()
+    """Name the module whose top-level code led to the running @hydra.main function, if any."""
+    frame = inspect.currentframe()
     while frame and frame.f_code.co_name != "_run_hydra":
         frame = frame.f_back
     while frame and frame.f_code.co_name != "<module>":

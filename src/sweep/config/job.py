@@ -118,12 +118,12 @@ class Job:
         return replace(settings, sweep=sweep)
 
     def _resolve(self, written: Tree, faults: list[str]) -> Tree:
-        from hydra.core.utils import setup_globals
         from omegaconf import OmegaConf
 
+        from sweep.config.hydra_private import register_resolvers
         from sweep.config.resolve import resolve_all
 
-        setup_globals()
+        register_resolvers()
         if self.native:
             node = OmegaConf.create(self.whole_config | written)
         else:

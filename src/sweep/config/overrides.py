@@ -1,4 +1,4 @@
-"""Hydra's override lines: reading them, and writing them so that they read back the same."""
+"""Reads Hydra's override lines, and writes them so that they read back the same."""
 
 import re
 from dataclasses import dataclass
@@ -70,7 +70,7 @@ def read_line(line: str) -> Line:
 
 
 def globbed(text: str, names: list[str]) -> list[str] | str:
-    """The names that a glob(...) matches, or the text again if it is no valid glob."""
+    """Return the names that a glob(...) matches, or the text again if it is no valid glob."""
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from hydra.errors import HydraException
 
@@ -82,7 +82,7 @@ def globbed(text: str, names: list[str]) -> list[str] | str:
 
 
 def spell(value: Any) -> str:
-    """A value in the override grammar, with its type kept."""
+    """Write a value in the override grammar, with its type kept."""
     if isinstance(value, list):
         return f"[{','.join(map(spell, value))}]"
     if isinstance(value, dict):

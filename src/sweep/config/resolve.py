@@ -1,4 +1,4 @@
-"""Interpolations resolved, except for values from the environment, which may be secrets."""
+"""Resolves a config's interpolations."""
 
 import re
 from typing import Any
@@ -13,7 +13,7 @@ _ENV = re.compile(r"\$\{\s*oc\.env\s*:")
 
 
 def without_secrets(config: DictConfig) -> Tree:
-    """What depends on ${oc.env:...}, or cannot be resolved, stays as it is written."""
+    """Resolve all that can be, except what depends on ${oc.env:...}, which may be a secret."""
     written = plain(config)
     if "${" not in repr(written):
         return dict(written)
@@ -54,7 +54,7 @@ def _escaped(value: Any) -> Any:
 
 
 def value_of(node: Any, key: Any) -> Any:
-    """One child, fully resolved and in plain types."""
+    """Resolve one child fully, into plain types."""
     value = node[key]
     if isinstance(value, DictConfig | ListConfig):
         value = OmegaConf.to_container(value, resolve=True, enum_to_str=True)
@@ -62,7 +62,7 @@ def value_of(node: Any, key: Any) -> Any:
 
 
 def resolve_all(node: Any, written: Tree, faults: list[str], prefix: str = "") -> Tree:
-    """The keys of `written`, resolved in `node`. Those that fail are left out, as faults."""
+    """Resolve the keys of `written` in `node`. Those that fail are left out, as faults."""
     result = {}
     for key, value in written.items():
         try:

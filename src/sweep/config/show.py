@@ -1,9 +1,9 @@
-"""The text of `--cfg`."""
+"""Renders a job's config for `--cfg`."""
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
 from sweep.config import tree
+from sweep.config.hydra_private import as_current
 from sweep.config.job import Job
 from sweep.config.resolve import resolve_all
 from sweep.config.settings.read import refuse
@@ -19,14 +19,13 @@ def config_text(job: Job, part: str, package: str | None = None, resolve: bool =
     del shown["hydra"]["help"], shown["hydra"]["hydra_help"]
     shown = {k: v for k, v in shown.items() if part == "all" or (k == "hydra") == (part == "hydra")}
     if resolve:
-        HydraConfig.instance().set_config(config)
         faults: list[str] = []
-        shown = tree.merged(shown, resolve_all(config, shown, faults))
+        with as_current(config):
+            shown = tree.merged(shown, resolve_all(config, shown, faults))
         refuse(fault for fault in faults if "has no value yet" not in fault)
     elif "sweep" in shown:
-        shown["sweep"]["dir"] = job.raw_settings["sweep"][
-            "dir"
-        ]  # so that the text can start a new sweep
+        # So that the text can start a new sweep.
+        shown["sweep"]["dir"] = job.raw_settings["sweep"]["dir"]
     if package in (None, "_global_"):
         return OmegaConf.to_yaml(shown)
     assert package

@@ -1,4 +1,4 @@
-"""All that Hydra needs to compose the user's config again, without the user's files."""
+"""A stored copy of the user's config, from which Hydra composes it without the user's files."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +25,7 @@ class ConfigSnapshot:
 
 @contextmanager
 def hydra_errors() -> Iterator[None]:
-    """Hydra's complaints about a config, as UsageError."""
+    """Raise Hydra's errors about a config as UsageError."""
     import yaml
     from hydra.errors import HydraException, MissingConfigException
     from omegaconf.errors import OmegaConfBaseException

@@ -1,4 +1,4 @@
-"""The task and its hooks, called with the config that they would get on the shell."""
+"""Calls the task and its hooks with the config that they would get on the shell."""
 
 import os
 import re
@@ -52,18 +52,15 @@ def _dangling(job: Job) -> Iterator[str]:
 
 def run_hook(job: Job, name: Literal["check", "prepare"]) -> None:
     if path := getattr(job.settings.sweep, name):
-        from hydra.core.hydra_config import HydraConfig
+        from sweep.config.hydra_private import as_current
 
         hook = _import(job, f"sweep.{name}", path)
         _check_arguments(hook, f"sweep.{name}", path, "cfg", "space")
 
         def call(_: Any) -> None:
-            config, before = shell_config(job), HydraConfig.instance().cfg
-            HydraConfig.instance().set_config(config)
-            try:
+            config = shell_config(job)
+            with as_current(config):
                 hook(job_part(config), job.space)
-            finally:
-                HydraConfig.instance().cfg = before
 
         with _inside(job):
             with_task(job, call) if job.script else call(None)
@@ -82,10 +79,9 @@ def call_task(
     output_dir = Path(output_dir).absolute()
 
     def run(function: entry.Task) -> Any:
-        from hydra.core.utils import run_job
         from omegaconf import OmegaConf
 
-        from sweep.config import hydra_private
+        from sweep.config.hydra_private import run_job
         from sweep.config.resolve import without_secrets
 
         def task(cfg: "DictConfig") -> Any:
@@ -102,13 +98,8 @@ def call_task(
         as_hydra = not job.native and Path(job.settings.sweep.dir, "trials") in output_dir.parents
         config.hydra.run.dir = _literal(str(output_dir))
         return run_job(
-            task_function=task,
-            config=config,
-            job_dir_key="hydra.sweep.dir" if as_hydra else "hydra.run.dir",
-            job_subdir_key="hydra.sweep.subdir" if as_hydra else None,
-            hydra_context=hydra_private.context(hydra_private.Loader(job.snapshot), config),
-            configure_logging=not job.native,
-        ).return_value
+            task, config, job.snapshot, in_sweep_dir=as_hydra, configure_logging=not job.native
+        )
 
     return with_task(job, run, code_dir)
 
@@ -122,7 +113,7 @@ def with_task(job: Job, action: Callable[[entry.Task], Any], code_dir: str | Non
 
 
 def trial_overrides(job: Job, params: Mapping[str, Any]) -> list[str]:
-    """Hydra overrides that give these params, types kept. They are not quoted for a shell."""
+    """Write params as Hydra overrides, types kept. They are not quoted for a shell."""
     lines = []
     for key, value in params.items():
         if key in job.pinned:
@@ -146,7 +137,7 @@ def trial_overrides(job: Job, params: Mapping[str, Any]) -> list[str]:
 
 
 def trial_config(job: Job, params: Mapping[str, Any], number: int = 0) -> "DictConfig":
-    """A trial's config with its `hydra` node, from the stored copy alone."""
+    """Compose a trial's config, with its `hydra` node, from the snapshot alone."""
     from omegaconf import open_dict
 
     from sweep.config.hydra_private import Loader
@@ -167,7 +158,7 @@ def trial_config(job: Job, params: Mapping[str, Any], number: int = 0) -> "DictC
 
 
 def shell_config(job: Job) -> "DictConfig":
-    """The config outside any trial: nothing swept, but each swept group at its first option."""
+    """Compose the config outside any trial, with each swept group at its first option."""
     firsts = {key: job.space.dimensions[key].values[0] for key in job.groups}
     config = trial_config(job, firsts)
     config.hydra.runtime.output_dir = _literal(job.settings.sweep.dir)

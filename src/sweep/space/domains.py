@@ -1,4 +1,4 @@
-"""One entry of `space:` as a dimension. Every fault is a ValueError that says what to write."""
+"""Parses one entry of `space:`. Every fault is a ValueError that says what to write."""
 
 import math
 import re
@@ -167,7 +167,7 @@ def _choice(items: Iterable[Any], log: bool = False) -> Choice:
 
 
 def _plain(value: Any) -> Any:
-    """The value as the journal will give it back."""
+    """Convert a value to the types in which the journal will give it back."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, Mapping):

@@ -1,4 +1,4 @@
-"""A draft's dimensions and plain values, checked against what Hydra composes."""
+"""Checks a draft's dimensions and plain values against what Hydra composes."""
 
 import re
 from collections.abc import Iterable
@@ -126,7 +126,10 @@ class Assembler:
                 self.draft.faults.append(_absent(line.key, lacking, variants, self.native) + fix)
 
     def _copy_interpolated_defaults(self, needed: bool) -> None:
-        """`- loss: ${model}_${data}` may name files that no single option leads to."""
+        """Copy every option of a group that is chosen by interpolation.
+
+        `- loss: ${model}_${data}` may name files that no single option leads to.
+        """
         for name, entry in list(self.snapshot.files.items()) if needed else ():
             defaults = (
                 entry["config"].get("defaults", []) if isinstance(entry["config"], dict) else []
@@ -158,7 +161,7 @@ def checked_space(draft: Draft, native: bool) -> Space | None:
 def check_keys(
     draft: Draft, space: Space | None, variants: list[tuple[Tree, Tree]], groups: list[str]
 ) -> None:
-    """Each swept key must be in the config, under every group option that it is used with."""
+    """Check that each swept key is in the config, under every group option that it is used with."""
     for key in draft.spec:
         if key in groups or key in draft.added or _made(draft, key):
             continue

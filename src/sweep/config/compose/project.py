@@ -1,4 +1,4 @@
-"""A job from a @hydra.main program that was started with `-m hydra/sweeper=sweep`."""
+"""Builds a job from a @hydra.main program that was started with `-m hydra/sweeper=sweep`."""
 
 import inspect
 import os
@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from hydra.core.config_loader import ConfigLoader
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from sweep.config import entry, tree
@@ -15,7 +14,7 @@ from sweep.config.compose import optuna_keys
 from sweep.config.compose.assemble import Assembler
 from sweep.config.compose.build import settled, sort_lines
 from sweep.config.compose.draft import Draft
-from sweep.config.hydra_private import Loader
+from sweep.config.hydra_private import Loader, as_current, frozen_times
 from sweep.config.job import Job
 from sweep.config.overrides import Line, read_lines
 from sweep.config.resolve import without_secrets
@@ -24,7 +23,7 @@ from sweep.errors import UsageError
 
 
 def project_job(loader: ConfigLoader, function: entry.Task, master: DictConfig) -> Job:
-    """`master` is the config that Hydra composed, without the swept overrides."""
+    """Build the job. `master` is the config that Hydra composed, without the swept overrides."""
     hydra, launch_dir = master.hydra, os.getcwd()
     location = _sweep_dir(master)
     typed = tree.plain(hydra.overrides.hydra) + tree.plain(hydra.overrides.task)
@@ -34,7 +33,7 @@ def project_job(loader: ConfigLoader, function: entry.Task, master: DictConfig) 
         config_name=hydra.job.config_name,
         job_name=hydra.job.name,
         version_base=hydra.runtime.version_base,
-        now={pattern: text for (pattern,), text in OmegaConf.get_cache(master)["now"].items()},
+        now=frozen_times(master),
         order=[line.key for line in theirs],
     )
     assembler = Assembler(draft, snapshot, Loader(snapshot, loader.get_search_path()), native=False)
@@ -62,17 +61,12 @@ def project_job(loader: ConfigLoader, function: entry.Task, master: DictConfig) 
 
 
 def _sweep_dir(master: DictConfig) -> str:
-    before = HydraConfig.instance().cfg
-    HydraConfig.instance().set_config(master)
-    try:
-        with hydra_errors():
-            return str(master.hydra.sweep.dir)
-    finally:
-        HydraConfig.instance().cfg = before
+    with as_current(master), hydra_errors():
+        return str(master.hydra.sweep.dir)
 
 
 def _sweeper_node(assembler: Assembler, theirs: list[Line], typed: list[str]) -> tree.Tree:
-    """`hydra.sweeper` as the files have it, less the Optuna keys that the shell takes back."""
+    """Read `hydra.sweeper` from the files, less the Optuna keys that the shell overrides."""
     selected = filter(assembler.selects, theirs)
     node = assembler.compose(selected, skip_missing=True)["hydra"]["sweeper"]
     for line in typed:

@@ -1,4 +1,4 @@
-"""A job from the arguments of `python -m sweep`."""
+"""Builds a job from the arguments of `python -m sweep`."""
 
 import argparse
 import os
@@ -88,7 +88,7 @@ def _reselects(draft: Draft, lines: list[Line], assembler: Assembler) -> bool:
 
 
 def _names_a_file(line: Line, assembler: Assembler) -> bool:
-    """`+cluster=lab` or `+space=wide`, from a config group of the user's."""
+    """Whether a line chooses from a config group of the user's, as `+cluster=lab` does."""
     ours = line.key in ("task", *GROUPS)
     return not ours and isinstance(line.value, str) and assembler.selects(line)
 
@@ -113,7 +113,7 @@ def _is_whole_sweep(name: str, config: Tree) -> bool:
 
 
 def _with_our_groups(config: Tree) -> Tree:
-    """Empty entries in the defaults list, for `override /pruner: none` to find."""
+    """Add empty entries to the defaults list, for `override /pruner: none` to find."""
     defaults = config.get("defaults") or []
     if not isinstance(defaults, list):
         return config
