@@ -1,4 +1,4 @@
-"""The Ray cluster that a sweep runs on: an embedded one, or one that is already running."""
+"""Connects to a sweep's Ray cluster: an embedded one, or one that is already running."""
 
 import logging
 import shutil
@@ -18,13 +18,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sweep.cluster import autoscaler, private, remote
 from sweep.cluster.embedded import OBJECT_STORE_BYTES, EmbeddedRay, Size, local_size
+from sweep.cluster.private import HEAD_RESOURCE
 from sweep.config.settings import Settings
 from sweep.errors import SweepError
 from sweep.placement.model import Node
 
 T = TypeVar("T")
-
-_HEAD = "node:__internal_head__"
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Cluster:
     def nodes(self) -> list[Node]:
         """The live nodes, then those that an autoscaler could add."""
         entries = [entry for entry in ray.nodes() if entry["Alive"]]
-        workers = [_node(entry) for entry in entries if _HEAD not in entry["Resources"]]
+        workers = [_node(entry) for entry in entries if HEAD_RESOURCE not in entry["Resources"]]
         if self.guesses_nodes:
             return [*map(_node, entries), *autoscaler.guessed_nodes(workers, self._settings)]
         return [*map(_node, entries), *autoscaler.future_nodes(self._autoscaler or {}, workers)]
@@ -63,11 +62,13 @@ class Cluster:
 
     @cached_property
     def _autoscaler(self) -> dict[str, Any] | None:
-        """Its cluster file, which is empty where we cannot read it."""
+        """The autoscaler's cluster file: empty if unreadable, None if there is no autoscaler."""
         if self._own:
             return None
         context = ray.get_runtime_context()
-        head = next(e["NodeID"] for e in ray.nodes() if e["Alive"] and _HEAD in e["Resources"])
+        head = next(
+            e["NodeID"] for e in ray.nodes() if e["Alive"] and HEAD_RESOURCE in e["Resources"]
+        )
         port = context.gcs_address.rpartition(":")[2]
         try:
             config = on_node_or_here(head, autoscaler.running_config, port)
@@ -146,6 +147,7 @@ def _embedded(settings: Settings, log_dir: Path) -> Iterator[Cluster]:
     head = HEAD.get()
     size = head.size if head else local_size(settings.cluster)
     embedded = EmbeddedRay(head.ip, head.token) if head else EmbeddedRay()
+    name = head.name if head else socket.gethostname()
     with embedded, _connected(private.disconnect) as init:
         try:
             with embedded.starting(size.gpus):
@@ -155,10 +157,7 @@ def _embedded(settings: Settings, log_dir: Path) -> Iterator[Cluster]:
                     num_gpus=len(size.gpus),
                     object_store_memory=OBJECT_STORE_BYTES,
                     include_dashboard=False,
-                    _memory=size.memory,
-                    _node_ip_address=embedded.ip,
-                    _node_name=head.name if head else socket.gethostname(),
-                    _temp_dir=str(embedded.temp_dir),
+                    **private.head_options(embedded.ip, name, size.memory, embedded.temp_dir),
                 )
         except Exception as error:
             for path in embedded.temp_dir.glob("session_latest/logs/*.*"):
@@ -190,7 +189,7 @@ def _connected(disconnect: Callable[[], None]) -> Iterator[Callable[..., Any]]:
 
 @contextmanager
 def _keeping_sigterm() -> Iterator[None]:
-    """Ray replaces the handler when it connects and when it disconnects."""
+    """Restore the SIGTERM handler, which Ray replaces when it connects and disconnects."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield

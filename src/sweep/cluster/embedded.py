@@ -52,7 +52,7 @@ class Size:
 
 
 def local_size(settings: ClusterSettings, env: Mapping[str, str] = os.environ) -> Size:
-    """What a node on this machine offers."""
+    """Work out the CPUs, GPUs and memory that a node on this machine offers."""
     installed, variable = private.installed_gpus()
     listed = allocation.listed_gpus(variable, env)
     real = [str(index) for index in range(installed)] if listed is None else listed
@@ -91,7 +91,7 @@ def default_ip() -> str:
 
 
 class EmbeddedRay:
-    """The one way in which the product, its tests and its benchmarks start Ray.
+    """Starts Ray nodes. The product, its tests and its benchmarks start them in no other way.
 
     While it is open, this process and its children hold the cluster's token. Nodes started in
     `starting()` end when it closes, or when this process dies.

@@ -1,4 +1,4 @@
-"""What starting, joining and describing a cluster needs from Ray's private API."""
+"""Every use of Ray core's private API: to start, join and describe a cluster."""
 
 import json
 import logging
@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
 from ray._private import (
@@ -26,40 +25,44 @@ from ray._private import (
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray.experimental import internal_kv
 
+from sweep.patching import replaced
+
+HEAD_RESOURCE = "node:__internal_head__"  # only the head node has it
+
 _raylet = import_module("ray._raylet")  # its type stub lacks most of it
 _PRESTARTED_WORKERS = 2
 
 
 def reload_settings() -> None:
-    """Ray reads its variables and its token once, at import or at first use."""
+    """Make Ray read its variables and its token again. It does so once, at import or first use."""
     _raylet.Config.initialize("")
     _raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager
 def loopback_only() -> Iterator[None]:
-    """Ray otherwise swaps 127.0.0.1 for the address that leads to the internet."""
-    with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+    """Keep Ray on 127.0.0.1, which it would swap for the address that leads to the internet."""
+    with replaced(ray_constants, "ENABLE_RAY_CLUSTER", False):
         yield
 
 
 @contextmanager
 def plain_driver() -> Iterator[None]:
-    """The raylet's messages go to Ray's logger, and `uv run` uploads nothing by itself."""
+    """Send the raylet's messages to Ray's logger, and keep `uv run` from uploading the code."""
 
     def log(data: dict[str, Any], *_: Any, **__: Any) -> None:
         logging.getLogger("ray").warning("\n".join(data["lines"]))
 
     with (
-        patch.object(worker, "print_to_stdstream", log),
-        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        replaced(worker, "print_to_stdstream", log),
+        replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
     ):
         yield
 
 
 @contextmanager
 def lean_nodes(started: list[subprocess.Popen]) -> Iterator[None]:
-    """Nodes started inside run only what schedules work, out of reach of the terminal's signals.
+    """Start nodes with only the processes that schedule work, away from the terminal's signals.
 
     The dashboard's process is the one that asks cloud metadata addresses who it is, even with
     `include_dashboard=False`, so it is never started.
@@ -92,12 +95,12 @@ def lean_nodes(started: list[subprocess.Popen]) -> Iterator[None]:
         )
 
     with ExitStack() as stack:
-        stack.enter_context(patch.object(node.Node, "start_api_server", no_dashboard))
+        stack.enter_context(replaced(node.Node, "start_api_server", no_dashboard))
         for name in ("start_monitor", "start_log_monitor"):
-            stack.enter_context(patch.object(node.Node, name, lambda *_, **__: None))
-        stack.enter_context(patch.object(services, "ConsolePopen", popen))
+            stack.enter_context(replaced(node.Node, name, lambda *_, **__: None))
+        stack.enter_context(replaced(services, "ConsolePopen", popen))
         # It finds out by importing the dashboard's libraries.
-        stack.enter_context(patch.object(utils, "get_dashboard_dependency_error", ImportError))
+        stack.enter_context(replaced(utils, "get_dashboard_dependency_error", ImportError))
         yield
 
 
@@ -120,6 +123,11 @@ def _lean_raylet(command: list[str], env: dict[str, str]) -> list[str]:
     ]
 
 
+def head_options(ip: str, name: str, memory: int | None, temp: Path) -> dict[str, Any]:
+    """Spell these settings of a head node as arguments of `ray.init`."""
+    return {"_node_ip_address": ip, "_node_name": name, "_memory": memory, "_temp_dir": str(temp)}
+
+
 def start_worker_node(address: str, ip: str, **options: Any) -> str:
     """Add this machine to the cluster at `address`, on free ports. Returns the node's id."""
     settings = parameter.RayParams(
@@ -135,8 +143,8 @@ def start_worker_node(address: str, ip: str, **options: Any) -> str:
 
 
 def disconnect() -> None:
-    """`ray.shutdown` without its seconds of waiting for processes that the caller kills."""
-    with patch.object(node.Node, "kill_all_processes", lambda *_, **__: None):
+    """Call `ray.shutdown`, without its seconds of waiting for processes that the caller kills."""
+    with replaced(node.Node, "kill_all_processes", lambda *_, **__: None):
         ray.shutdown()
 
 
@@ -145,7 +153,7 @@ def free_resources() -> dict[str, dict[str, float]]:
 
 
 def installed_gpus() -> tuple[int, str]:
-    """How many GPUs the driver shows, and the variable that narrows them."""
+    """Count this machine's GPUs, and name the variable that narrows them."""
     manager = accelerators.get_accelerator_manager_for_resource("GPU")
     if manager is None:
         return 0, "CUDA_VISIBLE_DEVICES"
@@ -156,12 +164,12 @@ def installed_gpus() -> tuple[int, str]:
 
 
 def submitted_job() -> str | None:
-    """The JSON that `ray job submit` hands to its entry point."""
+    """Return the JSON that `ray job submit` hands to its entry point."""
     return os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")
 
 
 def autoscaler_has_run() -> bool:
-    """True for a real autoscaler, and for the read-only one that `ray start --head` runs."""
+    """Whether an autoscaler has run, even the read-only one of `ray start --head`."""
     return internal_kv._internal_kv_exists(b"AutoscalerMetricsAddress")
 
 

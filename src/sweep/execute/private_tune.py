@@ -1,12 +1,16 @@
-"""All that we use of Ray Tune's internals."""
+"""Every use of Ray Tune's private API."""
 
+from pathlib import Path
 from typing import Any
 
 from ray.tune.progress_reporter import TrialProgressCallback
 
+from sweep import patching
 
+
+@patching.overrides
 class NoProgress(TrialProgressCallback):
-    """Takes the place of Tune's own, which prints withdrawn trials even at verbose=0."""
+    """Prints no progress. Tune's own callback prints withdrawn trials even at verbose=0."""
 
     def _print(self, msg: str) -> None:
         pass
@@ -16,8 +20,22 @@ class NoProgress(TrialProgressCallback):
 
 
 def actor_of(trial: Any) -> Any:
-    """The trainable's actor. Calls on it run in order with Tune's own."""
+    """Return the trainable's actor. Calls on it run in order with Tune's own."""
     return trial.temporary_state.ray_actor
+
+
+def error_text(trial: Any) -> str:
+    return Path(trial.error_file).read_text() if trial.error_file else ""
+
+
+def live_trials(controller: Any) -> dict[str, Any]:
+    return {trial.trial_id: trial for trial in controller.get_live_trials()}
+
+
+def set_objective(searcher: Any, metric: str | None, mode: str | None) -> None:
+    """Set a Searcher's read-only `metric` and `mode`."""
+    patching.replace(searcher, "_metric", metric)
+    patching.replace(searcher, "_mode", mode)
 
 
 def withdraw(controller: Any, trial: Any) -> None:
@@ -29,7 +47,7 @@ def withdraw(controller: Any, trial: Any) -> None:
 
 
 def release_idle_actors(controller: Any) -> None:
-    """Tune keeps one finished actor, GPU and all, in case another trial comes."""
+    """End the finished actor that Tune keeps, GPU and all, in case another trial comes."""
     controller._tune_controller._cleanup_cached_actors(force_all=True)
 
 

@@ -95,13 +95,12 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
         with self._link.keeping_errors() as dispatcher:
-            error = Path(trial.error_file).read_text() if trial.error_file else ""
-            dispatcher.lose(trial.trial_id, outcome_of_ray_error(error))
+            dispatcher.lose(trial.trial_id, outcome_of_ray_error(private_tune.error_text(trial)))
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
         """End the trials that the dispatcher gives up. Tune starts pending ones by itself."""
         with self._link.keeping_errors() as dispatcher:
-            trials = {trial.trial_id: trial for trial in tune_controller.get_live_trials()}
+            trials = private_tune.live_trials(tune_controller)
             granted = {n: private_tune.has_resources(tune_controller, t) for n, t in trials.items()}
             for name in dispatcher.withdraw(granted):
                 private_tune.withdraw(tune_controller, trials[name])
