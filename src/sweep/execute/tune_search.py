@@ -10,6 +10,7 @@ from ray.tune.search import Searcher as TuneSearcher
 
 from sweep.config.settings import PrunerSettings, SearcherSettings
 from sweep.errors import UsageError
+from sweep.execute.private_tune import set_objective
 from sweep.execute.tune_space import TuneSpace
 from sweep.objective import Objective
 from sweep.search.base import Observation, Searcher
@@ -40,7 +41,7 @@ class Search(TuneSearcher):
     def set_search_properties(
         self, metric: str | None, mode: str | None, config: dict[str, Any], **spec: Any
     ) -> bool:
-        self._metric, self._mode = metric or self._metric, mode or self._mode
+        set_objective(self, metric or self.metric, mode or self.mode)
         given = TuneSpace(config)
         if self._space and self._space.space.dimensions:
             return not given.space.dimensions
@@ -48,7 +49,7 @@ class Search(TuneSearcher):
         return True
 
     def suggest(self, trial_id: str) -> Any:
-        if self._space is None or self._mode not in ("min", "max"):
+        if self._space is None or self.mode not in ("min", "max"):
             raise UsageError(
                 "sweep.tune.Search needs a param_space, and TuneConfig(metric=..., mode=...)."
             )
@@ -64,14 +65,14 @@ class Search(TuneSearcher):
         return self._space.config(params)
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        seen, value = self._history.get(trial_id), result.get(self._metric or "_metric")
+        seen, value = self._history.get(trial_id), result.get(self.metric or "_metric")
         if seen is None or value is None:
             return
         step = result.get("training_iteration", len(seen.steps) + 1)
         if not math.isfinite(value):
             seen.status = "failed"
         elif not seen.steps or step > seen.steps[-1]:
-            objective = Objective(direction="min" if self._mode == "min" else "max")
+            objective = Objective(direction="min" if self.mode == "min" else "max")
             seen.steps.append(step)
             seen.losses.append(objective.loss(float(value)))
 
