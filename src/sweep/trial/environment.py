@@ -12,6 +12,7 @@ from wrapt import register_post_import_hook
 
 from sweep.trial.messages import Assignment, RankLocation
 
+TORCH_COMPILER = "torch._dynamo"  # every optimizer imports it on first use
 # Slow to import, and known to leave CUDA untouched, so a fork server may hold them.
 _LIBRARIES = (
     "numpy",
@@ -19,7 +20,7 @@ _LIBRARIES = (
     "scipy",
     "sklearn",
     "torch",
-    "torch._dynamo",  # every optimizer imports it on first use
+    TORCH_COMPILER,
     "torchmetrics",
     "torchvision",
     "pytorch_lightning",
