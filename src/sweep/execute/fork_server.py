@@ -1,6 +1,5 @@
 """Runs each `single` trial in a fresh fork of a process that has the heavy libraries imported."""
 
-import atexit
 import gc
 import multiprocessing
 import os
@@ -13,7 +12,9 @@ from multiprocessing.connection import Connection
 from typing import NoReturn
 
 from sweep.execute.post_mortem import OUT_OF_MEMORY
+from sweep.execute.private_train import answer_train_calls
 from sweep.processes.helper import start_helper
+from sweep.processes.private import clear_exit_handlers, run_exit_handlers
 from sweep.processes.tree import ProcessTree, end_tree, join_tree
 from sweep.trial import environment, failure
 from sweep.trial.link import LinkAddress
@@ -86,7 +87,7 @@ def _serve(supervisor: Connection) -> None:
     environment.clean_variables(cpus)
     environment.import_libraries(libraries)
     if "torch" in libraries:  # or the first trial would import it, and then this process again
-        environment.import_libraries(["torch._dynamo"])
+        environment.import_libraries([environment.TORCH_COMPILER])
     with suppress(EOFError, OSError):
         while True:
             assignment, *arguments = supervisor.recv()
@@ -110,9 +111,9 @@ def _be_the_trial(
         os.setsid()
         if sys.platform == "linux":
             multiprocessing.set_start_method("fork", force=True)
-        atexit._clear()  # the libraries' handlers belong to the server
-        run_rank(assignment, location, link_address, code_dir)
-        atexit._run_exitfuncs()
+        clear_exit_handlers()  # the libraries' handlers belong to the server
+        run_rank(assignment, location, link_address, code_dir, answer_train_calls)
+        run_exit_handlers()
         status = 0
     except BaseException:
         traceback.print_exc()

@@ -1,4 +1,4 @@
-"""`mode=torch_trainer`: each attempt is a TorchTrainer whose workers are the ranks."""
+"""Runs each attempt of `mode=torch_trainer` as a TorchTrainer whose workers are the ranks."""
 
 import os
 import tempfile
@@ -11,7 +11,9 @@ import ray
 
 from sweep.cluster.code import code_dir
 from sweep.cluster.connection import on_node_or_here
+from sweep.errors import SweepError
 from sweep.execute.post_mortem import from_log
+from sweep.execute.private_train import TRAIN_VARIABLES, answer_train_calls, placed_trainer
 from sweep.processes.tree import ProcessTree, join_tree
 from sweep.trial import environment
 from sweep.trial.link import LinkAddress
@@ -24,8 +26,6 @@ _SHUTDOWN_GRACE = 20
 
 class TrainLauncher:
     def __init__(self, worker_bundle: dict[str, float], spans_nodes: bool) -> None:
-        from sweep.execute.private_train import TRAIN_VARIABLES
-
         os.environ.update(TRAIN_VARIABLES)
         self._bundle, self._spans_nodes = worker_bundle, spans_nodes
         self._group: Any = ray.util.get_current_placement_group()
@@ -55,28 +55,21 @@ class TrainLauncher:
         mark: int,
         on_exit: Callable[[Outcome], None],
     ) -> None:
-        from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
-
-        from sweep.execute.private_train import placed_torch_trainer
-
         try:
             # Train saves nothing of ours, so its storage need not be shared or kept.
             with tempfile.TemporaryDirectory(prefix="sweep-train-") as storage:
-                placed_torch_trainer(
+                placed_trainer(
+                    partial(_work, assignment, link_address, mark, self._spans_nodes),
                     self._group,
                     mark,
-                    partial(_work, assignment, link_address, mark, self._spans_nodes),
-                    scaling_config=ScalingConfig(
-                        num_workers=assignment.workers,
-                        use_gpu=assignment.gpus > 0,
-                        resources_per_worker=self._bundle,
-                    ),
-                    run_config=RunConfig(
-                        name=f"trial-{assignment.number}",
-                        storage_path=storage,
-                        failure_config=FailureConfig(controller_failure_limit=0),
-                    ),
+                    workers=assignment.workers,
+                    bundle=self._bundle,
+                    use_gpu=assignment.gpus > 0,
+                    name=f"trial-{assignment.number}",
+                    storage=storage,
                 ).fit()
+        except SweepError as error:  # this Ray cannot be patched, which no retry will change
+            on_exit(Outcome("misconfigured", str(error)))
         except Exception as error:
             on_exit(outcome_of_ray_error(str(error)))
 
@@ -127,4 +120,6 @@ def _work(assignment: Assignment, link_address: LinkAddress, mark: int, spans_no
         node_rank=context.get_node_rank(),
         address=_reachable_address(spans_nodes),
     )
-    run_rank(assignment, location, link_address, code_dir(assignment.job.launch_dir))
+    run_rank(
+        assignment, location, link_address, code_dir(assignment.job.launch_dir), answer_train_calls
+    )

@@ -1,21 +1,22 @@
-"""The life of one rank of one attempt, the same in both modes."""
+"""Runs one rank of one attempt, in the same way in both modes."""
 
 import gc
 import io
 import os
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from sweep.config.task import call_task
+from sweep.processes.private import before_hard_exit
 from sweep.record.events import Worker
 from sweep.trial import environment, failure
 from sweep.trial import messages as m
-from sweep.trial.integrations import lightning, ray_train
+from sweep.trial.integrations import lightning
 from sweep.trial.link import Link, LinkAddress
 from sweep.trial.metrics import plain_metrics, plain_result
 from sweep.trial.output import redirect_output
@@ -29,11 +30,13 @@ def run_rank(
     location: m.RankLocation,
     link_address: LinkAddress,
     code_dir: str | None,
+    on_session: Callable[[Session], None],
 ) -> None:
+    """Train, and send the outcome. `on_session` is called just before the task."""
     rank = _Rank(assignment, location, Link.accept(link_address))
     pid = os.getpid()
     try:
-        outcome = m.Outcome("returned", returned=rank.train(code_dir))
+        outcome = m.Outcome("returned", returned=rank.train(code_dir, on_session))
     except TrialStopped:
         outcome = m.Outcome("stopped")
     except BaseException as error:
@@ -47,11 +50,10 @@ def run_rank(
 
 
 def enter_trial(session: Session, scratch: Path | None = None) -> None:
-    """Make this process a trial's: for the task's own calls, Lightning's and Ray Train's."""
+    """Make this process a trial's: for the task's own calls and for Lightning's."""
     set_session(session)
     environment.seed_generators(session.trial.seed)
     lightning.install(scratch)
-    ray_train.install(session)
 
 
 class _Rank:
@@ -59,7 +61,7 @@ class _Rank:
         self.assignment, self.location, self.link = assignment, location, link
         self.workspace = Workspace(assignment)
 
-    def train(self, code_dir: str | None) -> Any:
+    def train(self, code_dir: str | None, on_session: Callable[[Session], None]) -> Any:
         a, location = self.assignment, self.location
         grouped = a.mode == "torch_trainer"
         listener = (
@@ -73,7 +75,7 @@ class _Rank:
         )
         self._open_log()
         environment.adopt_variables(a.variables)
-        self._announce_hard_exits()
+        before_hard_exit(self._announce_exit)
         trial = CurrentTrial(
             number=a.number,
             dir=self.workspace.dir,
@@ -91,10 +93,9 @@ class _Rank:
             join_process_group(trial, go.rendezvous, listener, a.rendezvous_timeout)
         self.link.send(m.Joining(done=True))
         trial.checkpoint = self.workspace.fetch_checkpoint(location.rank)
-        enter_trial(
-            Session(trial, self._submit, a.metric, a.mode, a.find_unused_parameters, a.step),
-            self.workspace.scratch,
-        )
+        session = Session(trial, self._submit, a.metric, a.mode, a.find_unused_parameters, a.step)
+        enter_trial(session, self.workspace.scratch)
+        on_session(session)
         result = call_task(
             a.job,
             a.params,
@@ -119,17 +120,10 @@ class _Rank:
         with suppress(OSError):
             self.link.send(m.Printed(lines))
 
-    def _announce_hard_exits(self) -> None:
-        """Ray keeps a worker's exit status to itself, so `os._exit` would pass for a loss."""
-        exit_now, pid = os._exit, os.getpid()
-
-        def announce(status: int) -> NoReturn:
-            if os.getpid() == pid:
-                with suppress(OSError):
-                    self.link.send(failure.from_exit(status & 0xFF))
-            exit_now(status)
-
-        os._exit = announce
+    def _announce_exit(self, status: int) -> None:
+        """Send the exit status. Ray keeps it to itself, so `os._exit` would pass for a loss."""
+        with suppress(OSError):
+            self.link.send(failure.from_exit(status & 0xFF))
 
     def _submit(
         self, step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool
@@ -142,7 +136,7 @@ class _Rank:
 
 
 def _flush_files() -> None:
-    """The interpreter will not shut down, so do what that would do for files left open."""
+    """Flush the files left open, since the interpreter will not shut down in order."""
     for thing in gc.get_objects():
         if type(thing) in (io.TextIOWrapper, io.BufferedWriter):
             with suppress(OSError, ValueError, RuntimeError):

@@ -1,4 +1,4 @@
-"""A Trainer's arguments inside a trial."""
+"""Adapts a Trainer's arguments to the trial."""
 
 from collections.abc import Iterable, Mapping
 from types import ModuleType
@@ -42,7 +42,7 @@ def finish(pl: ModuleType, trainer: Any, given: Mapping[str, Any], number: int) 
 
 
 def checkpoint_stand_in(trainer: Any) -> Any:
-    """What replaced Lightning's default ModelCheckpoint: it writes nothing, but names a file."""
+    """Find the stand-in for the default ModelCheckpoint. It writes nothing, but names a file."""
     return next((c for c in trainer.callbacks if hasattr(c, "sweep_stand_in")), None)
 
 
@@ -53,7 +53,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _dropped(pl: ModuleType, callback: Any) -> bool:
-    """Stock displays would flood the sweep's console; Ray's reporter would count steps twice."""
+    """Whether to drop it. Stock displays flood the console; Ray's reporter counts steps twice."""
     stock = ("TQDMProgressBar", "RichProgressBar", "ModelSummary", "RichModelSummary")
     return type(callback) in [getattr(pl.callbacks, name) for name in stock] or devices.named(
         callback, "RayTrainReportCallback"

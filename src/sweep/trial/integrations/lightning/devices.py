@@ -1,4 +1,4 @@
-"""A Trainer gets its accelerator, devices and strategy from the trial, and starts no process."""
+"""Gives a Trainer the trial's accelerator, devices and strategy, so that it starts no process."""
 
 import os
 from collections.abc import Mapping, Sized
@@ -27,7 +27,7 @@ def placement(pl: ModuleType, session: Session, given: Mapping[str, Any]) -> dic
 
 
 def plugins(pl: ModuleType, session: Session) -> list[Any]:
-    """An environment of our own, so that Lightning looks for no Slurm, MPI or torchrun."""
+    """Build a cluster environment, so that Lightning looks for no Slurm, MPI or torchrun."""
     base = import_module(f"{pl.__name__}.plugins.environments").ClusterEnvironment
     return [type("SweepEnvironment", (_Environment, base), {})(session.trial)]
 
@@ -55,7 +55,7 @@ def _parallel(pl: ModuleType, session: Session, given: Mapping[str, Any]) -> Any
             raise UsageError(f"Lightning has no strategy {strategy!r}. Use strategy=auto.")
         strategy = known.get(strategy.lower())
     if isinstance(strategy, pl.strategies.DDPStrategy) and not chose_unused_parameters(strategy):
-        private.ddp_options(strategy)[UNUSED] = session.find_unused_parameters
+        private.set_ddp_option(strategy, UNUSED, session.find_unused_parameters)
         strategy.sweep_chose_unused = True
     # Lightning takes its device from this list by local rank, and the list's length as the
     # number of ranks on the node.
@@ -90,7 +90,7 @@ def _refuse_several_processes(given: Mapping[str, Any]) -> None:
 
 
 def _count(devices: Any) -> int:
-    """How many devices Lightning's `devices` names. `auto` and -1 mean those that the trial has."""
+    """Count the devices that Lightning's `devices` names. `auto` and -1 mean the trial's."""
     if isinstance(devices, str):
         if "," in devices:
             return len([part for part in devices.split(",") if part.strip()])
@@ -133,7 +133,7 @@ class _Environment:
         return self.trial.node_rank
 
     def set_world_size(self, size: int) -> None:
-        """Fixed by the trial."""
+        """Do nothing: the trial has fixed it."""
 
     def set_global_rank(self, rank: int) -> None:
-        """Fixed by the trial."""
+        """Do nothing: the trial has fixed it."""

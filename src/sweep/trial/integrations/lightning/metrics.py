@@ -1,4 +1,4 @@
-"""A Trainer's metrics as numbers, put together over all ranks."""
+"""Reads a Trainer's metrics as numbers, and reduces them over all ranks."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -21,7 +21,7 @@ def publish(trainer: Any, values: Mapping[str, float]) -> None:
 
 
 def gather(value: Any, world_size: int) -> list[Any]:
-    """Each rank's value, on every rank."""
+    """Return each rank's value, on every rank."""
     if world_size == 1:
         return [value]
     import torch.distributed
@@ -34,7 +34,7 @@ def gather(value: Any, world_size: int) -> list[Any]:
 def reduce(
     values: Mapping[str, float], logged: Mapping[str, Logged], world_size: int
 ) -> dict[str, float]:
-    """One exchange for all names, so that a value which only some ranks log cannot hang it."""
+    """Reduce all names in one exchange, so that one which only some ranks log cannot hang it."""
     ranks = gather({k: (v, logged.get(k, Logged())) for k, v in values.items()}, world_size)
     names = dict.fromkeys(name for rank in ranks for name in rank)
     return {name: _combine([rank[name] for rank in ranks if name in rank]) for name in names}

@@ -1,4 +1,4 @@
-"""The wrappers around `Trainer.__init__` and `Trainer.fit`. Without a session they do nothing."""
+"""Wraps `Trainer.__init__` and `Trainer.fit`. Without a session the wrappers do nothing."""
 
 import inspect
 import itertools
@@ -6,8 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-
-import wrapt
 
 from sweep.trial.integrations.lightning import arguments, devices, private
 from sweep.trial.integrations.lightning.reporter import Reporter
@@ -26,8 +24,7 @@ def start_task(scratch: Path | None) -> None:
 
 def apply(pl: ModuleType) -> None:
     if session := active_session():
-        # Lightning read the rank when it was imported, which may have been in a fork server.
-        pl.utilities.rank_zero_only.rank = session.trial.rank
+        private.set_rank(pl, session.trial.rank)
     if pl.__name__ in _patched:
         return
     _patched.add(pl.__name__)
@@ -65,14 +62,13 @@ def apply(pl: ModuleType) -> None:
             stand_in.best_model_path = str(reporter.final_checkpoint(trainer) or "")
         return result
 
-    wrapt.wrap_function_wrapper(pl.Trainer, "__init__", init)
-    wrapt.wrap_function_wrapper(pl.Trainer, "fit", fit)
+    private.wrap_trainer(pl, init, fit)
     private.hook_loops(pl, Reporter)
     private.leave_signals_alone(pl)
 
 
 def _run_finders_apart(pl: ModuleType, trainer: Any, fit: Callable[[], Any]) -> None:
-    """A finder callback discards the checkpoint that its fit has loaded, so it gets its own."""
+    """Run each finder callback in a fit of its own, since it discards the loaded checkpoint."""
     kinds = (pl.callbacks.BatchSizeFinder, pl.callbacks.LearningRateFinder)
     finders = [c for c in trainer.callbacks if type(c) in kinds]
     others = [c for c in trainer.callbacks if type(c) not in kinds]

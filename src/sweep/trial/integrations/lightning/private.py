@@ -1,4 +1,4 @@
-"""Every use of Lightning's private names. tests/training runs each against the real package."""
+"""Every use of Lightning's private API, and every patch. tests/training runs each."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -6,9 +6,18 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-import wrapt
-
+from sweep import patching
 from sweep.trial.session import active_session
+
+
+def wrap_trainer(pl: ModuleType, init: Callable[..., None], fit: Callable[..., Any]) -> None:
+    patching.wrap(pl.Trainer, "__init__", init)
+    patching.wrap(pl.Trainer, "fit", fit)
+
+
+def set_rank(pl: ModuleType, rank: int) -> None:
+    """Set the rank that Lightning read at its import, which may have been in a fork server."""
+    patching.replace(pl.utilities.rank_zero_only, "rank", rank)
 
 
 def hook_loops(pl: ModuleType, listener: type) -> None:
@@ -33,26 +42,29 @@ def hook_loops(pl: ModuleType, listener: type) -> None:
         if all(callback.before_training(loop.trainer) for callback in heard):
             wrapped(*args, **kwargs)
 
-    fit_loop, epoch_loop = pl.loops._FitLoop, pl.loops._TrainingEpochLoop
-    wrapt.wrap_function_wrapper(fit_loop, "run", run)
-    wrapt.wrap_function_wrapper(fit_loop, "on_advance_end", after("after_epoch"))
-    wrapt.wrap_function_wrapper(epoch_loop, "reset", after("before_batches"))
-    wrapt.wrap_function_wrapper(epoch_loop, "on_advance_end", after("after_batch"))
+    fit_loop = patching.require(pl.loops, "_FitLoop")
+    epoch_loop = patching.require(pl.loops, "_TrainingEpochLoop")
+    patching.wrap(fit_loop, "run", run)
+    patching.wrap(fit_loop, "on_advance_end", after("after_epoch"))
+    patching.wrap(epoch_loop, "reset", after("before_batches"))
+    patching.wrap(epoch_loop, "on_advance_end", after("after_batch"))
 
 
 def leave_signals_alone(pl: ModuleType) -> None:
-    """Lightning's SIGTERM handler would delay a stop and then exit with status 0."""
+    """Keep Lightning from handling SIGTERM: it would delay a stop, then exit with status 0."""
 
     def register(wrapped: Callable[..., None], _: Any, args: Any, kwargs: Any) -> None:
         if active_session() is None:
             wrapped(*args, **kwargs)
 
     module = import_module(f"{pl.__name__}.trainer.connectors.signal_connector")
-    wrapt.wrap_function_wrapper(module._SignalConnector, "register_signal_handlers", register)
+    patching.wrap(
+        patching.require(module, "_SignalConnector"), "register_signal_handlers", register
+    )
 
 
 def forbid_launching(strategy: Any) -> None:
-    strategy._launcher = None
+    patching.replace(strategy, "_launcher", None)
 
 
 def ddp_options(strategy: Any) -> dict[str, Any]:
@@ -60,16 +72,20 @@ def ddp_options(strategy: Any) -> dict[str, Any]:
     return getattr(strategy, "_ddp_kwargs", {})
 
 
+def set_ddp_option(strategy: Any, name: str, value: Any) -> None:
+    patching.require(strategy, "_ddp_kwargs")[name] = value
+
+
 def belongs_to_tuner(callback: Any) -> bool:
     return getattr(callback, "_early_exit", False) is True
 
 
 def stop_fit_after(finder: Any) -> None:
-    finder._early_exit = True
+    patching.replace(finder, "_early_exit", True)
 
 
 def dump_checkpoint(trainer: Any) -> dict[str, Any]:
-    """What `save_checkpoint` would write, on any rank."""
+    """Return what `save_checkpoint` would write, on any rank."""
     return trainer._checkpoint_connector.dump_checkpoint(False)
 
 
@@ -78,14 +94,15 @@ def load_training_data(trainer: Any) -> None:
 
 
 def batches_done(trainer: Any) -> tuple[int, int]:
-    """In the current epoch, and in all."""
+    """Count the batches done in the current epoch, and in all epochs."""
     progress = trainer.fit_loop.epoch_loop.batch_progress
     return progress.current.ready, progress.total.ready
 
 
 def set_batches_done(trainer: Any, count: int) -> None:
     current = trainer.fit_loop.epoch_loop.batch_progress.current
-    current.ready = current.started = current.processed = current.completed = count
+    for counter in ("ready", "started", "processed", "completed"):
+        patching.replace(current, counter, count)
 
 
 def epoch_is_over(trainer: Any) -> bool:
@@ -97,15 +114,16 @@ def stops_early(trainer: Any) -> bool:
 
 
 def forget_restart(trainer: Any, *, mid_epoch: bool) -> None:
-    """Our checkpoints lie between two batches, where Lightning's repairs on restart do harm.
+    """Turn off Lightning's repairs on restart, which harm a checkpoint made between two batches.
 
     With `max_steps` set it would run an empty epoch; in mid-epoch it would leave out a step of a
     plateau scheduler.
     """
     loop = trainer.fit_loop
-    loop._restarting = loop.epoch_loop.restarting = False
+    patching.replace(loop, "_restarting", False)
+    patching.replace(loop.epoch_loop, "restarting", False)
     if not mid_epoch:
-        loop._resuming_from_checkpoint = False  # the new epoch shuffles afresh
+        patching.replace(loop, "_resuming_from_checkpoint", False)  # the new epoch shuffles afresh
 
 
 @dataclass(frozen=True)
@@ -119,7 +137,7 @@ class Logged:
 
 
 def logged(trainer: Any, *, validation: bool) -> dict[str, Logged]:
-    """By the names in `callback_metrics`. Weights are known until `on_validation_end` returns."""
+    """Describe each name in `callback_metrics`. Weights last until `on_validation_end` returns."""
     loop = trainer.fit_loop.epoch_loop
     return dict(_logged((loop.val_loop if validation else loop)._results))
 

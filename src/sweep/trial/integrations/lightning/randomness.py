@@ -1,4 +1,4 @@
-"""The global random states, so that a resumed trial draws what an unbroken one would."""
+"""Saves and restores the global random states, so that a resume changes no draw."""
 
 import random
 from typing import Any

@@ -72,7 +72,7 @@ class Reporter:
             self._report(trainer, mid_epoch=False)
 
     def final_checkpoint(self, trainer: Any) -> Path | None:
-        """A file with the state after the fit, which this rank can read while the task runs."""
+        """Return a file with the state after the fit, which this rank can read during the task."""
         if self._unpicklable:
             return None
         trial = self._trial

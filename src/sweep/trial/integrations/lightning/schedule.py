@@ -1,4 +1,4 @@
-"""Where a fit stands, and whether a validation is still to come."""
+"""Works out where a fit stands, and whether a validation is still to come."""
 
 import math
 from typing import Any
@@ -11,7 +11,7 @@ def validates(trainer: Any) -> bool:
 
 
 def is_finished(trainer: Any) -> bool:
-    """Asked after an epoch."""
+    """Whether the epoch that has just ended was the last."""
     return (
         private.stops_early(trainer)
         or 0 <= trainer.max_epochs <= trainer.current_epoch
@@ -20,7 +20,7 @@ def is_finished(trainer: Any) -> bool:
 
 
 def validates_again(trainer: Any, *, mid_epoch: bool) -> bool:
-    """False only where the limits on epochs and steps leave no room for another validation."""
+    """Whether the limits on epochs and steps may leave room for another validation."""
     size, interval = trainer.num_training_batches, trainer.val_check_batch
     every, epoch = trainer.check_val_every_n_epoch, trainer.current_epoch
     done, total = private.batches_done(trainer)

@@ -1,4 +1,4 @@
-"""The files of a reported checkpoint.
+"""Stores the files of a reported checkpoint.
 
 checkpoint.ckpt   Lightning's own, of the fit that reported
 progress.pkl      what Lightning leaves out: see `Progress`
@@ -12,10 +12,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from multiprocessing.util import Finalize
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sweep.processes.private import at_exit
 from sweep.trial.session import CurrentTrial
 
 CHECKPOINT = "checkpoint.ckpt"
@@ -43,8 +44,7 @@ class Store:
     def next_fit(self, trial: CurrentTrial) -> "FitFiles":
         if self._fits == 0:
             self._root = Path(tempfile.mkdtemp(prefix="sweep-lightning-", dir=self._scratch))
-            # Unlike atexit, this also runs when a forked process ends.
-            Finalize(None, shutil.rmtree, (self._root, True), exitpriority=0)
+            at_exit(partial(shutil.rmtree, self._root, True))
             # The sweep removes the checkpoint that we resume from once a newer one is reported.
             if trial.checkpoint and (progress := _read_progress(trial.checkpoint)):
                 for earlier in trial.checkpoint.glob("fit-*"):
@@ -67,13 +67,13 @@ class FitFiles:
         self.superseded = any(int(p.name[4:]) > number for p in root.glob("fit-*"))
 
     def clear(self) -> None:
-        """Never write into an old file: the sweep may hold a link to it."""
+        """Empty the folder. An old file is never rewritten: the sweep may hold a link to it."""
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()
 
     @contextmanager
     def bundle(self, progress: Progress) -> Iterator[Path]:
-        """The folder to report, once the checkpoint is written."""
+        """Yield the folder to report, once the checkpoint is written."""
         (self._folder / PROGRESS).write_bytes(pickle.dumps(vars(progress)))
         with tempfile.TemporaryDirectory(dir=self._root) as parent:
             bundle = Path(parent, "checkpoint")
