@@ -15,6 +15,7 @@ from sweep.config.job import Job
 from sweep.config.task import call_task, import_task
 from sweep.driver.run import run_job, stored_job
 from sweep.errors import SweepError, UsageError
+from sweep.execute.private_train import answer_train_calls
 from sweep.record.folder import Folder, trial_path
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
@@ -96,7 +97,9 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
     environment.clean_variables(_cpus(job, state, trial))
     import_task(job)
     current = CurrentTrial(trial.number, home, trial.seed, device=_device(trial))
-    enter_trial(Session(current, submit, job.settings.sweep.metric))
+    session = Session(current, submit, job.settings.sweep.metric)
+    enter_trial(session)
+    answer_train_calls(session)
     try:
         with suppress(TrialStopped):
             value = call_task(job, trial.params, number=trial.number, output_dir=home)
