@@ -1,4 +1,4 @@
-"""The hebo package's Gaussian process and MACE acquisition. The only importer of hebo."""
+"""Scores points with hebo's Gaussian process and MACE acquisition. The only importer of hebo."""
 
 import warnings
 
@@ -7,6 +7,7 @@ import torch
 from gpytorch.kernels import MaternKernel, ScaleKernel
 from linear_operator.utils.warnings import NumericalWarning
 
+from sweep import patching
 from sweep.search.acquire import Score
 from sweep.search.gaussian import Kernel
 
@@ -24,15 +25,16 @@ _NOISE_FLOOR = 8e-4  # hebo's own; its model works in single precision
 _KAPPA = 1.0
 
 
+@patching.overrides
 class _Model(GP):
     @property
     def noise(self) -> torch.Tensor:
-        """MACE jitters its scores by this much, from torch's global random state."""
+        """Report no noise. MACE would jitter its scores by it, from torch's global random state."""
         return torch.zeros(1)
 
 
 def fit_model(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> GP:
-    """hebo's GP with a kernel fitted already, in place of its own 100 epochs of training."""
+    """Build hebo's GP with a kernel fitted already, in place of its own 100 epochs of training."""
     covariance = ScaleKernel(MaternKernel(nu=2.5, ard_num_dims=x.shape[1]))
     model = _Model(
         x.shape[1], 0, 1, kern=covariance, ard_kernel=False, num_epochs=0, pred_likeli=False
@@ -51,7 +53,7 @@ def fit_model(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> GP:
 def mace(
     kernel: Kernel, x: np.ndarray, y: np.ndarray, best: float, rng: np.random.Generator
 ) -> Score:
-    """Random weights on MACE's three objectives pick one point of their Pareto front."""
+    """Score by MACE's three objectives. Random weights pick one point of their Pareto front."""
     objectives = MACE(fit_model(kernel, x, y), best_y=float(best), kappa=_KAPPA)
     weights = rng.dirichlet([1, 4, 1])  # confidence bound, expected and probable improvement
 

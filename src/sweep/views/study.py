@@ -1,4 +1,4 @@
-"""A sweep as an Optuna study: for its dashboard, and for its parameter importance."""
+"""Converts a sweep to an Optuna study, for Optuna's dashboard and parameter importance."""
 
 import sys
 import warnings
@@ -21,6 +21,7 @@ from optuna.storages.journal import JournalFileBackend
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from sweep import patching
 from sweep.record.state import SweepState, Trial
 from sweep.space import Choice, Dimension, Interval, Space
 from sweep.space.dimensions import spell
@@ -84,7 +85,7 @@ def importance(state: SweepState, space: Space) -> dict[str, float]:
 
 
 def write_storage(state: SweepState, space: Space, name: str, path: Path) -> None:
-    """A journal file with one study, whose trial numbers are the sweep's."""
+    """Write a journal file with one study, whose trial numbers are the sweep's."""
     parameters, metric = _parameters(space), state.objective.metric
     with _quietly():
         backend = JournalFileBackend(str(path))
@@ -112,21 +113,21 @@ def write_storage(state: SweepState, space: Space, name: str, path: Path) -> Non
 
 
 def _importance_module() -> ModuleType:
-    """optuna.importance spends seconds importing scikit-learn, for evaluators not used here.
+    """Import optuna.importance without scikit-learn, which takes seconds and is not used here.
 
-    So it is loaded without, and then forgotten, in case the user's code wants the whole of it.
+    The module is then forgotten, in case the user's code wants the whole of it.
     """
     name = "optuna.importance"
     if name in sys.modules or "sklearn" in sys.modules:
         return import_module(name)
-    lazy = optuna.importance
+    lazy = patching.require(optuna, "importance")
     sys.modules["sklearn"] = None  # type: ignore[assignment]
     try:
         return import_module(name)
     finally:
         for loaded in ["sklearn", *(key for key in list(sys.modules) if key.startswith(name))]:
             del sys.modules[loaded]
-        optuna.importance = lazy
+        patching.replace(optuna, "importance", lazy)
 
 
 def _parameters(space: Space) -> dict[str, _Parameter]:
