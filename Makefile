@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+LOWEST := .venv-lowest
+HYDRA_NEXT := .venv-hydra-next
 
-.PHONY: install run test test-fast test-cluster lint lock
+.PHONY: install run test test-fast test-cluster test-lowest test-hydra-next lint lock
 
 install: $(INSTALLED)
 
@@ -26,6 +28,43 @@ test-fast: install
 
 test-cluster: install
 	$(BIN)/python -m pytest -m cluster $(ARGS)
+
+# Every lower bound of pyproject.toml at once, on Python 3.11, with the rest as near to the lock as
+# they allow. `lightning` is the tests' second copy of pytorch-lightning.
+$(LOWEST)/.installed: $(INSTALLED) tests/versions/lowest_pins.py
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/python tests/versions/lowest_pins.py | sed '/^pytorch-lightning=/{p;s/pytorch-//;}' \
+		> $(LOWEST)/pins.txt
+	printf '%s\n' pytest pytest-timeout tensorboard >> $(LOWEST)/pins.txt
+	cp requirements.lock $(LOWEST)/requirements.txt
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) pyproject.toml $(LOWEST)/pins.txt --all-extras \
+		--output-file $(LOWEST)/requirements.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) -r $(LOWEST)/requirements.txt --editable .
+	touch $@
+
+# The first test shows that this Ray, too, addresses nothing outside the machine.
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/python -m pytest --exitfirst $(ARGS) \
+		tests/cluster/test_embedded.py::test_it_addresses_nothing_outside \
+		tests/versions/lowest.py \
+		tests/config/test_compose.py \
+		tests/search/test_models.py \
+		tests/training/test_features.py \
+		tests/training/test_lightning_reports.py \
+		tests/views/test_display.py \
+		tests/views/test_export.py::test_parquet_keeps_values_and_types \
+		tests/views/test_report.py::test_report_needs_neither_torch_nor_scikit_learn \
+		tests/views/test_trackers.py::test_one_run_a_trial_goes_on_after_a_resume_and_a_move
+
+# Hydra 1.4 goes in front of the locked 1.3. Of the tests that start Ray, two run: a sweep by the
+# plugin, and the resume of a sweep stored under 1.3.
+test-hydra-next: export PYTHONPATH := $(abspath $(HYDRA_NEXT))$(PYTHONPATH:%=:%)
+test-hydra-next: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(HYDRA_NEXT) --no-deps \
+		hydra-core==1.4.0rc3 omegaconf==2.4.1rc2
+	$(BIN)/python -m pytest tests/config tests/space -m "not (ray or cluster)" $(ARGS)
+	$(BIN)/python -m pytest tests/config/test_hydra_suites.py tests/formats \
+		-k "test_sweep_2_jobs or test_it_resumes" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
