@@ -42,7 +42,9 @@ $(LOWEST)/.installed: $(INSTALLED) tests/versions/lowest_pins.py
 	$(BIN)/uv pip install --quiet --python $(LOWEST) -r $(LOWEST)/requirements.txt --editable .
 	touch $@
 
-# The first test shows that this Ray, too, addresses nothing outside the machine.
+# The first test shows that this Ray, too, addresses nothing outside the machine. Bytecode is
+# kept because uv compiles none.
+test-lowest: export PYTHONDONTWRITEBYTECODE :=
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/python -m pytest --exitfirst $(ARGS) \
 		tests/cluster/test_embedded.py::test_it_addresses_nothing_outside \
