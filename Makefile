@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 LOWEST := .venv-lowest
 HYDRA_NEXT := .venv-hydra-next
 
-.PHONY: install run test test-fast test-cluster test-lowest test-hydra-next lint lock
+.PHONY: install run test test-fast test-cluster test-lowest test-hydra-next lint docs lock
 
 install: $(INSTALLED)
 
@@ -74,9 +74,12 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Needs uv. torch's CUDA libraries are left to torch, as they differ by platform.
-lock:
-	echo 'torch==2.13.0' | uv pip compile pyproject.toml --constraint - --group dev \
+docs: install
+	$(BIN)/python docs/generate.py
+
+# torch's CUDA libraries are left to torch, as they differ by platform.
+lock: install
+	echo 'torch==2.13.0' | $(BIN)/uv pip compile pyproject.toml --constraint - --group dev \
 		--extra wav2vec --extra mlflow --extra tensorboard --extra wandb \
 		--python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.lock
 	sed -i.bak -E '/^(nvidia-|cuda-|triton=)/d' requirements.lock && rm requirements.lock.bak

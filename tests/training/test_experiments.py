@@ -60,7 +60,7 @@ def test_the_ready_task_names_a_fault_of_the_config(model, message, tmp_path):
 
 def test_a_missing_extra_is_named_with_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "soundfile", None)
-    with pytest.raises(UsageError, match=r"needs soundfile[\s\S]*pip install '.*\[wav2vec\]'"):
+    with pytest.raises(UsageError, match=r"needs soundfile[\s\S]*pip install soundfile"):
         run_hook(compose_job(["+experiment=wav2vec"]), "check")
 
 
