@@ -1,4 +1,4 @@
-"""`replay`: one trial again in this process, or the leaders with fresh seeds on the cluster."""
+"""Runs one trial again in this process, or the leaders with fresh seeds on the cluster."""
 
 import os
 import statistics

@@ -1,4 +1,4 @@
-"""Our searchers as a Tune `Searcher`, for a Tuner of the user's own."""
+"""Adapts our searchers to Tune's `Searcher`, for a Tuner of the user's own."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Gives a rank a clean slate: its own variables, threads, seed and device."""
+"""Sets a rank's environment variables, threads, seed and device."""
 
 import os
 import random
