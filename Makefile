@@ -64,6 +64,7 @@ test-hydra-next: export PYTHONPATH := $(abspath $(HYDRA_NEXT))$(PYTHONPATH:%=:%)
 test-hydra-next: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(HYDRA_NEXT) --no-deps \
 		hydra-core==1.4.0rc3 omegaconf==2.4.1rc2
+	$(BIN)/python -c 'import hydra; assert hydra.__version__.startswith("1.4.")'
 	$(BIN)/python -m pytest tests/config tests/space -m "not (ray or cluster)" $(ARGS)
 	$(BIN)/python -m pytest tests/config/test_hydra_suites.py tests/formats \
 		-k "test_sweep_2_jobs or test_it_resumes" $(ARGS)

@@ -6,7 +6,6 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,9 +30,12 @@ def column_name(text: str) -> str:
 
 def read_table(path: Path, key: str) -> Table:
     """Read the rows below the first with a cell named `key`, less empty ones and comments."""
-    with suppress(OSError), path.open("rb") as file:  # read_text explains such an error
-        if file.read(4) in _WORKBOOKS:
-            raise UsageError(f"{path} is a workbook or an archive. Save the sheet as CSV.")
+    try:
+        with path.open("rb") as file:
+            if file.read(4) in _WORKBOOKS:
+                raise UsageError(f"{path} is a workbook or an archive. Save the sheet as CSV.")
+    except OSError as error:
+        raise UsageError(f"Cannot read the manifest {path}: {error.strerror}.") from None
     text = read_text(path, ENCODINGS)
     found = [table for d in DELIMITERS if (table := _parse(path, text, d, key))]
     if not found:

@@ -77,7 +77,7 @@ def test_a_node_without_the_launch_folder_gets_the_code(cluster, tmp_path, monke
     config = {"task": "uninstalled.fit", "lab": "${oc.env:LAB_NAME}"}
     config |= {"cluster": {"address": cluster.address}, "sweep": {"dir": str(tmp_path / "out")}}
     job = job_from_dict(config, app)
-    with connect(job.settings, tmp_path / "logs", job.launch_dir) as joined:
+    with connect(job.settings, tmp_path / "logs", job.launch_dir, job.environment_names) as joined:
         shutil.rmtree(app)
         node = cluster.node_ids[1]
         assert Folder(on_node(node, code_dir, job.launch_dir)).exists("uninstalled.py")
