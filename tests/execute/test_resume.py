@@ -8,7 +8,7 @@ import pytest
 from support.project import Project, finish, is_gone
 from support.s3 import s3_server
 from support.tasks import wait_for
-from sweep.record.folder import Folder
+from sweep.record.location import open_folder
 
 pytestmark = pytest.mark.ray
 
@@ -58,10 +58,10 @@ def test_a_sweep_in_a_bucket_is_killed_resumed_and_reported(tmp_path):
         project.command("resume", project.dir)
         project.command("report", project.dir)
         assert project.statuses() == ["completed"] * 3
-        folder = Folder(project.dir)
+        folder = open_folder(project.dir)
         assert folder.read_bytes("trials/0001/output.log").count(b"hello from rank 0") == 2
         assert folder.exists("report.html")
-        assert Folder(project.status()["best"]["checkpoint"]).read_bytes("step") == b"3"
+        assert open_folder(project.status()["best"]["checkpoint"]).read_bytes("step") == b"3"
     assert [line["step"] for line in project.side("step", trial=1)] == [1, 2, 3, 3]
 
 

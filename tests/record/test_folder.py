@@ -62,6 +62,11 @@ def test_other_urls_are_refused(location):
         open_folder(location)
 
 
+def test_a_url_is_never_taken_for_a_path():
+    with pytest.raises(ValueError, match="open_folder"):
+        Folder("s3://bucket/a")
+
+
 def test_a_file_in_place_of_the_folder_is_named(tmp_path):
     (tmp_path / "file").write_text("mine")
     with pytest.raises(UsageError, match="file is not a folder"):

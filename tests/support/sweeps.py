@@ -11,8 +11,9 @@ from typing import Any
 from sweep.config.compose.build import job_from_dict
 from sweep.config.job import Job
 from sweep.record import events as ev
-from sweep.record.folder import Folder, checkpoint_path
+from sweep.record.folder import checkpoint_path
 from sweep.record.journal import Journal
+from sweep.record.location import open_folder
 from sweep.schedule.rungs import Rungs
 
 Place = tuple[str, str | None]  # a node's name, and a GPU of it
@@ -159,7 +160,7 @@ def recording(
 ) -> Iterator[Recorder]:
     """One run of a driver. Leaving it without `stop` is like a kill; a second one, a resume."""
     job = job or job_from_dict({"task": "train.fit", "space": SPACE, **config})
-    with Journal(Folder(location)) as journal:
+    with Journal(open_folder(location)) as journal:
         recorder = Recorder(journal, job, places)
         recorder.begin(concurrency)
         yield recorder

@@ -73,6 +73,7 @@ def test_one_format_elsewhere_and_a_sweep_without_trials(tmp_path, capsys):
 def test_every_command_works_on_a_bucket(capsys):
     with s3_server() as server:
         folder = record(server.url("views"))
+        assert not folder.is_local
         for command in commands.status, commands.report, commands.export:
             assert command([folder.location]) == 0
         capsys.readouterr()

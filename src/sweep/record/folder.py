@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -41,6 +42,8 @@ class Folder:
     is_local = True
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if re.match(r"\w+://", os.fspath(path)):  # or it would be a relative path
+            raise ValueError(f"{path} is a URL: use open_folder")
         self.location = os.path.abspath(os.path.expanduser(path))
 
     def __repr__(self) -> str:
