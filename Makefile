@@ -58,16 +58,13 @@ test-lowest: $(LOWEST)/.installed
 		tests/views/test_report.py::test_report_needs_neither_torch_nor_scikit_learn \
 		tests/views/test_trackers.py::test_one_run_a_trial_goes_on_after_a_resume_and_a_move
 
-# Hydra 1.4 goes in front of the locked 1.3. Of the tests that start Ray, two run: a sweep by the
-# plugin, and the resume of a sweep stored under 1.3.
+# Hydra 1.4 goes in front of the locked 1.3. The sweeps in tests/formats were stored under 1.3.
 test-hydra-next: export PYTHONPATH := $(abspath $(HYDRA_NEXT))$(PYTHONPATH:%=:%)
 test-hydra-next: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(HYDRA_NEXT) --no-deps \
 		hydra-core==1.4.0rc3 omegaconf==2.4.1rc2
 	$(BIN)/python -c 'import hydra; assert hydra.__version__.startswith("1.4.")'
-	$(BIN)/python -m pytest tests/config tests/space -m "not (ray or cluster)" $(ARGS)
-	$(BIN)/python -m pytest tests/config/test_hydra_suites.py tests/formats \
-		-k "test_sweep_2_jobs or test_it_resumes" $(ARGS)
+	$(BIN)/python -m pytest tests/config tests/space tests/formats -m "not cluster" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

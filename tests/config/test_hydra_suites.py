@@ -16,6 +16,7 @@ SWEEPER = ["hydra/sweeper=sweep", "hydra.sweeper.searcher=grid"]
 @pytest.mark.parametrize(("launcher_name", "overrides"), [("basic", SWEEPER)])
 class TestLauncherSuite(hydra_suites.LauncherTestSuite):
     test_sweep_with_custom_resolver = None  # its task returns text, which is no score
+    test_failure_preserves_task_traceback = None  # the traceback goes to the trial's log
 
 
 @pytest.mark.cluster

@@ -14,7 +14,7 @@ from sweep.cli.main import exit_status
 from sweep.config.compose.project import project_job
 from sweep.config.hydra_private import job_return
 from sweep.config.job import Job
-from sweep.config.task import job_part, trial_config
+from sweep.config.task import job_part, literal, trial_config
 from sweep.errors import SweepError
 from sweep.record.journal import holds_sweep, load_state
 from sweep.record.location import open_folder
@@ -57,12 +57,14 @@ class _Returns(Sequence[Any]):
             return [self[number] for number in range(len(self))[index]]
         trial = self._trials[index]
         config = trial_config(self._job, trial.params, trial.number)
+        folder = os.path.join(self._job.dir, str(config.hydra.sweep.subdir))
+        config.hydra.runtime.output_dir = literal(folder)
         return job_return(
             SweepError(trial.cause) if trial.ended_badly else trial.score,
             failed=trial.ended_badly,
             overrides=list(config.hydra.overrides.task),
             cfg=job_part(config),
             hydra_cfg=OmegaConf.masked_copy(config, "hydra"),
-            working_dir=os.path.join(self._job.dir, str(config.hydra.sweep.subdir)),
+            working_dir=folder,
             task_name=config.hydra.job.name,
         )

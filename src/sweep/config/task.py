@@ -96,7 +96,7 @@ def call_task(
             config.hydra.output_subdir = None
         # A Hydra project's trials get the folders that any other sweeper would give them.
         as_hydra = not job.native and Path(job.settings.sweep.dir, "trials") in output_dir.parents
-        config.hydra.run.dir = _literal(str(output_dir))
+        config.hydra.run.dir = literal(str(output_dir))
         return run_job(
             task, config, job.snapshot, in_sweep_dir=as_hydra, configure_logging=not job.native
         )
@@ -153,7 +153,7 @@ def trial_config(job: Job, params: Mapping[str, Any], number: int = 0) -> "DictC
             for key in (*ROOTS, "space"):
                 config[key] = whole[key]
         config.hydra.job.id, config.hydra.job.num = str(number), number
-        config.hydra.sweep.dir = _literal(job.settings.sweep.dir)
+        config.hydra.sweep.dir = literal(job.settings.sweep.dir)
     return config
 
 
@@ -161,7 +161,7 @@ def shell_config(job: Job) -> "DictConfig":
     """Compose the config outside any trial, with each swept group at its first option."""
     firsts = {key: job.space.dimensions[key].values[0] for key in job.groups}
     config = trial_config(job, firsts)
-    config.hydra.runtime.output_dir = _literal(job.settings.sweep.dir)
+    config.hydra.runtime.output_dir = literal(job.settings.sweep.dir)
     return config
 
 
@@ -174,7 +174,7 @@ def job_part(config: "DictConfig") -> "DictConfig":
     return config
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return text.replace("${", "\\${")
 
 
