@@ -118,6 +118,7 @@ class SyneCqr(Peer):
         from syne_tune import config_space
         from syne_tune.optimizer.baselines import ASHACQR
 
+        super().__init__()
         logging.getLogger("syne_tune").setLevel(logging.ERROR)
         np.random.seed(seed)
         self._trials = []
