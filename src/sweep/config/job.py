@@ -54,9 +54,7 @@ class Job:
         """The config that the task gets, unresolved and before any swept value is set."""
         if not self.native:
             return deepcopy(self.config)
-        ours = tree.merged(
-            self.raw_settings, {"sweep": {"dir": self.dir.replace("${", "\\${") or None}}
-        )
+        ours = tree.merged(self.raw_settings, {"sweep": {"dir": tree.literal(self.dir) or None}})
         return {**ours, **deepcopy({"space": self.spec, **self.config})}
 
     @property

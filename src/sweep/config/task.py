@@ -16,6 +16,7 @@ from sweep.config.job import Job
 from sweep.config.overrides import group_lines, spell
 from sweep.config.settings.keys import ROOTS
 from sweep.config.settings.read import refuse
+from sweep.config.tree import literal
 from sweep.errors import SweepError, UsageError, did_you_mean
 
 if TYPE_CHECKING:
@@ -172,10 +173,6 @@ def job_part(config: "DictConfig") -> "DictConfig":
     with open_dict(config):
         del config["hydra"]
     return config
-
-
-def literal(text: str) -> str:
-    return text.replace("${", "\\${")
 
 
 def _inside(job: Job, code_dir: str | None = None) -> AbstractContextManager[None]:

@@ -59,6 +59,11 @@ def is_under(key: str, parent: str) -> bool:
     return key == parent or key.startswith(f"{parent}.")
 
 
+def literal(text: str) -> str:
+    """Escape text, so that OmegaConf finds no interpolation in it."""
+    return text.replace("${", "\\${")
+
+
 def plain(value: Any) -> Any:
     """Convert a value to YAML's own types, with interpolations left as they are written."""
     if isinstance(value, dict):

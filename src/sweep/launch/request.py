@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from sweep.config.overrides import spell
 from sweep.config.settings import Settings
+from sweep.config.tree import literal
 from sweep.errors import UsageError
 from sweep.placement.model import Shape
 from sweep.placement.policy import conflict
@@ -28,7 +29,7 @@ class Launch:
         typed = [word for word in self.arguments if word.lstrip("+").startswith("sweep.dir=")]
         if typed and "${" not in typed[-1]:
             return [*self.arguments, *overrides]
-        location = spell(self.settings.sweep.dir.replace("${", "\\${"))
+        location = spell(literal(self.settings.sweep.dir))
         return [*self.arguments, f"sweep.dir={location}", *overrides]
 
 
