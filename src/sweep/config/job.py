@@ -20,7 +20,10 @@ from sweep.space import Space, parse_space
 
 # The fields that the journal holds as YAML text, with their names there.
 _AS_YAML = {"raw_settings": "own", "spec": "spec", "config": "config", "snapshot": "recipe"}
+RULES = 2
+INFERRED = ("sweep.direction", "sweep.trials")  # whose default yields to what else is known
 _EPOCHS = ("trainer.max_epochs", "max_epochs", "epochs")
+_CADENCE = ("val_check_interval", "check_val_every_n_epoch")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,9 @@ class Job:
     native: bool = True  # False for a Hydra project, whose config holds none of our keys
     script: Script | None = None
     pickled: str | None = None
+    # Which rules score trials and compose points: the journal format that the sweep began in.
+    rules: int = RULES
+    defaulted: list[str] = field(default_factory=list)  # of `INFERRED`, what the user did not give
 
     @cached_property
     def settings(self) -> Settings:
@@ -59,6 +65,9 @@ class Job:
 
     @property
     def last_step_hint(self) -> int | None:
+        """The number of epochs in the config, where a step is likely to be one."""
+        if any(key.endswith(_CADENCE) for key in (*self.spec, *self._set_keys())):
+            return None
         for key in _EPOCHS:
             value = tree.lookup(self.config, key)
             seen = set()
@@ -86,7 +95,7 @@ class Job:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Job":
-        known = {f.name: data[f.name] for f in fields(cls) if f.name in data}
+        known = {"rules": 1} | {f.name: data[f.name] for f in fields(cls) if f.name in data}
         known |= {name: files.undump(data[stored]) for name, stored in _AS_YAML.items()}
         known["snapshot"] = ConfigSnapshot(**known["snapshot"])
         known["script"] = Script(**data["script"]) if data.get("script") else None
@@ -94,6 +103,15 @@ class Job:
 
     def with_dir(self, location: str | os.PathLike[str]) -> "Job":
         return replace(self, dir=_location(os.fspath(location), os.getcwd()))
+
+    def _set_keys(self) -> list[str]:
+        """List the user's keys, except those at null or 1, which leave a cadence as it is."""
+        leaves = tree.leaves(self.config)
+        return [
+            key
+            for key, value in leaves
+            if value is not None and repr(value) != ("1" if key.endswith("epoch") else "1.0")
+        ]
 
     def _varies(self, key: str) -> bool:
         packages = (name.rpartition("@")[2].replace("/", ".") for name in self.spec)

@@ -75,11 +75,16 @@ def call_task(
     output_dir: Path,
     code_dir: str | None = None,
     rank: int = 0,
+    on_start: Callable[[Path], None] = lambda _: None,
 ) -> Any:
-    """Run one trial in this process, through Hydra's own `run_job`."""
+    """Run one trial in this process, through Hydra's own `run_job`.
+
+    `on_start` gets Hydra's output folder, just before the task's function is called.
+    """
     output_dir = Path(output_dir).absolute()
 
     def run(function: entry.Task) -> Any:
+        from hydra.core.hydra_config import HydraConfig
         from omegaconf import OmegaConf
 
         from sweep.config.hydra_private import run_job
@@ -90,6 +95,7 @@ def call_task(
                 output_dir.mkdir(parents=True, exist_ok=True)
                 text = OmegaConf.to_yaml(without_secrets(cfg))
                 (output_dir / "config.yaml").write_text(text, encoding="utf-8")
+            on_start(Path(HydraConfig.get().runtime.output_dir))
             return function(cfg)
 
         config = trial_config(job, params, number)

@@ -1,6 +1,7 @@
 """What a task calls: `current_trial` and `report`."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,14 +41,27 @@ class Session:
     find_unused_parameters: bool = False
     steps_done: int = 0
     stopped: bool = False
+    # Takes (kind, text): a doubt to show beside the winner.
+    warn: Callable[[str, str], None] = lambda kind, text: print(text, file=sys.stderr)
+    # What an integration knows. Rank 0's goes to the driver with each report, and at the end.
+    fit: int | None = None  # which of the task's fits is running, from 0
+    progress: float | None = None  # the share of that fit which is done; holds for one report
+    maximised: dict[str, str] = field(default_factory=dict)  # by metric: who says higher is better
+    final: dict[str, Any] = field(default_factory=dict)  # metrics that came after training
+    unscored: str | None = None  # why a fit gave no score
 
     def report(
-        self, metrics: Mapping[str, Any], checkpoint: Path | None = None, last: bool = False
+        self,
+        metrics: Mapping[str, Any],
+        checkpoint: Path | None = None,
+        last: bool = False,
+        progress: float | None = None,
     ) -> None:
         """Report one step. Rank 0's values and files count; the others wait for the verdict."""
         if not self.stopped:
+            self.progress = self.progress if progress is None else progress
             self.stopped = not self.submit(self.steps_done + 1, metrics, checkpoint, last)
-            self.steps_done += 1
+            self.steps_done, self.progress = self.steps_done + 1, None
         if self.stopped:
             raise TrialStopped
 
@@ -69,10 +83,24 @@ def current_trial() -> CurrentTrial:
     return _session.trial if _session else CurrentTrial()
 
 
-def report(metrics: Mapping[str, Any], checkpoint: str | os.PathLike[str] | None = None) -> None:
+def report(
+    metrics: Mapping[str, Any],
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: float | None = None,
+) -> None:
     """Report one step, with a folder to keep as its checkpoint.
+
+    `progress` is the share of the planned training that is done, from 0 to 1. With it, trials of
+    unequal length are compared fairly.
 
     Does not return if the trial is pruned. Outside a sweep it does nothing.
     """
-    if _session:
-        _session.report(metrics, None if checkpoint is None else Path(checkpoint))
+    if _session is None:
+        return
+    share = None if progress is None else float(progress)
+    if share is not None and not 0 <= share <= 1.001:  # sums of fractions overshoot
+        raise ValueError(
+            f"progress is {progress}, but must be the share of training that is done, from 0 to "
+            "1:  sweep.report(metrics, progress=(epoch + 1) / epochs)"
+        )
+    _session.report(metrics, None if checkpoint is None else Path(checkpoint), progress=share)

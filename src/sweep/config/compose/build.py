@@ -22,6 +22,7 @@ def with_overrides(job: Job, overrides: list[str]) -> Job:
     """Apply more overrides to a job, composing from the stored copy alone."""
     stored = job
     draft = Draft(deepcopy(job.raw_settings), deepcopy(job.spec), set(job.added), set(job.pinned))
+    draft.defaulted = set(job.defaulted)
     ours, theirs = sort_lines(read_lines(overrides, draft.faults), draft.faults, job.native)
     if not job.native:
         settings = [line for line in theirs if line.root in ROOTS[1:]]
@@ -52,10 +53,13 @@ def settled(job: Job, draft: Draft) -> Job:
         spec=draft.spec,
         added=sorted(draft.added & set(draft.spec)),
         pinned=sorted(draft.pinned),
+        defaulted=sorted(draft.defaulted),
     )
-    location = job.read_settings(draft.faults).sweep.dir
+    settings = job.read_settings(draft.faults)
     refuse(draft.faults)
-    return replace(job, dir=location)
+    if settings.searcher.name == "grid" and "sweep.trials" in job.defaulted and job.space.size:
+        tree.assign(job.raw_settings, "sweep.trials", job.space.size)
+    return replace(job, dir=settings.sweep.dir)
 
 
 def sort_lines(lines: list[Line], faults: list[str], native: bool) -> tuple[list[Line], list[Line]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from sweep.config import tree
 from sweep.config.compose import raw_settings
+from sweep.config.job import INFERRED
 from sweep.config.overrides import Line
 from sweep.config.settings.keys import defaults
 from sweep.config.settings.read import show
@@ -26,12 +27,14 @@ class Draft:
     pinned: set[str] = field(default_factory=set)
     plain: list[Line] = field(default_factory=list)  # for Hydra
     faults: list[str] = field(default_factory=list)
+    defaulted: set[str] = field(default_factory=lambda: set(INFERRED))
 
     def lay(self, layer: Tree, folders: Sequence[Path] = ()) -> None:
         """Take our keys from a file or a dict."""
         layer = dict(layer)
         self.lay_space(layer.pop("space", {}))
         raw_settings.lay(self.raw_settings, layer, self.faults, folders)
+        self.defaulted -= set(tree.keys(layer))
 
     def lay_space(self, space: Any) -> None:
         if not isinstance(space, dict):
@@ -60,6 +63,10 @@ class Draft:
         for line in ours:
             if line.root == "space":
                 self._edit_space(line)
+            elif line.prefix == "~":
+                self.defaulted |= {key for key in INFERRED if tree.is_under(key, line.key)}
+            else:
+                self.defaulted -= {key for key, _ in tree.leaves({line.key: line.value})}
         for line in theirs:
             if line.swept and line.prefix != "~":
                 self._sweep(line.key, line.value, bool(line.prefix))

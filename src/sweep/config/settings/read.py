@@ -28,7 +28,18 @@ def show(value: Any) -> str:
 def read_settings(written: Tree, faults: list[str]) -> Settings:
     """Check and convert the settings. A faulty one keeps its default, and adds to `faults`."""
     settings: Settings = _read_section(Settings, written, "", faults)
-    if settings.sweep.metric is None:  # a return value comes too late to prune on
+    options = settings.sweep
+    if options.metric is None and options.score in ("best", "last"):
+        faults.append(
+            f"sweep.score is {options.score}, which picks among reported values, but no metric is "
+            "named. Name it: sweep.metric=val/loss"
+        )
+    if options.metric and options.score == "returned" and settings.pruner.max_steps:
+        faults.append(
+            "pruner.max_steps is set, which would end each trial before it returns its score "
+            "(sweep.score=returned). Shorten the training in your own config."
+        )
+    if options.metric is None:  # a return value comes too late to prune on
         return replace(settings, pruner=replace(settings.pruner, name="none"))
     return settings
 

@@ -16,6 +16,8 @@ Mode = Literal["single", "torch_trainer"]
 Isolation = Literal["node", "gpu", "shared", "spread"]
 Direction = Literal["min", "max"]
 Pruner = Literal["asha", "none"]
+Score = Literal["best", "last", "returned", "auto"]
+OnNan = Literal["stop", "skip", "auto"]
 
 
 @dataclass(frozen=True)
@@ -143,11 +145,14 @@ class SweepSettings:
     direction: Direction = setting(
         "min",
         v.one_of(*get_args(Direction), minimize="min", maximize="max"),
-        "Which scores are better. `minimize` and `maximize` work too.",
+        "Which scores are better. `minimize` and `maximize` work too. If you give none, the "
+        "default is checked against your code.",
         fixed=True,
         per_trial=True,
     )
-    trials: int = setting(20, v.whole(1), "The number of trials.")
+    trials: int = setting(
+        20, v.whole(1), "The number of trials. If you give none, a grid runs whole."
+    )
     concurrency: int | Auto = setting(
         "auto", _count, "The most trials at once. `auto`: as many as fit."
     )
@@ -202,6 +207,21 @@ class SweepSettings:
         _text,
         "Dotted path of `prepare(cfg, space)`, called in the driver before Ray starts, on each "
         "run and resume.",
+        per_trial=True,
+    )
+    score: Score = setting(
+        "auto",
+        v.one_of(*get_args(Score)),
+        "A trial's `best` or `last` reported value, or what its task `returned`. `auto`: the "
+        "best, or what was returned if the task fits several times.",
+        fixed=True,
+        per_trial=True,
+    )
+    on_nan: OnNan = setting(
+        "auto",
+        v.one_of(*get_args(OnNan)),
+        "Whether to `stop` a trial at a NaN or infinite score, or `skip` that step. `auto`: skip "
+        "up to five before the first finite score.",
         per_trial=True,
     )
 
