@@ -1,5 +1,6 @@
 """What both speech experiments read from their config, and check before any trial."""
 
+import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
 from itertools import product
@@ -46,7 +47,9 @@ def manifests(cfg: DictConfig, space: Space, *, check_audio: bool) -> Iterator[M
 
 def check_inputs(cfg: DictConfig, space: Space) -> None:
     require_extra()
+    notices = []
     for manifest in manifests(cfg, space, check_audio=True):
+        notices += manifest.notices
         if cfg.sweep.metric == "val/accuracy" and not manifest.classes:
             raise UsageError(
                 "sweep.metric=val/accuracy is logged for data.kind=classification only. "
@@ -55,6 +58,8 @@ def check_inputs(cfg: DictConfig, space: Space) -> None:
     if cfg.sweep.metric == "val/accuracy" and cfg.sweep.direction == "min":
         raise UsageError("This sweep would seek the lowest val/accuracy. Add sweep.direction=max.")
     check_counts(cfg, space, "model.latent_size", "model.layers", "data.batch_size")
+    for notice in dict.fromkeys(notices):  # a swept data.seed reads one file many times
+        print(notice, file=sys.stderr)
 
 
 def check_counts(cfg: DictConfig, space: Space, *keys: str) -> None:

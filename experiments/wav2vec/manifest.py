@@ -5,13 +5,15 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sweep.errors import UsageError, did_you_mean
 from sweep.experiments.wav2vec import audio
-from sweep.experiments.wav2vec.table import Table, column_name, decimal_mark, number, read_table
+from sweep.experiments.wav2vec.cells import decimal_mark, is_placeholder, label, number
+from sweep.experiments.wav2vec.table import Table, column_name, read_table
 
 EMBEDDED = Path(__file__).parent / "speech" / "manifest.csv"
 KINDS = ("classification", "regression")
@@ -36,6 +38,7 @@ class Manifest:
     train: list[Clip]
     val: list[Clip]
     classes: list[str]  # empty for regression
+    notices: list[str] = field(default_factory=list)  # what is usable, but may be a mistake
 
     def targets(self, clips: list[Clip]) -> list[float]:
         index: dict[str | float, int] = {name: i for i, name in enumerate(self.classes)}
@@ -62,7 +65,8 @@ def read_manifest(
     if not (isinstance(val_fraction, float) and 0 < val_fraction < 1):
         raise UsageError(f"data.val_fraction is {val_fraction}; it must lie between 0 and 1.")
     file = Path(str(manifest)).expanduser() if manifest else EMBEDDED
-    clips, faults = _clips(file, read_table(file, "path"), str(target), kind)
+    table = read_table(file, "path")
+    clips, faults = _clips(file, table, str(target), kind)
     if check_audio:
         with ThreadPoolExecutor() as pool:
             found = zip(clips, pool.map(audio.fault, [c.path for c in clips]), strict=True)
@@ -81,7 +85,7 @@ def read_manifest(
         raise UsageError(f"In {file}, every training clip has the same {target}: nothing to learn.")
     classes = sorted({str(clip.target) for clip in train}) if kind == "classification" else []
     _refuse(file, _mismatches(train, val, classes))
-    return Manifest(train, val, classes)
+    return Manifest(train, val, classes, [f"{file}: {text}" for text in _notices(table, clips)])
 
 
 def _clips(file: Path, table: Table, target: str, kind: str) -> tuple[list[Clip], list[Fault]]:
@@ -103,7 +107,7 @@ def _clips(file: Path, table: Table, target: str, kind: str) -> tuple[list[Clip]
         if len(cells) > len(table.columns):
             faults.append((row, "has more cells than the header; quote those with a separator"))
         elif not name:
-            faults.append((row, "has no path"))
+            faults.append((row, f"has no path, only {', '.join(filter(None, cells))[:60]!r}"))
         elif split.casefold() not in SPLITS:
             faults.append((row, f"{name}: split is {split!r}, not train, val or test"))
         elif SPLITS[split.casefold()] != "test":
@@ -112,11 +116,9 @@ def _clips(file: Path, table: Table, target: str, kind: str) -> tuple[list[Clip]
     clips = []
     for row, name, value, split in rows:
         try:
-            parsed = number(value, mark) if kind == "regression" else _label(value)
+            parsed = number(value, mark) if kind == "regression" else label(value)
         except ValueError as error:
-            hint = " (for classes: data.kind=classification)" if value.isalpha() else ""
-            hint = hint if kind == "regression" else ""
-            faults.append((row, f"{name}: {target} {value!r} {error}{hint}"))
+            faults.append((row, f"{name}: {target} {value!r} {error}"))
             parsed = value
         name = name.replace("\\", "/")
         clips.append(Clip(row, name, _locate(file.parent, name), parsed, split))
@@ -127,11 +129,27 @@ def _is_total(cell: str) -> bool:
     return bool(re.fullmatch(r"(grand )?totals?:?|sum:?", cell, re.IGNORECASE))
 
 
-def _label(cell: str) -> str:
-    if cell in ("", "N/A", "#N/A", "NaN", "NULL", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?"):
-        raise ValueError("is not a class; fill it in or remove the row")
-    whole = re.fullmatch(r"'?(-?\d+)(?:[.,]00?)?", cell)  # 3, saved as 3.0
-    return whole[1] if whole else " ".join(unicodedata.normalize("NFC", cell).split())
+def _notices(table: Table, clips: list[Clip]) -> Iterator[str]:
+    if table.commented:
+        yield f"clips behind a # are left out ({_rows(table.commented)}). To use one, remove the #."
+    classes: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for clip in clips:
+        if isinstance(clip.target, str):
+            classes[clip.target.casefold()][clip.target].append(clip.row)
+    for folded, spellings in classes.items():
+        listed = " and ".join(f"{name!r} ({_rows(rows)})" for name, rows in spellings.items())
+        if len(spellings) > 1:
+            yield (
+                f"the classes {listed} differ only in letter case, and are kept apart. "
+                "If they are one class, spell them alike."
+            )
+        if is_placeholder(folded):
+            yield f"{listed} is taken for a class. If it marks a missing value, fill it in."
+
+
+def _rows(rows: list[int]) -> str:
+    more = f" and {len(rows) - 5} more" if len(rows) > 5 else ""
+    return f"{'row' if len(rows) == 1 else 'rows'} {', '.join(map(str, rows[:5]))}{more}"
 
 
 def _locate(folder: Path, name: str) -> Path:
@@ -155,12 +173,15 @@ def _split(clips: list[Clip], kind: str, fraction: float, seed: int) -> list[Cli
 
 def _mismatches(train: list[Clip], val: list[Clip], classes: list[str]) -> list[Fault]:
     trained, known = {clip.path: clip.row for clip in train}, set(classes)
+    folded = {name.casefold(): name for name in classes}
     faults = []
     for clip in val:
         if clip.path in trained:
             faults.append((clip.row, f"{clip.name} is also trained on (row {trained[clip.path]})"))
         elif known and clip.target not in known:
+            twin = folded.get(str(clip.target).casefold())
             nearest = did_you_mean(str(clip.target), classes)
+            nearest = f" It differs only in letter case from {twin!r}." if twin else nearest
             faults.append((clip.row, f"no training clip has the class {clip.target!r}.{nearest}"))
     return faults
 

@@ -2,10 +2,7 @@
 
 import csv
 import io
-import math
 import re
-import unicodedata
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,12 +13,25 @@ DELIMITERS = ",;\t|"
 ENCODINGS = (*UNICODE, "utf-16-le", "utf-16-be", "cp1252")  # the last is Excel's plain CSV
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
+_CLIP = re.compile(
+    r"\S\.(wav|flac|mp3|ogg|opus|m4a|aiff?|sph)(?=[\s\"]*($|[,;\t|]))", re.IGNORECASE
+)
 
 
 @dataclass
 class Table:
     columns: list[str]  # as `column_name` spells them
     rows: list[tuple[int, list[str]]]  # a row's line in the file, and its cells
+    commented: list[int]  # the lines of comments that name a clip
+
+
+@dataclass
+class _Header:
+    start: int  # the index of its first line
+    delimiter: str
+    columns: list[str]
+    width: int  # with unnamed columns at the end
+    key: int  # the index of the column of clips
 
 
 def column_name(text: str) -> str:
@@ -37,32 +47,124 @@ def read_table(path: Path, key: str) -> Table:
     except OSError as error:
         raise UsageError(f"Cannot read the manifest {path}: {error.strerror}.") from None
     text = read_text(path, ENCODINGS)
-    found = [table for d in DELIMITERS if (table := _parse(path, text, d, key))]
+    # A quote left open in the last row runs into the added line, as it would into any other.
+    lines = [*io.StringIO(text, newline=None), "\n"]
+    found = [header for d in DELIMITERS if (header := _find_header(lines, d, key))]
     if not found:
-        first = next((line.strip() for line in text.splitlines() if line.strip()), "")
+        first = next((line.strip() for line in lines if line.strip()), "")
         begins = f"It begins with: {first[:100]}" if first else "It is empty."
         raise UsageError(f"{path} has no header row with a column named {key}. {begins}")
-    return max(found, key=lambda table: len(table.columns))
+    return _parse(path, lines, max(found, key=lambda header: len(header.columns)))
 
 
-def _parse(path: Path, text: str, delimiter: str, key: str) -> Table | None:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    table, line = None, 1
-    try:
-        for raw in reader:
-            cells = [_clean(cell) for cell in raw]
-            while cells and not cells[-1]:
-                cells.pop()
-            if table is None:
-                if key in map(column_name, cells):
-                    table = Table([column_name(cell) for cell in cells], [])
-            elif cells and not cells[0].startswith("# ") and not _is_header(cells, table):
-                table.rows.append((line, cells))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        if table:
-            raise UsageError(f"{path}, row {line}: {error}. Is a quote left open?") from None
+def _find_header(lines: list[str], delimiter: str, key: str) -> _Header | None:
+    for start, line in enumerate(lines):
+        if ('"' in line or key in line.casefold()) and not _CLIP.search(line):
+            raw, _ = _quoted_cells(lines, start, delimiter)
+            if key in (columns := [column_name(cell) for cell in _trim(raw)]):
+                return _Header(start, delimiter, columns, len(raw), columns.index(key))
+    return None
+
+
+def _parse(path: Path, lines: list[str], header: _Header) -> Table:
+    table, start = Table(header.columns, [], []), 0
+    while start < len(lines):
+        if start < header.start or (start > header.start and lines[start].startswith("# ")):
+            raw, count = _bare_cells(lines[start], header.delimiter), 1
+        else:
+            raw, count = _record(path, lines, start, header)
+        cells = _trim(raw)
+        if cells and cells[0].startswith(("# ", "```")):
+            if any(map(_CLIP.search, cells)):
+                table.commented.append(start + 1)
+        elif start < header.start and _has_clip(cells, header):
+            raise UsageError(
+                f"{path}, row {start + 1}: a clip stands above the header, which is in row "
+                f"{header.start + 1}. Move the header to the top."
+            )
+        elif start > header.start and cells and not _is_header(cells, table):
+            table.rows.append((start + 1, cells))
+        start += count
     return table
+
+
+def _record(path: Path, lines: list[str], start: int, header: _Header) -> tuple[list[str], int]:
+    """Read the row that starts at a line: its cells, and how many lines it takes."""
+    line, delimiter = lines[start], header.delimiter
+    if '"' not in line:
+        return line.split(delimiter), 1
+    cells, count = _quoted_cells(lines, start, delimiter)
+    span = lines[start : start + count]
+    closed = bool(cells) and _is_well_quoted(span, delimiter)
+    swallows = count > 1 and _count_rows(span, header) > (0 if start == header.start else 1)
+    # Common Voice quotes no cell of its TSV, so a quote there is part of the text.
+    if delimiter == "\t" and '"' not in lines[header.start]:
+        bare = _bare_cells(line, delimiter)
+        is_row = _has_clip(bare, header) or not any(map(_CLIP.search, span))
+        if not closed or (swallows and is_row) or (count == 1 and len(bare) == header.width):
+            return bare, 1
+    # A cell such as `"No" he said` harms nothing, unless it takes in its neighbours.
+    harmless = count == 1 and len(cells) >= min(header.width, line.count(delimiter) + 1)
+    if swallows or not (closed or harmless):
+        cause = f"runs over other rows, to row {start + count}" if closed else "is not closed"
+        raise UsageError(
+            f"{path}, row {start + 1}: a quote opens and {cause}.\n  {line.strip()[:200]}\n"
+            'Close the quote in that row, or remove it. Inside a quoted cell, write " as "". '
+            "If those lines are one cell's text, join them."
+        )
+    return cells, count
+
+
+def _quoted_cells(lines: list[str], start: int, delimiter: str) -> tuple[list[str], int]:
+    rest = (lines[index] for index in range(start, len(lines)))
+    reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True)
+    try:
+        return next(reader), reader.line_num
+    except csv.Error:  # the cell outgrew the reader's limit
+        return [], reader.line_num
+
+
+def _bare_cells(line: str, delimiter: str) -> list[str]:
+    """Split a line at every delimiter, and unquote only cells that are quoted as a whole."""
+    return [
+        quoted[1].replace('""', '"')
+        if (quoted := re.fullmatch(r'"((?:[^"]|"")*)"', cell.strip()))
+        else cell
+        for cell in line.split(delimiter)
+    ]
+
+
+def _is_well_quoted(span: list[str], delimiter: str) -> bool:
+    unpadded = (re.sub(rf'" +(?=[{delimiter}]|$)', '"', line) for line in span)
+    try:
+        list(csv.reader(unpadded, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return False
+    return True
+
+
+def _count_rows(span: list[str], header: _Header) -> int:
+    """Count the lines that would be rows of their own, were there no quotes."""
+    suffixes = any(map(_CLIP.search, span))  # without them, only its width tells a row
+    count = 0
+    for line in span:
+        # A spreadsheet that opens Common Voice's TSV puts whole rows, with their tabs, in a cell.
+        cells = re.split(f"[{header.delimiter}\t]", line)
+        full = len(cells) >= len(header.columns) and (not suffixes or bool(_CLIP.search(line)))
+        count += full or _has_clip(_trim(cells), header)
+    return count
+
+
+def _has_clip(cells: list[str], header: _Header) -> bool:
+    name = cells[header.key] if len(cells) > max(1, header.key) else ""
+    return bool(_CLIP.search(name)) and not name.endswith('"')  # the end of a quoted note
+
+
+def _trim(raw: list[str]) -> list[str]:
+    cells = [_clean(cell) for cell in raw]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
 
 
 def _is_header(cells: list[str], table: Table) -> bool:
@@ -75,34 +177,3 @@ def _clean(cell: str) -> str:
     if cell.startswith('="') and cell.endswith('"'):  # how exports keep leading zeros from Excel
         return cell[2:-1]
     return cell
-
-
-def decimal_mark(cells: Iterable[str]) -> str | None:
-    """Find the mark under which the most of a column reads as numbers. None if both do."""
-    cells = list(cells)
-    point, comma = (sum(_number(cell, mark) is not None for cell in cells) for mark in ".,")
-    if point != comma:
-        return "." if point > comma else ","
-    # 1.250 alone is an ordinary decimal; 1,250 alone is not ordinary either way.
-    return None if any("," in cell for cell in cells) else "."
-
-
-def number(cell: str, mark: str | None) -> float:
-    """Read a cell as a number. Raises ValueError with the reason."""
-    values = {_number(cell, m) for m in mark or ".,"}
-    if values == {None}:
-        raise ValueError("is not a number" if mark != "," else "is not a number like 1,5")
-    if len(values) > 1:
-        raise ValueError("is ambiguous: write decimals with a point, and no thousands separator")
-    return values.pop() or 0.0
-
-
-def _number(cell: str, mark: str) -> float | None:
-    group = r"[ '\u2019,]" if mark == "." else r"[ '\u2019.]"
-    text = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").lstrip("'")
-    if grouped := re.fullmatch(rf"([+-]?[1-9]\d{{0,2}}(?:{group}\d{{3}})+)([{mark}]\d*)?", text):
-        text = re.sub(group, "", grouped[1]) + (grouped[2] or "")
-    if not re.fullmatch(rf"[+-]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][+-]?\d+)?", text):
-        return None
-    value = float(text.replace(",", "."))
-    return value if math.isfinite(value) else None

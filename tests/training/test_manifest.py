@@ -1,11 +1,16 @@
+import csv
+import io
 import random
 import shutil
 from collections import Counter
+from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from sweep.config.compose.shell import compose_job
+from sweep.config.task import run_hook
 from sweep.errors import UsageError
 from sweep.experiments.wav2vec import audio
 from sweep.experiments.wav2vec.manifest import EMBEDDED, read_manifest
@@ -36,6 +41,7 @@ def read(tmp_path, content, target="rate", kind="regression", **options):
         "My clips,,\n,,\n" + CLEAN.replace("\n", ",,\n\n") + "Total,1249,\n",
         CLEAN.replace("path,rate,split", " Path , RATE ,Split").replace("val", "Validation "),
         CLEAN.replace("x/", "x\\"),
+        f"```csv\n{CLEAN}```\n",
     ],
 )
 def test_a_manifest_means_the_same_however_it_was_saved(content, tmp_path):
@@ -60,8 +66,11 @@ def test_names_keep_their_letters_in_each_encoding(encoding, tmp_path):
         assert [cells[0] for _, cells in read_table(file, "path").rows] == names
 
 
-def test_a_class_saved_as_a_decimal_is_the_same_class(tmp_path):
-    content = "path,digit,split\na,3,train\nb,10.0,train\nc,3.0,val\n"
+@pytest.mark.parametrize(
+    ("ten", "three"), [("10.0", "3.0"), ("1.0E+01", "3.000e+00"), ("\uff11\uff10", "\uff13")]
+)
+def test_a_whole_number_is_one_class_however_it_is_spelled(ten, three, tmp_path):
+    content = f"path,digit,split\na,3,train\nb,{ten},train\nc,{three},val\n"
     manifest = read(tmp_path, content, "digit", "classification")
     assert manifest.classes == ["10", "3"]
     assert manifest.targets(manifest.val) == [1]
@@ -91,6 +100,142 @@ def test_a_bad_manifest_is_refused_with_the_cause(content, options, message, tmp
     with pytest.raises(UsageError) as refusal:
         read(tmp_path, content, **options)
     assert message in str(refusal.value)
+
+
+ORDERS = list(permutations(["path", "note", "label"]))
+
+
+def noted(notes, order=ORDERS[0], suffix=".wav"):
+    """A header and a row for each note, as lists of cells."""
+    rows = [
+        {"path": f"clip{index}{suffix}", "note": note, "label": "ab"[index % 2]}
+        for index, note in enumerate(notes)
+    ]
+    return [list(order), *([row[column] for column in order] for row in rows)]
+
+
+def typed(rows, delimiter=","):
+    return "\n".join(delimiter.join(row) for row in rows)
+
+
+def cells_of(tmp_path, content):
+    file = tmp_path / "manifest.csv"
+    file.write_bytes(content.encode())
+    return [cells for _, cells in read_table(file, "path").rows]
+
+
+@pytest.mark.parametrize("suffix", [".mp3", ""])
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_tsv_with_bare_quotes_reads_whole(order, suffix, tmp_path):
+    sentences = ["Hi.", '"Come in, she said.', 'He left," I said.', 'Go away."', '"No," he said.']
+    sentences += ['"', '""Twice""']
+    for notes in product(sentences, repeat=3):
+        rows = noted(notes, order, suffix)
+        assert cells_of(tmp_path, typed(rows, "\t")) == rows[1:]
+
+
+def test_bare_quotes_do_not_join_the_cells_of_a_row(tmp_path):
+    content = 'path\tsaid\theard\tlabel\tage\na.wav\t"Go\tNo"\t"x"\t30\n'
+    assert cells_of(tmp_path, content) == [["a.wav", '"Go', 'No"', "x", "30"]]
+
+
+def test_a_sentence_with_the_word_path_is_no_header(tmp_path):
+    rows = noted(["By road, path, rail, sea, or air.", "Hi."])
+    assert cells_of(tmp_path, typed(rows, "\t")) == rows[1:]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("order", ORDERS)
+def test_properly_quoted_cells_read_as_they_were_written(order, delimiter, quoting, tmp_path):
+    notes = ['"Come in', '"Hi."', 'a 5" tape', "x,y", '"a" ,b', "two\nlines", "a\n\nb,c,d\n# e"]
+    notes += ["like b.wav, but\nlouder", "see\nb.wav", 'says "a"\nand "b"']
+    rows, text = noted([note.replace(",", delimiter) for note in notes], order), io.StringIO()
+    csv.writer(text, delimiter=delimiter, quoting=quoting).writerows(rows)
+    assert cells_of(tmp_path, text.getvalue()) == rows[1:]
+
+
+@pytest.mark.parametrize("closer", ["ok", '5"', 'x, 5"', '5" tape', '"fine"', '"again', '""'])
+@pytest.mark.parametrize("delimiter", ",;|")
+def test_an_open_quote_is_refused_with_its_row(delimiter, closer, tmp_path):
+    places = [(0, 1), (1, 4), (3, 4), (4, 0)]
+    for order, suffix, (opens, closes) in product(ORDERS, [".wav", ""], places):
+        notes = ["ok"] * 5
+        notes[closes], notes[opens] = closer if closes > opens else "ok", '"noisy'
+        with pytest.raises(UsageError, match=f"row {opens + 2}: a quote opens"):
+            cells_of(tmp_path, typed(noted(notes, order, suffix), delimiter))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('path,label,"note\na.wav,x,5"\nb.wav,y,ok\n', "row 1: a quote opens and runs over"),
+        ('path,label,note\na.wav,x,"noisy\nb.wav,y"\n', "row 2: .* other rows, to row 3"),
+        ('path,label,note\n"a.wav,x,ok\nb.wav",y,ok\n', "row 2: a quote opens and runs over"),
+        ('path,note,label,age\na.wav,"noisy,"x",30\n', "row 2: a quote opens and is not closed"),
+        ('"path"\t"label"\n"a.wav"\t"x\n"b.wav"\t"y"\n', "row 2: a quote opens"),
+        ('path\tlabel\na.wav\t"x\nb.wav\ty\n', "row 2: a.wav: .* opens a quote"),
+        ('path,label\na.wav,"x\n' + "b.wav,y\n" * 20_000, "row 2: a quote opens"),
+        ('path,note,label\na.wav,"Go\tx\nb.wav\tNo",y\n', "row 2: a quote opens and runs over"),
+        ('label\tnote\tpath\nz\t"Go\tx\nb.wav\tHi\ty\nc.wav\tNo"\ta.wav\n', "row 2: a quote opens"),
+        ("path,label\n,(class)\na.wav,x\n", r"row 2: has no path, only '\(class\)'"),
+        ("a.wav,x\npath,label\nb.wav,y\n", "row 1: a clip stands above the header"),
+        ("path,label,split\na,yes,train\nb,no,train\nc,YES,val\n", "letter case from 'yes'"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_rows_that_would_be_lost_or_misread_are_refused(content, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path, content, "label", "classification")
+
+
+def test_quotes_that_take_in_no_other_cell_do_no_harm(tmp_path):
+    content = '"My clips\npath,label,note\n# to do,"x\n"a.wav" ,x,"No" he said\nb.wav,y,"c\nd" ,\n'
+    assert cells_of(tmp_path, content) == [["a.wav", "x", "No he said"], ["b.wav", "y", "c\nd"]]
+
+
+@pytest.mark.parametrize("kind", ["classification", "regression"])
+@pytest.mark.parametrize(
+    "mark",
+    ["", "NA", '"NA"', " NA ", "N/A", "n/a", "<NA>", "nan", "null", "None", "\\N", "#N/A", "#NUM!"],
+)
+def test_a_missing_target_is_refused_with_its_row(mark, kind, tmp_path):
+    with pytest.raises(UsageError, match=r"1 row that.*\n  row 3: b.wav: .* a missing value; fill"):
+        read(tmp_path, CLEAN.replace("-2", mark), kind=kind)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "notice"),
+    [
+        ("yes", "Yes", "'yes' (rows 2, 4) and 'Yes' (rows 3, 5) differ only in letter case"),
+        ("été", "E\u0301TE\u0301", "'été' (rows 2, 4) and 'ÉTÉ' (rows 3, 5) differ only"),
+        ("some", "none", "'none' (rows 3, 5) is taken for a class"),
+        ("+", "-", "'-' (rows 3, 5) is taken for a class"),
+    ],
+)
+def test_doubtful_classes_are_kept_with_a_notice(first, second, notice, tmp_path):
+    content = f"path,label\na,{first}\nb,{second}\nc,{first}\nd,{second}\n"
+    manifest = read(tmp_path, content, "label", "classification")
+    assert len(manifest.classes) == 2
+    (given,) = manifest.notices
+    assert notice in given
+
+
+def test_only_a_comment_that_names_a_clip_gets_a_notice(tmp_path):
+    assert read(tmp_path, "# by Ann\n" + CLEAN + "# the end\n").notices == []
+    (notice,) = read(tmp_path, CLEAN + "# e.wav,3,train\n").notices
+    assert "clips behind a # are left out (row 6)" in notice
+
+
+def test_the_check_before_a_sweep_gives_each_notice_once(tones, capsys):
+    pytest.importorskip("transformers")
+    data = [f"data.manifest={tones}", "data.target=register", "data.kind=classification"]
+    job = compose_job(["+experiment=wav2vec", *data, "data.seed=0,1"])
+    run_hook(job, "check")
+    assert str(tones) not in capsys.readouterr().err
+    tones.write_text(tones.read_text().replace("low", "Low", 1))
+    run_hook(job, "check")
+    assert capsys.readouterr().err.count("differ only in letter case") == 1
 
 
 def test_the_seeded_split_keeps_class_shares_and_ignores_the_order_of_rows(tmp_path):
