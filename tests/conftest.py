@@ -9,7 +9,13 @@ import pytest
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 # What no package supplies, by the words that name it in the reason for a skip.
-MAY_BE_ABSENT = ("CUDA", "../shared/data", "curves beside the repository", "KUBERAY_RAYJOB_CRD")
+MAY_BE_ABSENT = (
+    "CUDA",
+    "fanotify",
+    "../shared/data",
+    "curves beside the repository",
+    "KUBERAY_RAYJOB_CRD",
+)
 MAY_BE_ABSENT += ("Hydra 1.4",)  # `make test-hydra-next` runs these
 
 

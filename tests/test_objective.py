@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.records import reported
-from sweep.config.settings import SweepSettings
+from sweep.metric_names import likely_direction
 from sweep.objective import Objective
 
 LOWEST, HIGHEST = Objective("loss", "min"), Objective("loss", "max")
@@ -35,17 +35,14 @@ def test_an_absent_metric_is_no_divergence():
 
 
 @pytest.mark.parametrize(
-    ("metric", "returned", "reported", "scored", "counted"),
+    ("direction", "names"),
     [
-        ("loss", 0.0, False, False, {"loss": 0.0}),
-        ("loss", float("nan"), False, False, {"loss": None}),
-        ("loss", 0.0, True, False, None),
-        ("loss", {"loss": 1.0}, True, False, {"loss": 1.0}),
-        ("loss", {"loss": 1.0}, True, True, None),
-        (None, 0.5, True, True, {"score": 0.5}),
-        (None, None, False, False, None),
+        ("max", "val/acc valAccuracy eval_f1 macroF1 AUROC sacrebleu rougeL mAP@50 top5 r2 mIoU"),
+        ("min", "val/loss top1_error neg_acc dice_loss eval_wer accuracy_drop"),
+        (None, "score accumulated grad_accum heatmap r f auction step"),
     ],
 )
-def test_when_a_return_value_counts(metric, returned, reported, scored, counted):
-    objective = Objective.of(SweepSettings(metric=metric))
-    assert objective.returned_metrics(returned, reported=reported, scored=scored) == counted
+def test_what_a_name_suggests(direction, names):
+    assert {name: likely_direction(name) for name in names.split()} == dict.fromkeys(
+        names.split(), direction
+    )

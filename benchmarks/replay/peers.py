@@ -45,7 +45,7 @@ class Peer:
         return Start({k: v.item() if isinstance(v, np.generic) else v for k, v in params.items()})
 
     def judge(self, state: State, report: Reported) -> Decision:
-        return self._rungs.judge(state.record.objective, report)
+        return self._rungs.judge(state.record, report)
 
 
 def _domains(space: Space, library, integer_end: int) -> dict:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sweep.errors import SweepError, UsageError, did_you_mean
 from sweep.record.checkpoints import best_checkpoint
+from sweep.record.events import Doubt
 from sweep.record.folder import Folder
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
@@ -28,7 +29,7 @@ class Report:
 class TrialResult:
     """One trial's result.
 
-    `score` is the best reported value; `step` and `checkpoint` are those of that report.
+    `step` and `checkpoint` go with `score`. `final` holds the metrics that came after training.
     """
 
     number: int
@@ -39,6 +40,7 @@ class TrialResult:
     checkpoint: str | None
     cause: str | None
     reports: list[Report] = field(repr=False)
+    final: dict[str, float | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Result:
     best: TrialResult | None
     trials: list[TrialResult] = field(repr=False)
     _record: SweepState = field(repr=False, compare=False)
+    warnings: list[Doubt] = field(default_factory=list)  # each has a "kind" and a "text"
 
     def to_dataframe(self) -> "pd.DataFrame":
         """Give one row a trial, with the columns of `sweep export`."""
@@ -68,9 +71,9 @@ def load(dir: str | os.PathLike[str]) -> Result:
     state = load_state(folder)
     trials = [_trial_result(folder, trial) for trial in state.trials]
     best = trials[state.best.number] if state.best else None
-    objective = state.objective
+    metric, direction = state.objective.metric, state.objective.direction
     return Result(
-        folder.location, state.state, objective.metric, objective.direction, best, trials, state
+        folder.location, state.state, metric, direction, best, trials, state, state.warnings
     )
 
 
@@ -147,4 +150,5 @@ def _trial_result(folder: Folder, trial: Trial) -> TrialResult:
         checkpoint=best_checkpoint(folder, trial),
         cause=trial.cause,
         reports=[Report(report.step, report.metrics) for report in trial.reports],
+        final=trial.final,
     )

@@ -1,19 +1,25 @@
 """Defines what a score is, and which trial wins."""
 
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
-from sweep.config.settings import Direction, SweepSettings
+from sweep.config.job import Job
+from sweep.config.settings import Direction
+from sweep.config.settings.schema import OnNan, Score
 
 RETURNED = "score"  # the metric's name where the task's return value is the score
 BAD_ENDINGS = frozenset({"diverged", "failed", "timed_out"})
+NAN_GRACE = 5  # NaN scores before a fit's first finite one that `on_nan: auto` skips
 
 
 class Report(Protocol):
     @property
     def step(self) -> int: ...
+
+    @property
+    def fit(self) -> int: ...
 
     @property
     def metrics(self) -> Mapping[str, float | None]:
@@ -37,16 +43,37 @@ T = TypeVar("T", bound=Trial)
 
 @dataclass(frozen=True)
 class Objective:
-    """Scores reports and ranks trials. A trial's score is the best value that it has reported."""
+    """Scores reports and ranks trials. Under `auto` the best report counts, until `settled`."""
 
     metric: str = RETURNED
     direction: Direction = "min"
-    # Only a running sweep needs this: the journal holds a returned score as a report.
-    from_return: bool = field(default=False, compare=False)
+    score: Score = "best"
+    # Only a running sweep needs these.
+    on_nan: OnNan = field(default="stop", compare=False)
+    from_return: bool = field(default=False, compare=False)  # no metric is named
 
     @classmethod
-    def of(cls, settings: SweepSettings) -> "Objective":
-        return cls(settings.metric or RETURNED, settings.direction, settings.metric is None)
+    def of(cls, job: Job) -> "Objective":
+        options = job.settings.sweep
+        score, on_nan, unnamed = options.score, options.on_nan, options.metric is None
+        if job.rules == 1:
+            score = "best" if score == "auto" else score
+            on_nan = "stop" if on_nan == "auto" else on_nan
+        elif unnamed:
+            score = "returned"
+        return cls(options.metric or RETURNED, options.direction, score, on_nan, unnamed)
+
+    def settled(self, returns: Counter[tuple[float, bool]]) -> "Objective":
+        """Resolve `auto`, given the (value, named) pairs that tasks returned after several fits.
+
+        A number that is the same for every trial is no score. While only one trial has returned,
+        a whole number may yet be an exit code.
+        """
+        if self.score != "auto" or not returns:
+            return self
+        (value, named), times = next(iter(returns.items()))
+        counts = named or len(returns) > 1 or (times == 1 and not value.is_integer())
+        return replace(self, score="returned") if counts else self
 
     @property
     def extreme(self) -> str:
@@ -55,6 +82,16 @@ class Objective:
 
     def describe(self) -> str:
         return f"the {self.extreme} {'return value' if self.from_return else self.metric}"
+
+    def rule(self) -> str:
+        """Say in words what a score will be."""
+        best = f"A trial's score is the {self.extreme} {self.metric} that it reports"
+        return {
+            "best": f"{best}.",
+            "auto": f"{best}, or what it returns after several fits.",
+            "last": f"A trial's score is the last {self.metric} that it reports.",
+            "returned": "A trial's score is what its task returns. Reports serve only to prune.",
+        }[self.score]
 
     def loss(self, score: float) -> float:
         """Turn a score so that lower is better."""
@@ -68,12 +105,28 @@ class Objective:
         """List the step and the value of each report that has one."""
         return [(r.step, value) for r in reports if (value := self.value(r)) is not None]
 
+    def scored_curve(
+        self, reports: Sequence[Report], score: float | None
+    ) -> list[tuple[int, float]]:
+        """Give the curve that a searcher is to see: one whose best value is the trial's score."""
+        curve = self.curve(reports)
+        if self.score in ("best", "auto") or score is None or not curve:
+            return curve
+        capped = [(step, max(value, score, key=self.loss)) for step, value in curve[:-1]]
+        return [*capped, (curve[-1][0], score)]
+
     def improves(self, report: Report, score: float | None) -> bool:
         """Say whether the report beats the best score so far. A tie does not."""
         value = report.metrics.get(self.metric)
         if value is None or score is None:
             return value is not None
         return value < score if self.direction == "min" else value > score
+
+    def rescores(self, report: Report, score: float | None) -> bool:
+        """Say whether the report gives its trial a new score."""
+        if self.score == "last":
+            return self.value(report) is not None
+        return self.score != "returned" and self.improves(report, score)
 
     def records(self, reports: Iterable[R]) -> list[R]:
         """List the reports that beat all before them."""
@@ -85,32 +138,48 @@ class Objective:
         return found
 
     def best_report(self, reports: Iterable[R]) -> R | None:
-        """Pick the report that gives a trial its score, step and checkpoint."""
         return next(reversed(self.records(reports)), None)
 
-    def divergence(self, report: Report) -> str | None:
-        """Give the cause, if the report shows that training has diverged."""
-        if self.metric in report.metrics and self.value(report) is None:
-            return f"{self.metric} is NaN or infinite at step {report.step}"
-        return None
+    def scored_report(self, reports: Sequence[R]) -> R | None:
+        """Pick the report that gives a trial its score, step and checkpoint, unless it returns."""
+        if self.score == "last":
+            return next((r for r in reversed(reports) if self.value(r) is not None), None)
+        return None if self.score == "returned" else self.best_report(reports)
 
-    def returned_metrics(
-        self, returned: float | dict[str, float | None] | None, *, reported: bool, scored: bool
-    ) -> dict[str, float | None] | None:
-        """Give the task's return value as metrics, or None if its reports take precedence."""
-        if isinstance(returned, dict):
-            return returned if self.from_return or not scored else None
-        if returned is not None and (self.from_return or not reported):
-            return {self.metric: returned if math.isfinite(returned) else None}
-        return None
+    def divergence(self, report: Report, earlier: Sequence[Report] = ()) -> str | None:
+        """Give the cause, if this report, after the earlier ones, shows that training diverged."""
+        if self.metric not in report.metrics or self.value(report) is not None:
+            return None
+        cause = f"{self.metric} is NaN or infinite at step {report.step}"
+        if self.on_nan != "auto":
+            return cause if self.on_nan == "stop" else None
+        before = [
+            self.value(r)
+            for r in earlier
+            if r.fit == report.fit and r.step < report.step and self.metric in r.metrics
+        ]
+        if any(value is not None for value in before):
+            return cause
+        if len(before) < NAN_GRACE:
+            return None
+        return f"{cause}, and has never been finite (sweep.on_nan=skip waits longer)"
 
     def can_win(self, trial: Trial) -> bool:
         return trial.score is not None and trial.status not in BAD_ENDINGS
 
     def ranking(self, trials: Iterable[T]) -> list[T]:
         """Sort the trials that can win, best first. The earlier trial wins a tie."""
-        rivals = filter(self.can_win, trials)
-        return sorted(rivals, key=lambda trial: (self.loss(trial.score or 0.0), trial.number))
+
+        def place(trial: T) -> tuple[bool, float, int]:
+            # The last value of a trial that was cut short is not the one that it would end with.
+            behind = self.score == "last" and trial.status != "completed"
+            return behind, self.loss(trial.score or 0.0), trial.number
+
+        return sorted(filter(self.can_win, trials), key=place)
 
     def winner(self, trials: Iterable[T]) -> T | None:
         return next(iter(self.ranking(trials)), None)
+
+
+def fitted_several_times(reports: Sequence[Report]) -> bool:
+    return bool(reports) and reports[-1].fit > reports[0].fit

@@ -16,4 +16,4 @@ from sweep.driver.describe_search import describe_search
 )
 def test_the_plan_says_how_the_search_goes(config, said):
     job = job_from_dict(config)
-    assert said in describe_search(job.settings, job.space, job.last_step_hint)
+    assert said in describe_search(job)

@@ -1,18 +1,22 @@
 """Drives the engine by hand: a real journal and searcher, no process, and a clock of its own."""
 
 from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from sweep.config.compose.build import job_from_dict
+from sweep.config.job import RULES
 from sweep.driver.provenance import driver_started
 from sweep.driver.run import searcher_factory
 from sweep.engine.engine import Engine
 from sweep.placement.model import Node
 from sweep.placement.planner import plan
+from sweep.record.checkpoints import best_checkpoint
 from sweep.record.events import Worker
 from sweep.record.folder import Folder, checkpoint_path
-from sweep.record.journal import Journal
+from sweep.record.journal import Journal, load_state
 from sweep.schedule.asha import AshaScheduler
 from sweep.schedule.suggestions import InlineSearcher
 from sweep.trial import messages as m
@@ -34,7 +38,8 @@ class SlowSearcher(InlineSearcher):
 class Driver:
     def __init__(self, stack, folder, slots, config, opening, scheduler, nodes):
         config = {"task": "t.fit", "searcher": "random", "space": {"x": "interval(0, 1)"}} | config
-        job = job_from_dict(config).with_dir(folder)
+        rules = config.pop("rules", RULES)
+        self.job = job = replace(job_from_dict(config).with_dir(folder), rules=rules)
         self.journal = stack.enter_context(Journal(Folder(folder)))
         self.state, self.notices, self.kill = self.journal.state, [], stack.close
         started = driver_started(job)
@@ -65,11 +70,12 @@ class Driver:
         assert self.engine.hear(work.number, m.Started([Worker(0, "n", [gpu])])).go_on
         return work
 
-    def report(self, number, step, loss, checkpoint=True, last=False, name="val/loss"):
+    def report(self, number, step, loss, checkpoint=True, last=False, name="val/loss", **more):
         path = checkpoint_path(number, step, self.running[number][0].attempt)
         if checkpoint:
             self.journal.folder.write_bytes(f"{path}/step", str(step).encode())
-        message = m.Step(step, {name: loss}, path if checkpoint else None, last)
+        metrics = loss if isinstance(loss, dict) else {name: loss}
+        message = m.Step(step, metrics, path if checkpoint else None, last, **more)
         return self.engine.hear(number, message).go_on
 
     def end(self, number, kind="returned", **details):
@@ -77,12 +83,29 @@ class Driver:
         self.engine.hear(number, m.Released())
         del self.running[number]
 
-    def run(self, *curve):
+    def run(self, *curve, **outcome):
+        return self.fit(curve, **outcome)
+
+    def fit(self, *curves, **outcome):
+        """Run a trial that fits once for each curve."""
         work = self.begin()
-        steps = list(enumerate(curve, 1))[work.step :]
-        whole = all(self.report(work.number, step, loss) for step, loss in steps)
-        self.end(work.number, "returned" if whole else "stopped")
+        values = [(fit, loss) for fit, curve in enumerate(curves) for loss in curve]
+        steps = list(enumerate(values, 1))[work.step :]
+        if all(self.report(work.number, step, loss, fit=fit) for step, (fit, loss) in steps):
+            self.end(work.number, **outcome)
+        else:
+            self.end(work.number, "stopped")
         return self.state.trials[work.number]
+
+    def warnings(self):
+        """Give the texts by kind, as a reader finds them after the engine's next review."""
+        self.now += 60
+        self.engine.tick()
+        return {d["kind"]: d["text"] for d in load_state(self.journal.folder).warnings}
+
+    def checkpoint_step(self, trial):
+        path = best_checkpoint(self.journal.folder, trial)
+        return path and int(Path(path, "step").read_text())
 
 
 @pytest.fixture

@@ -95,8 +95,7 @@ def test_failed_trials_run_again_on_request(drive, asked, again):
 
 
 def warm(job, state, now):
-    options = job.settings.sweep
-    return start.warm_start(options, job.space, now)
+    return start.warm_start(job, now)
 
 
 def test_a_warm_start_knows_the_results_inside_the_new_space(drive, tmp_path):

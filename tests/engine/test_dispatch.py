@@ -85,7 +85,7 @@ def test_verdicts_are_passed_on_and_the_slot_is_held_until_the_processes_are_gon
     for loss, go_on in ((0.1, True), (0.9, False)):
         [name] = sweep.requests()
         sweep.start(name)
-        step = m.Step(1, {"val/loss": loss}, None, False)
+        step = m.Step(1, {"val/loss": loss}, None, False, progress=0.5)
         assert sweep.hear(name, [m.Printed(["hello"]), step]) == [m.Verdict(go_on)]
         assert sweep.hear(name, [m.Outcome("returned" if go_on else "stopped")]) == []
         assert (sweep.requests(), sweep.dispatcher.over) == ({}, False)

@@ -7,7 +7,10 @@ import pytest
 
 import sweep
 from support.project import Project
-from sweep.record.events import FORMAT
+from sweep.record.events import FORMAT, Warned
+from sweep.record.folder import Folder
+from sweep.record.journal import Follower, Journal
+from sweep.record.lines import HEADER
 
 HERE = Path(__file__).parent
 
@@ -27,6 +30,18 @@ def test_it_opens_whole(folder):
         ({"x": 1}, "interrupted", 1),
     ]
     assert Path(result.trials[0].checkpoint, "step").read_text() == "3"
+
+
+def test_the_first_append_upgrades_it_and_nothing_before_does(folder):
+    before = (folder / "journal.jsonl").read_bytes()
+    follower = Follower(Folder(folder))
+    events = follower.poll()
+    with Journal(Folder(folder)) as journal:
+        assert (folder / "journal.jsonl").read_bytes() == before
+        journal.append(warned := Warned("kind", "text", time=journal.state.updated + 1))
+    assert (folder / "journal.jsonl").read_bytes().startswith(HEADER)
+    assert follower.poll() == [warned]
+    assert Follower(Folder(folder)).poll() == [*events, warned]
 
 
 @pytest.mark.slow

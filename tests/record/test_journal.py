@@ -127,7 +127,7 @@ def test_reading_in_small_pieces_changes_nothing(disk, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        (b'{"journal": "sweep", "format": 2}\n{"new": 1}\n', "has format 2.*Upgrade"),
+        (b'{"journal": "sweep", "format": 99}\n{"new": 1}\n', "has format 99.*Upgrade"),
         (b'{"diary": "mine"}\n', "not a sweep's journal"),
         (b"no line end", "not a sweep's journal"),
     ],
@@ -277,7 +277,7 @@ def test_the_docs_name_every_field():
     page = (Path(__file__).parents[2] / "docs/journal.md").read_text()
     sections = dict(re.findall(r"^#### `(\w+)`\n(.*?)(?=^#|\Z)", page, re.M | re.S))
     kinds = {kind.__struct_config__.tag: kind for kind in ev.Event.__args__}
-    kinds |= {"Worker": ev.Worker, "NodeSeen": ev.NodeSeen}
+    kinds |= {"Worker": ev.Worker, "NodeSeen": ev.NodeSeen, "Returned": ev.Returned}
     assert sections.keys() == kinds.keys()
     for name, kind in kinds.items():
         fields = {field.name for field in msgspec.structs.fields(kind)} - {"time"}

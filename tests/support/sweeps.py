@@ -4,6 +4,7 @@ import heapq
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from sweep.record import events as ev
 from sweep.record.folder import checkpoint_path
 from sweep.record.journal import Journal
 from sweep.record.location import open_folder
+from sweep.record.state import Trial
 from sweep.schedule.rungs import Rungs
 
 Place = tuple[str, str | None]  # a node's name, and a GPU of it
@@ -122,6 +124,7 @@ class Recorder:
         space, rng = self.job.space, random.Random(self._next)
         pruner, last = Rungs(self.job.settings.pruner), self._next + trials
         queue = [(self.now + gap, slot, -1, 0, {}) for slot in range(self.concurrency)]
+        seen = deepcopy(self.state)  # the journal lags by a batch
         self._batch = []
         while queue:
             when, slot, number, step, params = heapq.heappop(queue)
@@ -131,6 +134,7 @@ class Recorder:
             if not step:
                 params = space.from_unit([rng.random() for _ in space.dimensions])
                 number = self.start(params, slot)
+                seen.trials.append(Trial(number, params, 0))
             else:
                 try:
                     value = score(params, step)
@@ -138,8 +142,10 @@ class Recorder:
                     ending = ("failed", f"{type(error).__name__}: {error}")
                 else:
                     self.report(number, step, value)
-                    pruner.record(number, step, self.state.objective.loss(value))
-                    if step == steps or pruner.should_stop(number, step):
+                    report = ev.Reported(number, step, {self.metric: value}, time=when)
+                    stop = pruner.judge(seen, report) == "stop"
+                    seen.apply(report)
+                    if step == steps or stop:
                         ending = ("completed" if step == steps else "pruned", None)
             if ending:
                 self.end(number, *ending)

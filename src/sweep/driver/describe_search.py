@@ -1,45 +1,64 @@
 """Describes the search in words, for `plan` and the start of every run."""
 
-from sweep.config.settings import Settings
+from sweep.config.job import Job
+from sweep.engine import doubts
 from sweep.objective import Objective
 from sweep.schedule.rungs import rungs
-from sweep.space import Space
 
 _RUNGS_SHOWN = 6
 
 
-def describe_search(settings: Settings, space: Space, last_step: int | None) -> str:
-    options, size = settings.sweep, space.size
+def describe_search(job: Job) -> str:
+    settings, objective = job.settings, Objective.of(job)
+    options, size = settings.sweep, job.space.size
     budget = f"{options.trials} trials"
-    if size is not None and size < options.trials:
+    if size is not None and size <= options.trials:
         budget = f"all {size} points of the space" if size > 1 else "the space's one point"
+    elif size is not None and settings.searcher.name == "grid":
+        budget += f", which leaves out {size - options.trials:,} of the grid's {size:,} points"
     if options.max_time is not None:
         budget += f" or {options.max_time:g} s"
-    lines = [
-        f"Search: {Objective.of(options).describe()}, by {settings.searcher.name}, in {budget}"
-    ]
-    dimensions = space.describe()
+    lines = [f"Search: {objective.describe()}, by {settings.searcher.name}, in {budget}"]
+    dimensions = job.space.describe()
     width = max((len(key) for key, _ in dimensions), default=0)
     lines += [f"  {key:<{width}}  {domain}" for key, domain in dimensions]
-    return "\n".join([*lines, _describe_pruning(settings, last_step)])
+    if objective.from_return:
+        lines.append(
+            "No metric is set: the function's return value is the score, and nothing is pruned."
+        )
+        return "\n".join(lines)
+    lines.append(objective.rule())
+    lines += [f"Warning: {text}" for text in doubts.direction_by_name(job, objective.metric)]
+    return "\n".join([*lines, _describe_pruning(job)])
 
 
-def _describe_pruning(settings: Settings, last_step: int | None) -> str:
-    pruner = settings.pruner
-    if settings.sweep.metric is None:
-        return "No metric is set: the function's return value is the score, and nothing is pruned."
+def _describe_pruning(job: Job) -> str:
+    pruner, epochs = job.settings.pruner, job.last_step_hint
     cap = f" Trials end at step {pruner.max_steps}." if pruner.max_steps else ""
     if pruner.name == "none":
         return f"Nothing is pruned (pruner=none).{cap}"
-    steps = [str(step) for step in rungs(pruner, last_step, _RUNGS_SHOWN + 1)]
-    if not steps:
-        last = min(filter(None, (pruner.max_steps, last_step)))
+    fix = "Lower pruner.grace, or say pruner=none."
+    if not (steps := rungs(pruner, None, _RUNGS_SHOWN + 1)):
         return (
             f"Warning: nothing can be pruned, as pruner.grace={pruner.grace} is at or past the "
-            f"last step, {last}. Lower pruner.grace, or say pruner=none."
+            f"last step, {pruner.max_steps}. {fix}"
         )
-    shown = ", ".join(steps[:_RUNGS_SHOWN] + ["and so on"] * (len(steps) > _RUNGS_SHOWN))
-    return (
-        f"ASHA keeps the best 1/{pruner.factor:g} at its rungs, steps {shown}.{cap}\n"
-        "  A step is one report: a validation (usually an epoch) or a call of sweep.report."
-    )
+    # The config only suggests how many steps there are: a task may report more often.
+    early = rungs(pruner, epochs, _RUNGS_SHOWN + 1)
+    listed = early or steps
+    shown = ", ".join(map(str, listed[:_RUNGS_SHOWN]))
+    shown += ", and so on" if len(listed) > _RUNGS_SHOWN else ""
+    lines = [
+        f"ASHA keeps the best 1/{pruner.factor:g} at its rungs, steps {shown}.{cap}",
+        "  A step is one report: a validation (usually an epoch) or a call of sweep.report.",
+    ]
+    if not early and pruner.grace > 1:
+        lines.append(
+            f"  Warning: nothing can be pruned if a step is an epoch, as pruner.grace="
+            f"{pruner.grace} is at or past the last one, {epochs}. {fix}"
+        )
+    elif not early:
+        lines.append("  With one epoch, only a task that reports within it reaches a rung.")
+    elif early != steps:
+        lines.append("  A task that reports more than once an epoch meets later rungs too.")
+    return "\n".join(lines)

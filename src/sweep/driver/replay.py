@@ -5,6 +5,7 @@ import statistics
 from argparse import ArgumentParser
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from tempfile import mkdtemp
@@ -14,18 +15,24 @@ from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.config.task import call_task, import_task
 from sweep.driver.run import run_job, stored_job
+from sweep.engine.completion import completion
 from sweep.errors import SweepError, UsageError
 from sweep.execute.private_train import answer_train_calls
+from sweep.objective import Objective
+from sweep.record import events as ev
+from sweep.record.checkpoints import in_use
 from sweep.record.folder import Folder, trial_path
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState, Trial
 from sweep.trial import environment
-from sweep.trial.messages import Step
+from sweep.trial.messages import Outcome
 from sweep.trial.metrics import plain_metrics, plain_result
 from sweep.trial.rank import enter_trial
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
 from sweep.views.text import params_text, printable
+
+_KEPT = ".steps"  # checkpoints that may yet go with the score
 
 
 def replay(argv: Sequence[str]) -> int:
@@ -69,28 +76,33 @@ def _new_place(folder: Folder, name: str) -> str:
 
 def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: bool) -> int:
     """Errors pass through with their traceback, as this is how a trial is debugged."""
-    objective, reports = state.objective, list[Step]()
-    metric = objective.metric
-    end = job.settings.pruner.max_steps
+    # The sweep's own rule, as it was settled, unless an override has changed it.
+    objective, again = Objective.of(job), Trial(trial.number, trial.params, trial.seed)
+    if objective.score == "auto" and state.objective.score == "returned":
+        objective = replace(objective, score="returned")
+    metric, end = objective.metric, job.settings.pruner.max_steps
     if as_it_was and trial.status == "pruned":
         end = trial.reports[-1].step
     place = _new_place(folder, os.path.basename(trial_path(trial.number)))
     home = Path(place if folder.is_local else mkdtemp(prefix="sweep-replay-"))
     home.mkdir(parents=True, exist_ok=True)
-    best_checkpoint = Folder(home)
+    files = Folder(home)
 
-    def note(report: Step) -> None:
-        reports.append(report)
-        value = objective.value(report)
-        shown = "NaN" if value is None else value
-        print(f"step {report.step}: {printable(metric)} = {shown}", flush=True)
+    def note(report: ev.Reported) -> None:
+        again.reports = [r for r in again.reports if r.step < report.step] + [report]
+        if metric in report.metrics:
+            shown = "NaN" if (value := objective.value(report)) is None else value
+            print(f"step {report.step}: {printable(metric)} = {shown}", flush=True)
 
     def submit(step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool) -> bool:
-        report = Step(step, plain_metrics(metrics, metric), None, last)
-        if metric in report.metrics:
-            note(report)
-            if checkpoint and objective.best_report(reports) is report:
-                best_checkpoint.put(checkpoint, "checkpoint")
+        path = f"{_KEPT}/{step}" if checkpoint else None
+        numbers = plain_metrics(metrics, metric)
+        note(ev.Reported(trial.number, step, numbers, path, last, session.fit or 0, time=0))
+        if checkpoint and path:
+            files.put(checkpoint, path)
+            needed = in_use(objective, again)
+            for surplus in {f"{_KEPT}/{name}" for name in files.list(_KEPT)} - needed:
+                files.remove(surplus)
         return last or end is None or step < end
 
     print(f"Trial {trial.number}, seed {trial.seed}, in {printable(str(home))}")
@@ -103,16 +115,25 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
     try:
         with suppress(TrialStopped):
             value = call_task(job, trial.params, number=trial.number, output_dir=home)
-            result = plain_result(value, metric)
-            if result is not None and not objective.best_report(reports):
-                note(Step(1, result if isinstance(result, dict) else {metric: result}, None, True))
+            final = plain_metrics(session.final, None)
+            outcome = Outcome("returned", returned=plain_result(value, metric), final=final)
+            report, ended = completion(objective, again, outcome, 0, files.exists)
+            again.returned = ended.returned
+            if report:
+                note(report)
     finally:
         set_session(None)
-    if not (best := objective.best_report(reports)):
+    # A trial that was pruned before it returned has only its reports to show.
+    unreturned = objective.score == "returned" and again.returned is None
+    again.rescore(replace(objective, score="best") if unreturned else objective)
+    if again.best_report and (kept := again.best_report.checkpoint) and files.exists(kept):
+        files.put(home / kept, "checkpoint")
+    files.remove(_KEPT)
+    if again.score is None:
         raise SweepError(f"The trial gave no finite {metric}.")
-    print(f"Score: {objective.value(best)} (in the sweep: {trial.score})")
-    if best_checkpoint.exists("checkpoint"):
-        print(f"Checkpoint: {printable(best_checkpoint.uri('checkpoint'))}")
+    print(f"Score: {again.score} (in the sweep: {trial.score})")
+    if files.exists("checkpoint"):
+        print(f"Checkpoint: {printable(files.uri('checkpoint'))}")
     return 0
 
 

@@ -17,9 +17,9 @@ from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.config.task import import_task, run_hook
 from sweep.driver.describe_search import describe_search
-from sweep.driver.provenance import driver_started
+from sweep.driver.provenance import code_changes, driver_started
 from sweep.driver.signals import Interrupted, Signals
-from sweep.engine import start
+from sweep.engine import doubts, start
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
 from sweep.errors import SweepError, UsageError
@@ -145,9 +145,13 @@ def _run(
         )
         display = Display(folder)
         trackers = Trackers(folder, job.settings.tracker, display.notice)
-        with _closing(journal), display, trackers:
-            scheduler = AshaScheduler(job.settings.pruner, searcher, journal.state)
+        with _closing(job, journal), display, trackers:
+            scheduler = AshaScheduler(
+                job.settings.pruner, searcher, journal.state, job.last_step_hint
+            )
             engine = Engine(job, journal, plan, scheduler, display, cluster.logical_gpus, libraries)
+            if changes := code_changes(journal.state):
+                engine.warn("code_changed", changes)
             with running.pop_all():  # the GPUs are given back before the report is written
                 if not engine.over:
                     run_tuner(Dispatcher(engine, cluster), signals.check)
@@ -170,6 +174,7 @@ def _checked(job: Job, state: SweepState) -> tuple[Job, tuple[str, ...]]:
         name = state.driver.searcher if stored else resolve_name("auto")
         job = with_overrides(job, [f"searcher={name}"])
     if stored:
+        job = replace(job, rules=stored.rules)
         check_resumable(stored, job, state)
     check_policy(job.settings)
     check_tracker(job.settings.tracker)
@@ -186,7 +191,7 @@ def _opening(job: Job, state: SweepState, points: Sequence[Point]) -> list[ev.Ev
         return start.retries(state, options.retry_failed, now)
     events: list[ev.Event] = []
     if options.warm_start:
-        events = start.warm_start(options, job.space, now)
+        events = start.warm_start(job, now)
         print(f"Warm start: {len(events)} results of {options.warm_start} lie in this space.")
     return events + [ev.TrialCreated(n, *point, time=now) for n, point in enumerate(points)]
 
@@ -211,7 +216,7 @@ def _plan(job: Job, cluster: "Cluster") -> Plan:
     preflight(job, cluster, [node for node in plan.nodes if node.live], to_stderr)
     print(
         describe_plan(plan, cluster.logical_gpus),
-        describe_search(job.settings, job.space, job.last_step_hint),
+        describe_search(job),
         sep="\n",
         flush=True,
     )
@@ -219,7 +224,7 @@ def _plan(job: Job, cluster: "Cluster") -> Plan:
 
 
 @contextmanager
-def _closing(journal: Journal) -> Iterator[None]:
+def _closing(job: Job, journal: Journal) -> Iterator[None]:
     """However the sweep ends, record that, tidy up, and say who won."""
     folder, stopped = journal.folder, ev.DriverStopped("finished", time=0)
     try:
@@ -236,7 +241,7 @@ def _closing(journal: Journal) -> Iterator[None]:
     finally:
         stopped.time = time.time()
         try:
-            journal.append(stopped)
+            journal.append(*doubts.review(job, journal.state, stopped.time), stopped)
             CheckpointCleaner(folder).tidy_all(journal.state)
             if stopped.state != "interrupted":  # whoever interrupts is in a hurry
                 write_report(folder, journal.state)

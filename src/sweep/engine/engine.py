@@ -4,10 +4,13 @@ import math
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from sweep.config.job import Job
+from sweep.engine import doubts
+from sweep.engine.completion import completion, logged_names
+from sweep.engine.shared_files import SharedFiles, shared_file_doubt
 from sweep.engine.watch import Health, Timeouts
 from sweep.errors import SweepError, UsageError
 from sweep.objective import Objective
@@ -23,6 +26,7 @@ from sweep.trial import messages as m
 
 _HEARTBEAT = 10.0
 _SAY_SILENT_AFTER = 1800.0
+_MOST_WARNINGS = 5  # of one kind
 
 
 class Observer(Protocol):
@@ -43,6 +47,7 @@ class _Run:
     heard: float | None = None  # its start or last report; None while no limit applies
     outcome: m.Outcome | None = None
     said_silent: bool = False
+    reported: bool = False
     paused: bool = False  # the scheduler has told it to give up its slot
 
 
@@ -63,7 +68,7 @@ class Engine:
         self.settings, self.libraries = job.settings, libraries
         self._job, self._journal, self._state = job, journal, journal.state
         self.observer, self._clock, self._logical_gpus = observer, clock, logical_gpus
-        self._options, self._objective = job.settings.sweep, Objective.of(job.settings.sweep)
+        self._options, self._objective = job.settings.sweep, Objective.of(job)
         self._variables = {n: os.environ[n] for n in job.environment_names if n in os.environ}
         self._cleaner = CheckpointCleaner(journal.folder)
         self._scheduler = scheduler
@@ -76,6 +81,9 @@ class Engine:
         self._waiting = [trial.number for trial in self._state.trials if not trial.finished]
         self._runs: dict[int, _Run] = {}
         self._failed_starts = 0
+        self._shared = SharedFiles()
+        self._review_at: float | None = None
+        self._set_aside: dict[int, str] = {}  # by trial: the output folder to clear for a retry
         self._cleaner.tidy_all(self._state)
         self.set_plan(plan)
 
@@ -107,6 +115,10 @@ class Engine:
             raise SweepError(f"No trial ended with a finite {self._objective.metric}.")
 
     def tick(self) -> None:
+        if self._review_at is not None and self._clock() >= self._review_at:
+            self._review_at = None
+            for event in doubts.review(self._job, self._state, self._clock()):
+                self._record(event)
         if self._clock() - self._state.updated > _HEARTBEAT:
             self._record(ev.Heartbeat(time=self._clock()))
         self.observer.tick(self._state)
@@ -148,6 +160,7 @@ class Engine:
             rendezvous_timeout=cluster.rendezvous_timeout,
             variables=self._variables,
             libraries=self.libraries,
+            set_aside=self._set_aside.pop(trial.number, None),
         )
         self._runs[trial.number] = _Run(assignment)
         return assignment
@@ -163,11 +176,23 @@ class Engine:
                 return self._start(run, workers)
             case m.Step():
                 return self._step(run, trial, message)
+            case m.Warned(kind, text):
+                self.warn(kind, text)
+            case m.Wrote(files):
+                for other, path in self._shared.add(number, files):
+                    self.warn("shared_file", shared_file_doubt(self._job, path, (other, number)))
             case m.Outcome():
                 self._settle(run, trial, message)
             case m.Released():
                 self._release(run, trial)
         return None
+
+    def warn(self, kind: str, text: str) -> None:
+        """Put a lasting doubt beside the winner, and say it now."""
+        said = [doubt["text"] for doubt in self._state.warned if doubt["kind"] == kind]
+        if text not in said and len(said) < _MOST_WARNINGS:
+            self._record(ev.Warned(kind, text, time=self._clock()))
+            self.observer.notice(f"Warning: {text}")
 
     def lose(self, number: int | None, outcome: m.Outcome) -> None:
         """Record that a slot's supervisor is gone, with its trial's attempt if it had one."""
@@ -216,6 +241,7 @@ class Engine:
         number, run.workers, run.heard = run.assignment.number, workers, self._clock()
         self._record(ev.AttemptStarted(number, run.assignment.step, workers, time=run.heard))
         self._failed_starts = 0
+        self._shared.start(number)
         if broken := violation(self.plan, workers, others):
             raise SweepError(f"Trial {number} was not placed as promised. {broken}")
         return m.Verdict(go_on=True)
@@ -224,27 +250,30 @@ class Engine:
         if not (trial.finished or run.paused):
             now = self._clock()
             self._timeouts.note_gap(now - (run.heard or now))
-            run.heard = now
+            run.heard, run.reported = now, True
+            self._check_direction(step.maximised, self._objective.metric)
             report = ev.Reported(
                 trial.number, step.step, step.metrics, step.checkpoint, step.last, time=now
             )
+            if self._job.rules > 1:
+                report.fit, report.progress = _fit(trial, step), step.progress
             self._report(run, trial, report)
         return m.Verdict(go_on=not (trial.finished or run.paused))
 
     def _report(self, run: _Run, trial: Trial, report: ev.Reported) -> None:
         """Journal a report, together with the end of its trial if it leads to one."""
-        objective, names = self._objective, list(report.metrics)
-        self._health.scored |= objective.value(report) is not None
-        absent = objective.metric not in names and not objective.from_return
-        if absent and self._health.is_misspelt(names):
-            return self._end(trial, "failed", self._missing_metric(names), along_with=report)
-        if cause := objective.divergence(report):
+        objective = self._objective
+        self._health.scored |= objective.rescores(report, None)
+        absent = objective.metric not in report.metrics and objective.score != "returned"
+        if absent and (hint := self._health.spelling_hint(list(report.metrics))):
+            self.observer.notice(hint)
+        if cause := objective.divergence(report, trial.reports):
             return self._end(trial, "diverged", cause, along_with=report)
         decision = self._scheduler.judge(self._scheduler_state(), report)
         if report.last or objective.from_return:  # it is about to end, or has yet to be scored
             self._record(report)
         elif report.step >= (self.settings.pruner.max_steps or math.inf):
-            self._end(trial, "completed", along_with=report)
+            self._complete(trial, m.Outcome("returned"), along_with=report)
         elif decision == "stop":
             self._end(trial, "pruned", along_with=report)
         else:
@@ -261,7 +290,7 @@ class Engine:
         if trial.finished or run.paused:
             return
         if outcome.kind == "returned":
-            self._complete(run, trial, outcome.returned)
+            self._complete(trial, outcome)
         elif outcome.kind == "lost":
             if trial.lost_attempts >= self._options.retries:
                 cause = f"{outcome.cause}, after {trial.lost_attempts} retries (sweep.retries)"
@@ -273,6 +302,12 @@ class Engine:
                     "The model leaves some parameters unused, so DDP now runs with "
                     f"find_unused_parameters=True. Trial {trial.number} is retried."
                 )
+        elif outcome.used_output and not (run.reported or run.assignment.set_aside):
+            self._set_aside[trial.number] = outcome.used_output
+            self.observer.notice(
+                f"Trial {trial.number} failed as it resumed ({outcome.cause}). It is tried once "
+                "more, with the earlier files of its output folder moved aside."
+            )
         else:
             self._end(trial, "failed", outcome.cause, outcome.traceback)
 
@@ -280,34 +315,49 @@ class Engine:
         auto = self._options.find_unused_parameters == "auto"
         return auto and not run.assignment.find_unused_parameters
 
-    def _complete(self, run: _Run, trial: Trial, returned: float | ev.Metrics | None) -> None:
-        last = trial.reports[-1] if trial.reports else None
-        metrics = self._objective.returned_metrics(
-            returned, reported=last is not None, scored=trial.score is not None
+    def _complete(
+        self, trial: Trial, outcome: m.Outcome, along_with: ev.Reported | None = None
+    ) -> None:
+        objective, metric = self._objective, self._objective.metric
+        whole = replace(trial, reports=[*trial.reports, along_with]) if along_with else trial
+        report, ended = completion(
+            objective, whole, outcome, self._clock(), self._journal.folder.exists
         )
-        if metrics is not None:
-            # It belongs to the last step and its checkpoint, if there were any.
-            step, metrics = (last.step, last.metrics | metrics) if last else (1, metrics)
-            checkpoint = last.checkpoint if last else None
-            report = ev.Reported(trial.number, step, metrics, checkpoint, True, time=self._clock())
-            self._report(run, trial, report)
-        if trial.finished:
-            return
-        if trial.score is not None:
-            self._end(trial, "completed")
-        elif names := sorted({name for report in trial.reports for name in report.metrics}):
-            self._end(trial, "failed", self._missing_metric(names))
-        else:
-            self._end(
-                trial, "failed", f"The task neither reported nor returned {self._objective.metric}"
-            )
+        if self._job.rules == 1:
+            ended.returned = None
+        if ended.status == "failed":
+            names = logged_names(whole, outcome)
+            if objective.score == "returned" and not isinstance(outcome.returned, dict):
+                ended.cause = "The task returned no number, and its return value is the score"
+            elif outcome.unscored or not names:
+                ended.cause = outcome.unscored or f"The task neither reported nor returned {metric}"
+            else:
+                self._health.note_missing_metric(names)
+                ended.cause = f"{metric} was not logged; these were: {', '.join(names)}"[:500]
+        elif returned := ended.returned:
+            self._check_direction(outcome.maximised, metric)
+            if objective.from_return and returned.source and not returned.value.is_integer():
+                self._check_direction(outcome.maximised, returned.source)
+        self._record(*filter(None, (along_with, report)), ended)
+        self._health.scored |= objective.can_win(trial)
+        if ended.status == "failed":
+            self._health.note_failure(trial, None)
 
-    def _missing_metric(self, names: list[str]) -> str:
-        self._health.note_missing_metric(names)
-        return f"{self._objective.metric} was not logged; these were: {', '.join(names)}"[:500]
+    def _check_direction(self, maximised: dict[str, str], name: str) -> None:
+        """Stop, while nothing is scored yet, if the task contradicts the default direction."""
+        if name not in maximised or not doubts.direction_is_unchecked(self._job):
+            return
+        evidence = f"{maximised[name]} says that a higher {name} is better"
+        if name == self._objective.metric and all(t.score is None for t in self._state.trials):
+            raise UsageError(doubts.direction_refusal(self._job, evidence))
+        if not any(doubt["kind"] == "direction" for doubt in self._state.warned):
+            self.warn("direction", doubts.direction_doubt(self._job, evidence))
 
     def _release(self, run: _Run, trial: Trial) -> None:
         del self._runs[trial.number]
+        self._shared.end(trial.number)
+        # A review reads every trial, so a long sweep gathers several endings for one.
+        self._review_at = self._review_at or self._clock() + len(self._state.trials) / 100
         retry = not trial.finished
         lost = retry and run.outcome is not None and run.outcome.kind == "lost"
         cause = run.outcome.cause if run.outcome and retry else None
@@ -334,6 +384,16 @@ class Engine:
             self.observer.event(event, self._state)
         if (number := getattr(events[-1], "trial", None)) is not None:
             self._cleaner.tidy(self._state, number)
+
+
+def _fit(trial: Trial, step: m.Step) -> int:
+    """Number the fit that a step belongs to. In plain code, progress starts again with each."""
+    previous = next((report for report in reversed(trial.reports) if report.step < step.step), None)
+    if previous is None or step.fit is not None:
+        return max(step.fit or 0, previous.fit if previous else 0)
+    if previous.progress is None or step.progress is None:
+        return previous.fit
+    return previous.fit + (step.progress < previous.progress)
 
 
 def trial_seed(sweep_seed: int, number: int) -> int:

@@ -1,20 +1,20 @@
 """The events that open a run: a warm start, and trials that are to run again."""
 
-from sweep.config.settings import SweepSettings
+from sweep.config.job import Job
 from sweep.errors import UsageError
 from sweep.objective import Objective
 from sweep.record import events as ev
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState
-from sweep.space import Space
 
 
-def warm_start(settings: SweepSettings, space: Space, now: float) -> list[ev.Event]:
+def warm_start(job: Job, now: float) -> list[ev.Event]:
     """List the results of `sweep.warm_start` that lie in this space."""
+    settings, space = job.settings.sweep, job.space
     earlier = load_state(open_folder(settings.warm_start or ""))
-    theirs, ours = earlier.objective, Objective.of(settings)
-    if theirs != ours:
+    theirs, ours = earlier.objective, Objective.of(job)
+    if (theirs.metric, theirs.direction) != (ours.metric, ours.direction):
         raise UsageError(
             f"sweep.warm_start={settings.warm_start} was scored by {theirs.metric} "
             f"({theirs.direction}), and this sweep is by {ours.metric} ({ours.direction}).\n"
@@ -24,7 +24,7 @@ def warm_start(settings: SweepSettings, space: Space, now: float) -> list[ev.Eve
         )
     known = [(warm.params, warm.status, warm.curve) for warm in earlier.warm]
     for trial in earlier.trials:
-        scores = theirs.curve(trial.reports)
+        scores = theirs.scored_curve(trial.reports, trial.score)
         if trial.finished or scores:
             status: ev.Ending = trial.status if trial.finished else "pruned"  # type: ignore[assignment]
             known.append((trial.params, status, scores))

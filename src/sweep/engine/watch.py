@@ -44,6 +44,7 @@ class Health:
     failures: int = 0
     first_failure: str = ""
     missing_metric: str | None = None
+    hinted: bool = False
 
     def note_failure(self, trial: Trial, traceback: str | None) -> None:
         self.failures += 1
@@ -57,16 +58,23 @@ class Health:
             f"{did_you_mean(self.metric, names)}"
         )
 
-    def is_misspelt(self, names: list[str]) -> bool:
-        """Say whether the metric is so near a logged name that it must be a typo."""
-        plain = [name.lower().replace("_", "/") for name in names]
-        wanted = self.metric.lower().replace("_", "/")
-        return not self.scored and bool(get_close_matches(wanted, plain, cutoff=0.85))
+    def spelling_hint(self, names: list[str]) -> str | None:
+        """Suggest, once, a logged name that is near the metric's. The metric may yet come."""
+        plain = {name.lower().replace("_", "/"): name for name in names}
+        near = get_close_matches(self.metric.lower().replace("_", "/"), plain, 1, cutoff=0.85)
+        if self.scored or self.hinted or not near:
+            return None
+        self.hinted = True
+        return (
+            f"No trial has logged {self.metric} yet, but one has logged {plain[near[0]]}. If the "
+            "name is misspelt, the sweep will stop when that trial ends."
+        )
 
     @property
     def doubtful(self) -> bool:
         """Whether to start no new trial, until one that is still running proves the task."""
-        return not self.scored and (0 < self.limit <= self.failures or bool(self.missing_metric))
+        evidence = self.limit <= self.failures or bool(self.missing_metric)
+        return not self.scored and self.limit > 0 and evidence
 
     def diagnosis(self) -> str:
         return self.missing_metric or (

@@ -138,6 +138,8 @@ class Attempt:
                 self._answer_waiting()
             case m.Printed(lines):
                 self._lines += lines[: _MAX_LINES - len(self._lines)]
+            case m.Warned() | m.Wrote():
+                self._news.append(message)
             case m.Outcome():
                 self._rank_ended(rank, message)
             case None if rank not in self._outcomes:

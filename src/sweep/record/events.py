@@ -1,10 +1,10 @@
 """The journal's records. Times are Unix seconds, and paths are relative to the sweep's folder."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from msgspec import Struct
 
-FORMAT = 1
+FORMAT = 2
 
 Ending = Literal["completed", "pruned", "diverged", "failed", "timed_out"]
 Metrics = dict[str, float | None]  # None stands for NaN or infinity, which JSON lacks
@@ -23,6 +23,23 @@ class NodeSeen(Struct, frozen=True):
     name: str
     cpus: float
     gpus: float
+
+
+class Returned(Struct, frozen=True, omit_defaults=True):
+    """What a task gave for the metric after its training."""
+
+    value: float
+    named: bool = False  # it came under the metric's name, and not as a bare number
+    alone: bool = False  # no report had a score
+    step: int | None = None  # of the report with this value, unless its checkpoint was gone
+    source: str | None = None  # the name under which this value was reported
+
+
+class Doubt(TypedDict):
+    """A reason to doubt the winner."""
+
+    kind: str
+    text: str
 
 
 class _Event(Struct, tag_field="event", kw_only=True, omit_defaults=True, gc=False):
@@ -47,6 +64,8 @@ class DriverStarted(_Event, tag="driver_started"):
     command: list[str]
     versions: dict[str, str]
     git_commit: str | None
+    score: Literal["best", "last", "returned", "auto"] = "best"
+    code: dict[str, str] = {}  # a hash of each source file of the user's
 
 
 class ClusterSeen(_Event, tag="cluster_seen"):
@@ -86,7 +105,9 @@ class Reported(_Event, tag="reported"):
     step: int
     metrics: Metrics
     checkpoint: str | None = None
-    last: bool = False  # the task knows that no step follows
+    last: bool = False  # the task knows that no step follows in this fit
+    fit: int = 0  # which of the task's fits
+    progress: float | None = None  # the share of that fit which is done
 
 
 class AttemptEnded(_Event, tag="attempt_ended"):
@@ -101,6 +122,8 @@ class TrialEnded(_Event, tag="trial_ended"):
     trial: int
     status: Ending
     cause: str | None = None
+    returned: Returned | None = None
+    final: Metrics = {}  # what came after training, and is not the score
 
 
 class TrialReset(_Event, tag="trial_reset"):
@@ -111,6 +134,19 @@ class TrialReset(_Event, tag="trial_reset"):
 
 class UnusedParametersFound(_Event, tag="unused_parameters_found"):
     """From here on DDP looks for unused parameters."""
+
+
+class Warned(_Event, tag="warned"):
+    """Something happened that casts doubt on the winner for good."""
+
+    kind: str
+    text: str
+
+
+class Reviewed(_Event, tag="reviewed"):
+    """The doubts that follow from the results so far. They replace those of the last review."""
+
+    warnings: list[Doubt]
 
 
 class Heartbeat(_Event, tag="heartbeat"):
@@ -133,6 +169,8 @@ Event = (
     | TrialEnded
     | TrialReset
     | UnusedParametersFound
+    | Warned
+    | Reviewed
     | Heartbeat
     | DriverStopped
 )

@@ -86,7 +86,7 @@ class Journal:
             self._reader = reader = _read(self.folder)
             _mention_tear(reader, self._notice)
             self._writer = storage.open_writer(self.folder, self._lock, reader.length)
-            stack.callback(self._writer.close)
+            stack.callback(lambda: self._writer.close())
             if not reader.length:
                 reader.passed(lines.HEADER)
             self.state = reader.state
@@ -100,6 +100,8 @@ class Journal:
     def append(self, *events: ev.Event) -> None:
         """Make the events durable, all or none, and then apply them to `state`."""
         with self._appending:
+            if self._reader.header != lines.HEADER:
+                self._upgrade()
             data = lines.encode(events, self._reader.crc)
             stored = self._readable(events, data)
             if not stored:
@@ -116,6 +118,15 @@ class Journal:
             self._lock.check()
             for event, read_back in zip(events, stored, strict=True):
                 self.state.apply(event if event == read_back else read_back)
+
+    def _upgrade(self) -> None:
+        """Move to today's format, so that an older release refuses the journal by its header."""
+        reader = self._reader
+        content = lines.upgraded(b"".join(storage.read(self.folder))[: reader.length])
+        self._writer.close()
+        self._writer = storage.rewrite(self.folder, self._lock, content)
+        reader.header, reader.length, reader.crc = lines.HEADER, 0, 0
+        reader.passed(content)
 
     def _readable(self, events: Sequence[ev.Event], data: bytes) -> list[ev.Event]:
         """Decode the events as a reader will, and refuse one that no reader could fold."""

@@ -29,7 +29,17 @@ def _seal(body: bytes, crc: int) -> bytes:
     return b'%b%08x"}\n' % (body + _SEAL, crc32(body + _SEAL, crc))
 
 
-HEADER = _seal(b"%b%d" % (_OPENING, ev.FORMAT), 0)
+HEADERS = [_seal(b"%b%d" % (_OPENING, version), 0) for version in range(1, ev.FORMAT + 1)]
+HEADER = HEADERS[-1]
+
+
+def upgraded(journal: bytes) -> bytes:
+    """Give an older journal today's header, and with it new checksums. Its events stay valid."""
+    sealed, crc = [HEADER], crc32(HEADER)
+    for line in journal.split(b"\n")[1:-1]:
+        sealed.append(_seal(line[: 1 - _END - len(_SEAL)], crc))
+        crc = crc32(sealed[-1], crc)
+    return b"".join(sealed)
 
 
 def format_of(start: bytes) -> int | None:

@@ -20,6 +20,7 @@ class Reader:
         self.state = SweepState()
         self.length = 0  # of what has been folded
         self.crc = 0
+        self.header = lines.HEADER
         self.torn = 0  # bytes after that, which are no whole append
 
     @property
@@ -33,11 +34,11 @@ class Reader:
         for piece in storage.read(self.folder, self.length):
             data += piece
             if not self.length:
-                if len(data) < len(lines.HEADER) and lines.HEADER.startswith(data):
+                if any(header.startswith(data) and header != data for header in lines.HEADERS):
                     continue
-                self._check_header(data)
-                self.passed(lines.HEADER)
-                data = data[len(lines.HEADER) :]
+                self.header = self._header(data)
+                self.passed(self.header)
+                data = data[len(self.header) :]
             end = lines.whole_length(data)
             yield self._fold(data[:end])
             data = data[end:]
@@ -63,9 +64,9 @@ class Reader:
         self.passed(data)
         return events
 
-    def _check_header(self, data: bytes) -> None:
-        if data.startswith(lines.HEADER):
-            return
+    def _header(self, data: bytes) -> bytes:
+        if header := next(filter(data.startswith, lines.HEADERS), None):
+            return header
         version = lines.format_of(data)
         if version is not None and version > ev.FORMAT:
             raise UsageError(
@@ -77,9 +78,11 @@ class Reader:
                 f"{self.source} is not a sweep's journal (line 1 is not its header). Nothing was"
                 " changed. Move that file away, or choose another sweep.dir."
             )
+        second = data.partition(b"\n")[2].partition(b"\n")[0] + b"\n"
+        header = next((h for h in lines.HEADERS if lines.is_sealed(second, crc32(h))), lines.HEADER)
         raise Damaged(
             f"{self.source} is damaged at line 1 (byte 0). Nothing was changed. Restore it from a"
-            f" copy. The line should be:\n{lines.HEADER.decode().strip()}"
+            f" copy. The line should be:\n{header.decode().strip()}"
         )
 
     def _damaged(self, offset: int, reason: str) -> Damaged:

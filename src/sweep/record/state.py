@@ -1,10 +1,11 @@
 """A sweep's state: a fold over its journal."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Literal
 
-from sweep.objective import BAD_ENDINGS, Objective
+from sweep.objective import BAD_ENDINGS, Objective, fitted_several_times
 from sweep.record import events as ev
 
 Status = Literal["pending", "running", "paused", "interrupted"] | ev.Ending
@@ -31,7 +32,9 @@ class Trial:
     attempts: list[Attempt] = field(default_factory=list)
     lost_attempts: int = 0
     score: float | None = None
-    best_report: ev.Reported | None = None
+    best_report: ev.Reported | None = None  # whose step and checkpoint go with the score
+    returned: ev.Returned | None = None
+    final: ev.Metrics = field(default_factory=dict)
 
     @property
     def finished(self) -> bool:
@@ -50,6 +53,25 @@ class Trial:
         """The newest report that has a checkpoint."""
         return next((r for r in reversed(self.reports) if r.checkpoint), None)
 
+    def scored_return(self, objective: Objective) -> ev.Returned | None:
+        """Give what the task returned, if that is its score."""
+        counts = self.returned and (self.returned.alone or objective.score == "returned")
+        return self.returned if counts else None
+
+    def returned_report(self) -> ev.Reported | None:
+        """Pick the report that has the returned value, or else the last with a checkpoint."""
+        if self.returned is None:
+            return None
+        matching = (report for report in self.reports if report.step == self.returned.step)
+        return next(matching, self.resume_point or self.reports[-1])
+
+    def rescore(self, objective: Objective) -> None:
+        if returned := self.scored_return(objective):
+            self.score, self.best_report = returned.value, self.returned_report()
+        else:
+            self.best_report = objective.scored_report(self.reports)
+            self.score = objective.value(self.best_report) if self.best_report else None
+
 
 @dataclass
 class SweepState:
@@ -59,7 +81,12 @@ class SweepState:
     warm: list[ev.WarmStarted] = field(default_factory=list)
     state: Literal["running", "finished", "interrupted", "failed"] = "interrupted"
     cause: str | None = None
-    objective: Objective = field(default_factory=Objective)  # the latest driver's
+    objective: Objective = field(default_factory=Objective)  # the latest driver's, settled
+    # How often each (value, named) was returned after several fits.
+    returns: Counter[tuple[float, bool]] = field(default_factory=Counter)
+    longest: int = 0  # the steps of the longest completed trial
+    warned: list[ev.Doubt] = field(default_factory=list)
+    reviewed: list[ev.Doubt] = field(default_factory=list)
     find_unused_parameters: bool = False
     time_used: float = 0.0  # while a driver ran
     updated: float = 0.0
@@ -67,6 +94,10 @@ class SweepState:
     @property
     def driver(self) -> ev.DriverStarted:
         return self.drivers[-1]
+
+    @property
+    def warnings(self) -> list[ev.Doubt]:
+        return self.reviewed + self.warned
 
     def ranking(self) -> list[Trial]:
         return self.objective.ranking(self.trials)
@@ -95,8 +126,7 @@ class SweepState:
                 trial.lost_attempts += event.lost
                 self._close_attempt(trial, event.cause)
             case ev.TrialEnded():
-                trial = self.trials[event.trial]
-                trial.status, trial.cause = event.status, event.cause
+                self._end(self.trials[event.trial], event)
             case ev.TrialReset():
                 old = self.trials[event.trial]
                 self.trials[event.trial] = Trial(
@@ -104,7 +134,7 @@ class SweepState:
                 )
             case ev.DriverStarted():
                 self.drivers.append(event)
-                self.objective = Objective(event.metric, event.direction)
+                self._settle_objective()
                 self.state, self.cause = "running", None
             case ev.DriverStopped():
                 self.interrupt()
@@ -115,6 +145,10 @@ class SweepState:
                 self.warm.append(event)
             case ev.UnusedParametersFound():
                 self.find_unused_parameters = True
+            case ev.Warned():
+                self.warned.append(ev.Doubt(kind=event.kind, text=event.text))
+            case ev.Reviewed():
+                self.reviewed = event.warnings
 
     def apply_all(self, events: list[ev.Event]) -> None:
         """Apply events in order, with a short cut for the reports that most of them are."""
@@ -153,8 +187,26 @@ class SweepState:
         objective = self.objective
         if trial.reports and trial.reports[-1].step >= report.step:
             trial.reports = [r for r in trial.reports if r.step < report.step]
-            best = trial.best_report = objective.best_report(trial.reports)
-            trial.score = objective.value(best) if best else None
+            trial.rescore(objective)
         trial.reports.append(report)
-        if objective.improves(report, trial.score):
+        if objective.rescores(report, trial.score):
             trial.score, trial.best_report = objective.value(report), report
+
+    def _end(self, trial: Trial, event: ev.TrialEnded) -> None:
+        trial.status, trial.cause = event.status, event.cause
+        trial.returned, trial.final = event.returned, event.final
+        if event.status == "completed" and trial.reports:
+            self.longest = max(self.longest, trial.reports[-1].step)
+        if returned := event.returned:
+            trial.rescore(self.objective)
+            if fitted_several_times(trial.reports):
+                self.returns[returned.value, returned.named] += 1
+                self._settle_objective()
+
+    def _settle_objective(self) -> None:
+        driver = self.driver
+        objective = Objective(driver.metric, driver.direction, driver.score).settled(self.returns)
+        if objective != self.objective:
+            self.objective = objective
+            for trial in self.trials:
+                trial.rescore(objective)

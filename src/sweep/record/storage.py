@@ -53,8 +53,12 @@ def open_writer(folder: Folder, lock: Lock, length: int) -> Writer:
     """
     if folder.is_local and length and not lock.outwaited and folder.exists(JOURNAL):
         return _FileWriter(folder, lock, length)
+    return rewrite(folder, lock, b"".join(read(folder))[:length] if length else HEADER)
+
+
+def rewrite(folder: Folder, lock: Lock, content: bytes) -> Writer:
+    """Replace the journal at one stroke, and go on after it."""
     older = segments.listed(folder)
-    content = b"".join(read(folder))[:length] if length else HEADER
     if not folder.is_local:
         lock.check()
         writer = segments.SegmentWriter(folder, content, older)
@@ -107,5 +111,6 @@ class _FileWriter:
 
     def close(self) -> None:
         with suppress(SweepError, OSError):  # every append was already synced
-            os.close(self._descriptor)
+            descriptor, self._descriptor = self._descriptor, -1
+            os.close(descriptor)
             self._folder.remove(_RESERVE)

@@ -12,12 +12,13 @@ class AshaScheduler:
     """Continues unfinished trials before it starts new ones. Under `pruner=none` it stops none."""
 
     def __init__(
-        self, settings: PrunerSettings, searcher: AsyncSearcher, record: SweepState
+        self,
+        settings: PrunerSettings,
+        searcher: AsyncSearcher,
+        record: SweepState,
+        last_step: int | None = None,
     ) -> None:
-        self._rungs = Rungs(settings)
-        for trial in record.trials:
-            for step, score in record.objective.curve(trial.reports):
-                self._rungs.record(trial.number, step, record.objective.loss(score))
+        self._rungs = Rungs(settings, last_step)
         self._suggestions = Suggestions(searcher, record)
         if self._budget_left(record) and all(trial.finished for trial in record.trials):
             self._suggestions.prepare()  # while the first slot is being set up
@@ -37,7 +38,7 @@ class AshaScheduler:
         return Start(params)
 
     def judge(self, state: State, report: Reported) -> Decision:
-        return self._rungs.judge(state.record.objective, report)
+        return self._rungs.judge(state.record, report)
 
     def _budget_left(self, record: SweepState) -> int:
         left = record.driver.trials - len(record.trials)

@@ -1,17 +1,22 @@
 """Asynchronous successive halving: at each rung, only the best 1/factor of the trials go on."""
 
 import math
-from bisect import bisect_left, bisect_right, insort
-from collections import defaultdict
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 from sweep.config.settings import PrunerSettings
 from sweep.errors import UsageError
 from sweep.objective import Objective
 from sweep.record.events import Reported
+from sweep.record.state import SweepState, Trial
 from sweep.schedule.base import Decision
+
+MOST_RIVALS = 500  # the newest, so that a decision costs the same however long the sweep has run
+_ROUNDING = 1e-9
+_FIT, _STEP = attrgetter("fit"), attrgetter("step")
 
 
 def rungs(settings: PrunerSettings, last_step: int | None, limit: int = 12) -> list[int]:
@@ -36,56 +41,98 @@ def _ladder(settings: PrunerSettings) -> Iterator[int]:
             power += 1
 
 
-class _Entry(NamedTuple):
-    step: int
-    rung: int
-    loss: float
+class _Place(NamedTuple):
+    fit: int
+    step: int  # within that fit
+    progress: float | None
 
 
 class Rungs:
-    """Judges a trial once at each rung, by its first report at or past that step."""
+    """Judges a trial once at each rung, by its first score at or past that step.
 
-    def __init__(self, settings: PrunerSettings) -> None:
+    Its rivals are the other trials' scores at the same place: in the same fit, and at the same
+    progress, or where that is not known, at the same step of that fit.
+    """
+
+    def __init__(self, settings: PrunerSettings, last_step: int | None = None) -> None:
         self._factor, self._prunes = settings.factor, settings.name == "asha"
+        self._last_step = last_step  # what the config suggests
         self._ladder = _ladder(settings)
         self._steps = [next(self._ladder)]
-        self._losses: defaultdict[int, list[float]] = defaultdict(list)  # by rung, sorted
-        self._entries: defaultdict[int, list[_Entry]] = defaultdict(list)  # by trial
 
-    def judge(self, objective: Objective, report: Reported) -> Decision:
-        """Record the report, and stop its trial if that is behind at a rung."""
-        if (score := objective.value(report)) is not None:
-            self.record(report.trial, report.step, objective.loss(score))
-        return "stop" if self.should_stop(report.trial, report.step) else "go_on"
+    def judge(self, record: SweepState, report: Reported) -> Decision:
+        """Stop the report's trial if it is behind at a rung."""
+        objective, own = record.objective, record.trials[report.trial].reports
+        value = objective.value(report)
+        if not self._prunes or value is None or self._is_last(record, report):
+            return "go_on"
+        earlier = own[: bisect_left(own, report.step, key=_STEP)]
+        previous = next((r for r in reversed(earlier) if objective.value(r) is not None), None)
+        if self._rung(report.step) == self._rung(previous.step if previous else 0):
+            return "go_on"
+        start = bisect_left(earlier, report.fit, key=_FIT)
+        before_fit = earlier[start - 1].step if start else 0
+        place = _Place(report.fit, report.step - before_fit, report.progress)
+        since = _Place(report.fit, 0, 0.0)
+        if previous and previous.fit == report.fit:
+            since = _Place(report.fit, previous.step - before_fit, previous.progress)
+        others = (trial for trial in reversed(record.trials) if trial.number != report.trial)
+        values = (_value_at(objective, trial, place, since) for trial in others)
+        rivals = islice((v for v in values if v is not None), MOST_RIVALS)
+        if not (losses := sorted(map(objective.loss, rivals))):
+            return "go_on"
+        # The cut-off is the 1/factor quantile of the rivals, interpolated.
+        position = (len(losses) - 1) / self._factor
+        low, high = losses[math.floor(position)], losses[math.ceil(position)]
+        return "stop" if objective.loss(value) > low + (high - low) * (position % 1) else "go_on"
 
-    def record(self, trial: int, step: int, loss: float) -> None:
-        """Note a step. It replaces what the trial reported at this step or later."""
-        entries = self._entries[trial]
-        if entries and entries[-1].step >= step:
-            self._drop(entries, step)
+    def _rung(self, step: int) -> int:
         while self._steps[-1] < step:
             self._steps.append(next(self._ladder))
-        rung = bisect_right(self._steps, step) - 1
-        if rung > (entries[-1].rung if entries else -1) and math.isfinite(loss):
-            entries.append(_Entry(step, rung, loss))
-            insort(self._losses[rung], loss)
+        return bisect_right(self._steps, step)
 
-    def should_stop(self, trial: int, step: int) -> bool:
-        """Say whether the trial ends at this step, which has just been recorded."""
-        entries = self._entries.get(trial)
-        if not self._prunes or not entries or entries[-1].step != step:
-            return False
-        _, rung, loss = entries[-1]
-        losses = self._losses[rung]
-        if len(losses) == 1:
-            return False
-        # The cut-off is the 1/factor quantile of the other trials, interpolated.
-        own = bisect_left(losses, loss)
-        position = (len(losses) - 2) / self._factor
-        low, high = (losses[i + (i >= own)] for i in (math.floor(position), math.ceil(position)))
-        return loss > low + (high - low) * (position % 1)
+    def _is_last(self, record: SweepState, report: Reported) -> bool:
+        if report.progress is not None:
+            return report.progress >= 1 - _ROUNDING
+        return report.step in (self._last_step, record.longest)
 
-    def _drop(self, entries: list[_Entry], step: int) -> None:
-        while entries and entries[-1].step >= step:
-            _, rung, loss = entries.pop()
-            del self._losses[rung][bisect_left(self._losses[rung], loss)]
+
+def _value_at(objective: Objective, trial: Trial, place: _Place, since: _Place) -> float | None:
+    """Give a trial's score at a place, interpolated if it reported only on either side.
+
+    One that was pruned on the way there from `since` counts with its last score. Or else a trial
+    that reports late would meet only the survivors.
+    """
+    reports = trial.reports
+    if not reports:
+        return None
+    start, end = 0, len(reports)
+    if place.fit or reports[-1].fit:
+        start, end = (find(reports, place.fit, key=_FIT) for find in (bisect_left, bisect_right))
+    if start == end:
+        return None
+    timed = place.progress is not None and reports[end - 1].progress is not None
+    offset = reports[start - 1].step if start else 0
+    position = (lambda r: r.progress or 0.0) if timed else _STEP
+    at, left = (position(p) if timed else p.step + offset for p in (place, since))
+    if (reached := position(reports[end - 1])) < at - _ROUNDING:
+        dropped = trial.status == "pruned" and end == len(reports) and reached > left + _ROUNDING
+        return objective.value(reports[-1]) if dropped else None
+    index = bisect_left(reports, at - _ROUNDING, start, end, key=position)
+    if not (after := _first_score(objective, reports, range(index, end))):
+        return None
+    if position(after[0]) <= at + _ROUNDING:
+        return after[1]
+    if not (before := _first_score(objective, reports, range(index - 1, start - 1, -1))):
+        return None
+    share: float = (at - position(before[0])) / (position(after[0]) - position(before[0]))
+    return before[1] + (after[1] - before[1]) * share
+
+
+def _first_score(
+    objective: Objective, reports: Sequence[Reported], indices: range
+) -> tuple[Reported, float] | None:
+    for index in indices:
+        if (value := objective.value(reports[index])) is not None:
+            return reports[index], value
+    return None

@@ -53,6 +53,7 @@ class Suggestions:
     def __init__(self, searcher: AsyncSearcher, record: SweepState) -> None:
         self._searcher, self._record = searcher, record
         self._sent = 0  # the length of the searcher's history
+        self._objective = record.objective  # by which that was scored
         self._running: Changes = {}  # as last sent; the rest of the history cannot change
         self._asked = self.exhausted = False
         self._prefetched_at: float | None = None
@@ -89,6 +90,8 @@ class Suggestions:
         self._running = {at: seen for at, seen in known.items() if seen.status == "running"}
 
     def _changes(self) -> Changes:
+        if self._objective != self._record.objective:
+            self._objective, self._sent = self._record.objective, 0
         new = range(self._sent, len(self._record.warm) + len(self._record.trials))
         current = {position: self._at(position) for position in (*self._running, *new)}
         return {at: seen for at, seen in current.items() if seen != self._running.get(at)}
@@ -106,7 +109,7 @@ def observe(record: SweepState, trial: Trial) -> Observation:
     """Describe a trial to a searcher. Its seconds are given only where time is the budget."""
     timed = record.driver.max_time is not None and trial.reports
     seconds = trial.running_seconds(until=trial.reports[-1].time) if timed else None
-    curve = record.objective.curve(trial.reports)
+    curve = record.objective.scored_curve(trial.reports, trial.score)
     return _observation(record.objective, trial.params, trial.status, curve, seconds)
 
 

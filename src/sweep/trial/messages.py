@@ -6,6 +6,8 @@ from typing import Any, Literal
 from sweep.config.job import Job
 from sweep.record.events import Metrics, Worker
 
+File = tuple[str, str]  # a host, or "" for a disk that all share; and a path
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -31,6 +33,7 @@ class Assignment:
     rendezvous_timeout: float
     variables: dict[str, str]  # those of the driver's environment that the config reads
     libraries: tuple[str, ...]  # worth importing before the trial's clock starts
+    set_aside: str | None = None  # an output folder that the task wants to find empty
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,9 @@ class Step:
     metrics: Metrics
     checkpoint: str | None
     last: bool
+    fit: int | None = None  # None: no integration counts the task's fits
+    progress: float | None = None
+    maximised: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -106,6 +112,17 @@ class Printed:
     lines: list[str]
 
 
+@dataclass(frozen=True)
+class Warned:
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Wrote:
+    files: list[File]
+
+
 OutcomeKind = Literal[
     "returned", "stopped", "failed", "lost", "unused_parameters", "misconfigured", "disk_full"
 ]
@@ -120,6 +137,10 @@ class Outcome:
     traceback: str | None = None
     returned: float | Metrics | None = None
     libraries: tuple[str, ...] = field(default=())  # heavy ones that the task imported
+    final: Metrics = field(default_factory=dict)
+    maximised: dict[str, str] = field(default_factory=dict)
+    unscored: str | None = None
+    used_output: str | None = None  # its output folder, if an earlier attempt left files there
 
 
 @dataclass(frozen=True)
@@ -127,5 +148,5 @@ class Released:
     """Supervisor to driver: the attempt's processes are all gone."""
 
 
-News = Started | Step | Printed | Outcome | Released
+News = Started | Step | Printed | Warned | Wrote | Outcome | Released
 Order = Assignment | Verdict | Halt

@@ -1,7 +1,7 @@
 """Turns what a task reports or returns into plain numbers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sweep.errors import UsageError
@@ -14,7 +14,8 @@ MAX_NAME_LENGTH = 250
 def plain_metrics(values: Mapping[str, Any], metric: str | None) -> Metrics:
     """Convert a report's values to floats.
 
-    Values that are no single number are left out, unless the sweep is scored by one.
+    Nested names are joined by `/`, as in Tune. Values that are no single number are left out,
+    unless the sweep is scored by one.
     """
     if not isinstance(values, Mapping):
         raise TypeError(f"sweep.report takes a mapping of names to numbers, not {values!r:.80}")
@@ -26,20 +27,33 @@ def plain_metrics(values: Mapping[str, Any], metric: str | None) -> Metrics:
             "Write the rest to a file in sweep.current_trial().dir."
         )
     metrics: Metrics = {}
-    for name, value in values.items():
+    for name, value in _flat(values):
+        if name != metric and (len(metrics) >= MAX_METRICS or len(name) > MAX_NAME_LENGTH):
+            continue  # only nested ones get here
         number = _number(value)
         if number is not None:
-            metrics[str(name)] = number if math.isfinite(number) else None
+            metrics[name] = number if math.isfinite(number) else None
         elif name == metric and value is not None:
             raise TypeError(f"{metric} must be a single number, not {value!r:.80}")
     return metrics
 
 
 def plain_result(value: Any, metric: str | None) -> float | Metrics | None:
+    if isinstance(value, list) and len(value) == 1:  # as `Trainer.test` gives its mapping
+        value = value[0]
     return plain_metrics(value, metric) if isinstance(value, Mapping) else _number(value)
 
 
+def _flat(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        yield f"{prefix}{name}", value
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}/")
+
+
 def _number(value: Any) -> float | None:
+    if isinstance(value, list | tuple) and len(value) == 1:  # as a tensor of one element
+        return _number(value[0])
     if isinstance(value, str | bytes):
         return None
     try:

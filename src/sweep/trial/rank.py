@@ -8,9 +8,11 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from sweep.config import tree
 from sweep.config.task import call_task
 from sweep.processes.private import before_hard_exit
 from sweep.record.events import Worker
@@ -18,11 +20,12 @@ from sweep.trial import environment, failure
 from sweep.trial import messages as m
 from sweep.trial.integrations import lightning
 from sweep.trial.link import Link, LinkAddress
-from sweep.trial.metrics import plain_metrics, plain_result
+from sweep.trial.metrics import MAX_METRICS, plain_metrics, plain_result
 from sweep.trial.output import redirect_output
 from sweep.trial.process_group import join_process_group
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
 from sweep.trial.workspace import Workspace
+from sweep.trial.writes import Writes
 
 
 def run_rank(
@@ -46,7 +49,7 @@ def run_rank(
     if os.getpid() != pid:  # a fork of the task came back here; it does not speak for the rank
         os._exit(1)
     _flush_files()
-    rank.link.send(replace(outcome, libraries=environment.imported_libraries()))
+    rank.finish(outcome)
 
 
 def enter_trial(session: Session, scratch: Path | None = None) -> None:
@@ -60,6 +63,9 @@ class _Rank:
     def __init__(self, assignment: m.Assignment, location: m.RankLocation, link: Link) -> None:
         self.assignment, self.location, self.link = assignment, location, link
         self.workspace = Workspace(assignment)
+        self._session = Session(CurrentTrial(dir=self.workspace.dir), self._submit)
+        self._writes: Writes | None = None
+        self._used_output: str | None = None
 
     def train(self, code_dir: str | None, on_session: Callable[[Session], None]) -> Any:
         a, location = self.assignment, self.location
@@ -70,6 +76,8 @@ class _Rank:
         worker = Worker(
             location.rank, location.node, location.gpus, socket.gethostname(), os.getpid()
         )
+        if a.set_aside and location.rank == 0:  # before any rank may start
+            self.workspace.set_aside(Path(a.set_aside))
         go = self.link.ask(
             m.Hello(worker, listener.getsockname()[:2] if listener else None, failure.oom_kills())
         )
@@ -94,6 +102,7 @@ class _Rank:
         self.link.send(m.Joining(done=True))
         trial.checkpoint = self.workspace.fetch_checkpoint(location.rank)
         session = Session(trial, self._submit, a.metric, a.mode, a.find_unused_parameters, a.step)
+        self._session, session.warn = session, self._warn
         enter_trial(session, self.workspace.scratch)
         on_session(session)
         result = call_task(
@@ -103,8 +112,41 @@ class _Rank:
             output_dir=trial.dir,
             code_dir=code_dir,
             rank=location.rank,
+            on_start=self._on_start,
         )
         return plain_result(result, a.metric) if location.rank == 0 else None
+
+    def finish(self, outcome: m.Outcome) -> None:
+        """Send the outcome, with all else that the rank has learnt."""
+        self._send_writes()
+        session = self._session
+        self.link.send(
+            replace(
+                outcome,
+                libraries=environment.imported_libraries(),
+                final=plain_metrics(dict(islice(session.final.items(), MAX_METRICS)), None),
+                maximised=session.maximised,
+                unscored=session.unscored,
+                used_output=self._used_output,
+            )
+        )
+
+    def _on_start(self, output: Path) -> None:
+        from hydra.utils import get_original_cwd
+
+        a = self.assignment
+        if a.attempt > 1 and self.workspace.holds_leftovers(output):
+            self._used_output = str(output)
+        self._writes = Writes(get_original_cwd(), None if "://" in a.location else Path(a.location))
+        self._writes.start(value for _, value in tree.leaves(a.job.config))
+
+    def _send_writes(self) -> None:
+        if self._writes and (files := self._writes.take()):
+            self.link.send(m.Wrote(files))
+
+    def _warn(self, kind: str, text: str) -> None:
+        print(f"Warning: {text}", file=sys.stderr)
+        self.link.send(m.Warned(kind, text))
 
     def _open_log(self) -> None:
         a, rank = self.assignment, self.location.rank
@@ -123,16 +165,19 @@ class _Rank:
     def _announce_exit(self, status: int) -> None:
         """Send the exit status. Ray keeps it to itself, so `os._exit` would pass for a loss."""
         with suppress(OSError):
-            self.link.send(failure.from_exit(status & 0xFF))
+            self.finish(failure.from_exit(status & 0xFF))
 
     def _submit(
         self, step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool
     ) -> bool:
+        self._send_writes()
         if self.location.rank != 0:
             return bool(self.link.ask(m.Waiting(step)).go_on)
         numbers = plain_metrics(metrics, self.assignment.metric)
         kept = self.workspace.keep_checkpoint(checkpoint, step) if checkpoint else None
-        return bool(self.link.ask(m.Step(step, numbers, kept, last)).go_on)
+        s = self._session
+        report = m.Step(step, numbers, kept, last, s.fit, s.progress, s.maximised)
+        return bool(self.link.ask(report).go_on)
 
 
 def _flush_files() -> None:

@@ -1,16 +1,21 @@
 """A trial's folder as its ranks see it: the real one on disk, or a copy of one in a store."""
 
 import hashlib
+import re
 import shutil
 import socket
 import tempfile
 from contextlib import suppress
+from itertools import count
 from pathlib import Path, PurePosixPath
 
 from sweep.errors import UsageError
 from sweep.record.folder import checkpoint_path, log_path, trial_path
 from sweep.record.location import open_folder
 from sweep.trial.messages import Assignment
+
+# What we and Hydra put in an output folder before the task starts.
+_NOT_THE_TASKS = re.compile(r"checkpoints|config\.yaml|output\.log|rank-\d+\.log|earlier-\d+")
 
 
 class Workspace:
@@ -39,6 +44,26 @@ class Workspace:
         log = log_path(self._assignment.number, rank)
         if not self._folder.is_local and not self.log(rank).exists() and self._folder.exists(log):
             self.log(rank).write_bytes(self._folder.read_bytes(log))
+
+    def holds_leftovers(self, output: Path) -> bool:
+        """Say whether this output folder is the trial's own, with an earlier attempt's files."""
+        ours = output == self.dir or (
+            self._root in output.parents and not output.is_relative_to(self.dir.parent)
+        )
+        return ours and any(
+            path.name != ".hydra" and path.suffix != ".log" for path in self._tasks_files(output)
+        )
+
+    def set_aside(self, output: Path) -> None:
+        """Move the task's files from its output folder to `earlier-N` in the trial's folder."""
+        target = next(p for n in count(1) if not (p := self.dir / f"earlier-{n}").exists())
+        for path in self._tasks_files(output):
+            target.mkdir(exist_ok=True)
+            shutil.move(path, target)
+
+    def _tasks_files(self, output: Path) -> list[Path]:
+        paths = list(output.iterdir()) if output.is_dir() else []
+        return [p for p in paths if output != self.dir or not _NOT_THE_TASKS.fullmatch(p.name)]
 
     def fetch_checkpoint(self, rank: int) -> Path | None:
         if self._assignment.checkpoint is None:

@@ -9,6 +9,7 @@ from sweep.errors import SweepError
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
+from sweep.views import lines
 from sweep.views.status import status_json, status_lines, watch
 from sweep.views.text import command, printable
 
@@ -48,6 +49,9 @@ def best(argv: Sequence[str]) -> int:
             f"There is no winner: no trial that can win has reported {state.objective.metric}.\n"
             f"See what the trials did: {command('status', folder.location)}"
         )
+    notes = lines.score_notes(state, trial)[1:] if args.checkpoint else []
+    for line in (*notes, *lines.warning_lines(state)):
+        print(line, file=sys.stderr)
     if args.checkpoint:
         checkpoint = best_checkpoint(folder, trial)
         if checkpoint is None:
@@ -111,8 +115,8 @@ def _parser(name: str, description: str) -> ArgumentParser:
     return parser
 
 
-def _print(lines: Iterable[str]) -> None:
-    _write(f"{line}\n".encode(errors="backslashreplace") for line in lines)
+def _print(text: Iterable[str]) -> None:
+    _write(f"{line}\n".encode(errors="backslashreplace") for line in text)
 
 
 def _write(chunks: Iterable[bytes]) -> None:

@@ -67,6 +67,7 @@ def trial_table(folder: Folder, state: SweepState) -> Table:
         "last_step": [lines.last_step(trial) for trial in trials],
         **_columns("param.", [trial.params for trial in trials], keep_null=True),
         **_columns("metric.", metrics),
+        **_columns("final.", [trial.final for trial in trials]),
         "seconds": [round(trial.running_seconds(state.updated), 3) for trial in trials],
         "attempts": [len(trial.attempts) for trial in trials],
         "nodes": [nodes or None for nodes, _ in places],

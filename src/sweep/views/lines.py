@@ -50,7 +50,41 @@ def ending(folder: Folder, state: SweepState, trial: Trial) -> list[str]:
             f"{head}: {clip(printable(trial.cause or 'no cause was recorded'), 400)}",
             f"  log: {printable(folder.uri(log_path(trial.number)))}",
         ]
-    return [f"{head} at step {last_step(trial)}, best {score_text(state, trial)}"]
+    head += f" at step {last_step(trial)}"
+    if trial.score is None:
+        return [head]
+    rule = "returned" if trial.scored_return(state.objective) else state.objective.score
+    return [f"{head}, {'best' if rule == 'auto' else rule} {score_text(state, trial)}"]
+
+
+def score_notes(state: SweepState, best: Trial) -> list[str]:
+    """Say in words what the winner's score is, and which checkpoint goes with it."""
+    objective, metric = state.objective, printable(state.objective.metric)
+    if not (returned := best.scored_return(objective)):
+        which = "last" if objective.score == "last" else objective.extreme
+        if len(best.reports) == 1:
+            return [f"The score is the trial's one value of {metric}."]
+        return [f"The score is the {which} {metric} that the trial reported."]
+    notes = ["The score is what the task returned."]
+    if not returned.alone:
+        notes = [
+            f"The score is what the task returned. It overrides the reports of {metric}, and a "
+            "pruned trial cannot win."
+        ]
+    elif returned.named:
+        notes = [f"The score is the {metric} that the task returned or logged after training."]
+    if returned.step is None and best.resume_point:
+        notes.append("No kept checkpoint has that score, so the checkpoint is the last one.")
+    return notes
+
+
+def final_text(trial: Trial, most: int = 8) -> str:
+    shown = [f"{printable(name)} {number(value)}" for name, value in trial.final.items()]
+    return ", ".join(shown[:most] + ["..."] * (len(shown) > most))
+
+
+def warning_lines(state: SweepState) -> list[str]:
+    return [f"Warning: {printable(doubt['text'])}" for doubt in state.warnings]
 
 
 def counts_text(progress: Progress) -> str:

@@ -16,7 +16,7 @@ class Progress:
         self._forget()
 
     def _forget(self) -> None:
-        self._known = 0
+        self._known, self._objective = 0, self.state.objective
         self._open: list[Trial] = []
         self._ended: Counter[str] = Counter()
         self._best: Trial | None = None
@@ -29,7 +29,7 @@ class Progress:
             self._forget()
 
     def update(self, state: SweepState) -> "Progress":
-        if state is not self.state:
+        if state is not self.state or state.objective is not self._objective:
             self.state = state
             self._forget()
         if self._run_ends is None:

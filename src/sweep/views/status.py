@@ -37,6 +37,8 @@ def status_json(folder: Folder, state: SweepState) -> Iterator[bytes]:
         "share_in_use": progress.share_in_use(now),
         "counts": dict(progress.counts),
         "best": _best_entry(folder, progress.best),
+        "score": "best" if state.objective.score == "auto" else state.objective.score,
+        "warnings": state.warnings,
     }
     yield msgspec.json.encode(head)[:-1] + b',"trials":['
     for index, trial in enumerate(state.trials):
@@ -62,6 +64,7 @@ def _trial_entry(folder: Folder, trial: Trial) -> dict[str, Any]:
         "status": trial.status,
         "params": trial.params,
         "score": trial.score,
+        "final": trial.final,
         "seed": trial.seed,
         "cause": trial.cause,
         "log": folder.uri(log_path(trial.number)) if trial.attempts or trial.finished else None,
@@ -76,8 +79,11 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
     tally = "; ".join(filter(None, [lines.counts_text(progress), lines.usage_text(progress, now)]))
     text += [f"  {printable(line)}" for line in (tally, *(state.cause or "").splitlines()) if line]
     text.append(lines.best_text(progress))
-    if progress.best and (checkpoint := best_checkpoint(folder, progress.best)):
-        text.append(f"  checkpoint: {printable(checkpoint)}")
+    if best := progress.best:
+        text += [f"  {note}" for note in lines.score_notes(state, best)]
+        facts = {"final": lines.final_text(best), "checkpoint": best_checkpoint(folder, best)}
+        text += [f"  {name}: {printable(fact)}" for name, fact in facts.items() if fact]
+    text += lines.warning_lines(state)
 
     if progress.running:
         names = lines.node_names(state)

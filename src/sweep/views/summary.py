@@ -17,7 +17,8 @@ def summary(folder: Folder, state: SweepState) -> str:
         text.append(f"  {'; '.join(filter(None, tally))}")
     facts = {}
     if best := progress.best:
-        text.append(lines.best_text(progress))
+        text += [lines.best_text(progress), *(f"  {n}" for n in lines.score_notes(state, best))]
+        facts["final"] = lines.final_text(best)
         facts["overrides"] = overrides_line(state, best)
         facts["config"] = folder.uri(f"{trial_path(best.number)}/config.yaml")
         facts["checkpoint"] = best_checkpoint(folder, best) or "none kept"
@@ -27,6 +28,7 @@ def summary(folder: Folder, state: SweepState) -> str:
         facts["report"] = folder.uri("report.html")
     facts["folder"] = folder.location
     text += [f"  {name + ':':<12}{printable(fact)}" for name, fact in facts.items() if fact]
+    text += lines.warning_lines(state)
     if state.state == "interrupted":
         text.append(f"Continue it with: {command('resume', folder.location)}")
     return "\n".join(text)

@@ -44,6 +44,8 @@ def _page(folder: Folder, state: SweepState) -> str:
         share=progress.share_in_use(state.updated),
         updated=f"{datetime.fromtimestamp(state.updated).astimezone():%Y-%m-%d %H:%M %Z}",
         best=best,
+        notes=best and lines.score_notes(state, best),
+        final=best and lines.final_text(best, most=40),
         overrides=best and overrides_line(state, best),
         checkpoint=best and best_checkpoint(folder, best),
         config=best and folder.uri(f"{trial_path(best.number)}/config.yaml"),

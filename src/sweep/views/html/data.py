@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from msgspec import structs
+
 from sweep.config.settings import PrunerSettings
+from sweep.record.events import Reported
 from sweep.record.folder import Folder, log_path
 from sweep.record.state import SweepState, Trial
 from sweep.schedule.rungs import rungs
@@ -65,7 +68,13 @@ def page_data(folder: Folder, state: SweepState, space: Space) -> dict[str, Any]
 def _records(state: SweepState) -> list[tuple[float, float | None]]:
     """List when the best score so far improved, and to what."""
     objective = state.objective
-    bests = (report for trial in state.ranking() for report in objective.records(trial.reports))
+
+    def scores(trial: Trial) -> list[Reported]:
+        if objective.score in ("best", "auto"):
+            return objective.records(trial.reports)
+        return [structs.replace(trial.reports[-1], metrics={objective.metric: trial.score})]
+
+    bests = (report for trial in state.ranking() for report in scores(trial))
     records = objective.records(sorted(bests, key=lambda report: report.time))
     return [(r.time, objective.value(r)) for r in evenly(records, FULL_CURVE)]
 

@@ -1,0 +1,91 @@
+"""Works out a trial's score, checkpoint and final metrics once its task has returned."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from msgspec import structs
+
+from sweep.objective import Objective, fitted_several_times
+from sweep.record import events as ev
+from sweep.record.state import Trial
+from sweep.trial.messages import Outcome
+
+IsKept = Callable[[str], bool]  # takes a checkpoint's path
+
+
+def completion(
+    objective: Objective, trial: Trial, outcome: Outcome, now: float, is_kept: IsKept
+) -> tuple[ev.Reported | None, ev.TrialEnded]:
+    """Give the record of the trial's end, and a report that holds a score which none had."""
+    metric, reports = objective.metric, trial.reports
+    mapping = outcome.returned if isinstance(outcome.returned, dict) else {}
+    final = {name: value for name, value in (outcome.final | mapping).items() if name != metric}
+    ended = ev.TrialEnded(trial.number, "completed", final=final, time=now)
+    scored = objective.best_report(reports) is not None and not objective.from_return
+    value, named = _returned(objective, reports, outcome, scored)
+
+    report = None
+    if not scored and (value is not None or mapping):
+        # It belongs to the last step and its checkpoint, if there were any.
+        last = reports[-1] if reports else ev.Reported(trial.number, 1, {}, time=now)
+        found = {} if value is None else {metric: value if math.isfinite(value) else None}
+        report = structs.replace(last, metrics=last.metrics | mapping | found, last=True, time=now)
+
+    decides = not scored or objective.score == "returned"
+    if value is not None and math.isfinite(value):
+        step, source = _match(objective, reports, value, is_kept)
+        ended.returned = ev.Returned(value, named, not scored, step, source)
+    elif value is not None:
+        if decides or (objective.score == "auto" and fitted_several_times(reports)):
+            ended.status, ended.cause = "diverged", f"The returned {metric} is NaN or infinite"
+    elif not scored and any(metric in r.metrics for r in reports) and not objective.from_return:
+        ended.status, ended.cause = "diverged", f"{metric} was NaN or infinite at every step"
+    elif decides:
+        ended.status = "failed"
+    return report, ended
+
+
+def logged_names(trial: Trial, outcome: Outcome) -> list[str]:
+    mapping = outcome.returned if isinstance(outcome.returned, dict) else {}
+    return sorted({*outcome.final, *mapping, *(n for r in trial.reports for n in r.metrics)})
+
+
+def _returned(
+    objective: Objective, reports: Sequence[ev.Reported], outcome: Outcome, scored: bool
+) -> tuple[float | None, bool]:
+    """Pick what the task gave for the metric after training, and say whether it was named so."""
+    metric, result = objective.metric, outcome.returned
+    number = None if isinstance(result, dict) else result
+    if isinstance(result, dict) and metric in result:
+        return _or_nan(result[metric]), True
+    if scored or objective.from_return or (objective.score == "returned" and number is not None):
+        return number, False
+    # Beside reports of other names, a number may be anything, and the metric misspelt.
+    may_be_score = not reports or fitted_several_times(reports)
+    if number is not None and may_be_score and not number.is_integer():
+        return number, False
+    if metric in outcome.final:
+        return _or_nan(outcome.final[metric]), True
+    return (None if reports else number), False
+
+
+def _or_nan(value: float | None) -> float:
+    return math.nan if value is None else value
+
+
+def _match(
+    objective: Objective, reports: Sequence[ev.Reported], value: float, is_kept: IsKept
+) -> tuple[int | None, str | None]:
+    """Find the step that reported this value, unless its checkpoint is gone, and the name."""
+    matches = [
+        (report, name)
+        for report in reports
+        for name, reported in report.metrics.items()
+        if reported is not None and math.isclose(reported, value, rel_tol=1e-6)
+    ]
+    matches = [match for match in matches if match[1] == objective.metric] or matches
+    saved = any(report.checkpoint for report in reports)
+    for report, name in matches:
+        if not saved or (report.checkpoint and is_kept(report.checkpoint)):
+            return report.step, name
+    return None, matches[0][1] if matches else None

@@ -1,0 +1,167 @@
+"""Reviews a sweep's results for reasons to doubt its winner."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from sweep.config.job import Job
+from sweep.metric_names import likely_direction
+from sweep.objective import fitted_several_times
+from sweep.record.events import Doubt, Reviewed
+from sweep.record.state import SweepState, Trial
+
+FEWEST_FOR_A_LONE_FINISHER = 10
+_LENGTH = re.compile(
+    r"((n|num|max|total|train|training|boost)_?)*"
+    r"(epochs?|steps|iters?|iterations|rounds?|updates|estimators|episodes|timesteps)"
+)
+
+
+def review(job: Job, state: SweepState, now: float) -> list[Reviewed]:
+    """Give the record of the doubts that now hold, unless they are those of the last review."""
+    found = {"grid_cut_short": _grid(job, state)}
+    if best := state.best:
+        completed = [trial for trial in state.trials if trial.status == "completed"]
+        pruned = sum(trial.status == "pruned" for trial in state.trials)
+        found |= {
+            "direction": _direction(job, state, best),
+            "score": _score(job, state, best, completed),
+            "unequal_lengths": _lengths(job, state, completed) if pruned else iter(()),
+            "early_ranks": _lone_finisher(job, completed, pruned),
+        }
+    doubts = [Doubt(kind=kind, text=text) for kind, texts in found.items() for text in texts]
+    return [] if doubts == state.reviewed else [Reviewed(doubts, time=now)]
+
+
+def spelt(job: Job, key: str) -> str:
+    """Write a setting's key as this sweep's user types it."""
+    return key if job.native else f"hydra.sweeper.{key.removeprefix('sweep.')}"
+
+
+def direction_is_unchecked(job: Job) -> bool:
+    return job.rules > 1 and "sweep.direction" in job.defaulted
+
+
+def direction_refusal(job: Job, evidence: str) -> str:
+    resume = shlex.join(["python", "-m", "sweep", "resume", job.dir])
+    return (
+        f"{evidence}, but no direction was given, and the default is min. Nothing has been "
+        "scored. Say which you mean:\n"
+        f"  {resume} {spelt(job, 'sweep.direction')}=max\n"
+        f"  {resume} {spelt(job, 'sweep.direction')}=min"
+    )
+
+
+def direction_doubt(job: Job, evidence: str) -> str:
+    return (
+        f"{evidence}, but no direction was given, so the lowest score wins. If higher is better, "
+        f"start a new sweep with {spelt(job, 'sweep.direction')}=max. If not, say "
+        f"{spelt(job, 'sweep.direction')}=min."
+    )
+
+
+def direction_by_name(job: Job, name: str, subject: str = "") -> Iterator[str]:
+    if direction_is_unchecked(job) and likely_direction(name) == "max":
+        yield direction_doubt(job, f"{subject or name} sounds like a metric to maximise")
+
+
+def _direction(job: Job, state: SweepState, best: Trial) -> Iterator[str]:
+    if any(doubt["kind"] == "direction" for doubt in state.warned):
+        return
+    if job.settings.sweep.metric is not None:
+        yield from direction_by_name(job, state.objective.metric)
+    elif best.returned and (name := best.returned.source):
+        yield from direction_by_name(job, name, f"The returned score equals {name}, which")
+
+
+def _score(job: Job, state: SweepState, best: Trial, completed: list[Trial]) -> Iterator[str]:
+    objective, returned, setting = state.objective, best.returned, spelt(job, "sweep.score")
+    metric, values = objective.metric, [value for _, value in objective.curve(best.reports)]
+    if returned and returned.alone:
+        same = len(completed) > 1 and all(trial.score == best.score for trial in completed)
+        if same and returned.value.is_integer() and not returned.named:
+            yield (
+                f"Every trial returned {returned.value:g}, as an exit code would, so the winner is "
+                f"merely the first. Return the score, or report it and name it in "
+                f"{spelt(job, 'sweep.metric')}."
+            )
+            return
+    if state.driver.score != "auto":
+        return
+    within = returned and values and min(values) <= returned.value <= max(values)
+    if objective.score == "returned":
+        if returned and not (returned.named or returned.alone or within):
+            yield (
+                f"The winner returned {returned.value:.5g}, which lies outside all the values of "
+                f"{metric} that it reported. If that is another quantity, start a new sweep with "
+                f"{setting}=best."
+            )
+    elif fitted_several_times(best.reports) and not (returned and returned.alone):
+        constant = " A number that every trial returns is no score." if returned else ""
+        yield (
+            f"The task fits several times, and the score is the best single {metric} of any fit. "
+            f"If those are folds or seeds, the luckiest one wins: return their mean.{constant} If "
+            f"they are stages, say {setting}=best in the next sweep."
+        )
+    elif returned and not (returned.alone or returned.source):
+        others = {trial.returned.value for trial in completed if trial.returned}
+        varies = len(others) > 1 or not returned.value.is_integer()
+        known = returned.value in best.final.values()
+        if returned.named or (within and varies and not known):
+            yield (
+                f"The winner returned {returned.value:.5g}, but is scored by its best report, "
+                f"{best.score:.5g}. To choose by what the task returns, such as a mean over folds, "
+                f"start a new sweep with {setting}=returned."
+            )
+
+
+def _lengths(job: Job, state: SweepState, completed: list[Trial]) -> Iterator[str]:
+    """Doubt pruning by step where trials may have been planned to run for unequal times."""
+    pruned = [trial for trial in state.trials if trial.status == "pruned"]
+    if all(trial.reports[-1].progress is not None for trial in pruned):
+        return
+    lengths = {trial.reports[-1].step for trial in completed if trial.reports}
+    overrun = max(trial.reports[-1].step for trial in pruned)
+    lengths |= {overrun} if overrun > min(lengths, default=overrun) else set()
+
+    def sets_length(key: str) -> bool:
+        if len({repr(trial.params.get(key)) for trial in state.trials}) == 1:
+            return False
+        counted = [t.params.get(key) == t.reports[-1].step for t in completed if t.reports]
+        return bool(_LENGTH.fullmatch(key.rpartition(".")[2].lower()) or (counted and all(counted)))
+
+    if key := next(filter(sets_length, job.space.dimensions), None):
+        seen = f"{key} is swept, and seems to set a trial's length"
+    elif len(lengths) > 1:
+        seen = f"Trials ran for unequal lengths, from {min(lengths)} to {max(lengths)} steps"
+    else:
+        return
+    yield (
+        f"{seen}. They were pruned against each other step by step, which favours short "
+        "schedules. Say how far each has come, sweep.report(metrics, progress=(epoch + 1) / "
+        f"epochs), or use {spelt(job, 'pruner')}=none."
+    )
+
+
+def _lone_finisher(job: Job, completed: list[Trial], pruned: int) -> Iterator[str]:
+    if len(completed) == 1 and pruned + 1 >= FEWEST_FOR_A_LONE_FINISHER:
+        later = max(len(completed[0].reports) // 2, job.settings.pruner.grace + 1)
+        yield (
+            f"Pruning let only one of {pruned + 1} trials finish, so nothing has confirmed that "
+            "early ranks predict late ones. If a slow start can end better, as with a warm-up, "
+            f"prune later in a new sweep: {spelt(job, 'pruner.grace')}={later}"
+        )
+
+
+def _grid(job: Job, state: SweepState) -> Iterator[str]:
+    options, size = job.settings.sweep, job.space.size or 0
+    left = size - len(state.trials) - len(state.warm)
+    if job.settings.searcher.name != "grid" or left <= 0:
+        return
+    if len(state.trials) >= options.trials:
+        fix = f"{spelt(job, 'sweep.trials')}={size}"
+    elif options.max_time is not None and state.time_used >= options.max_time:
+        fix = f"{spelt(job, 'sweep.max_time')}=null"
+    else:
+        return
+    yield f"The grid was cut short, leaving out {left:,} of {size:,} points. Resume with {fix}"
