@@ -7,7 +7,7 @@ import hydra
 import pytest
 
 from support.configs import python
-from sweep.config.task import trial_config
+from sweep.config.point import trial_config
 
 under_1_4 = pytest.mark.skipif(hydra.__version__.startswith("1.3."), reason="needs Hydra 1.4")
 

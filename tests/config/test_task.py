@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 from omegaconf import OmegaConf
@@ -6,7 +7,8 @@ from omegaconf import OmegaConf
 from sweep.config.compose.build import job_from_dict, with_overrides
 from sweep.config.job import Job
 from sweep.config.overrides import read_line, spell
-from sweep.config.task import call_task, import_task, run_hook, trial_overrides
+from sweep.config.point import trial_overrides
+from sweep.config.task import call_task, import_task, run_hook
 from sweep.errors import UsageError
 
 
@@ -68,12 +70,15 @@ def test_spelling_keeps_a_value(value):
     assert repr(read_line(f"x={spell(value)}").value) == repr(value)
 
 
-def test_swept_containers_replace_what_is_there(user):
+@pytest.mark.parametrize(("rules", "merged"), [(1, {"y": 2}), (2, {"x": 1, "y": 2})])
+def test_a_swept_mapping_is_merged_but_in_an_old_sweep(user, rules, merged):
     params = {"a": {"y": 2}, "b": [1], "c": {"z": 1}, "d": 3}
-    config = {"task": "mine.fit", "a": {"x": 1}, "b": {"x": 1}, "c": [0], "d": {"x": 1}}
+    config = {"task": "mine.fit", "a": {"x": 1, "y": 1}, "b": {"x": 1}, "c": [0], "d": {"x": 1}}
     job = job_from_dict({**config, "space": {key: [value] for key, value in params.items()}})
+    job = replace(job, rules=rules)
+    import_task(job)
     cfg = call_task(job, params, number=0, output_dir=user.path)
-    assert {key: cfg[key] for key in params} == params
+    assert {key: cfg[key] for key in params} == params | {"a": merged}
 
 
 def test_overrides_pin_the_same_point_on_the_shell(user):

@@ -47,6 +47,25 @@ def test_an_unbounded_domain_is_refused_by_name():
         searcher({"noise": tune.randn()})
 
 
+@pytest.mark.parametrize(
+    "domain",
+    [
+        tune.choice([0.0, tune.uniform(0.1, 0.4)]),
+        tune.choice([{"rate": [tune.randint(1, 3)]}, None]),
+        tune.grid_search([0.0, tune.sample_from(lambda _: 1)]),
+        tune.choice([0.0, tune.grid_search([1, 2])]),
+    ],
+)
+def test_a_domain_inside_a_choice_is_refused_by_name(domain):
+    with pytest.raises(UsageError, match="net/dropout has a domain among its choices"):
+        searcher({"net": {"dropout": domain}})
+
+
+def test_two_parameters_of_one_name_are_refused():
+    with pytest.raises(UsageError, match="both called a/b"):
+        searcher({"a/b": tune.uniform(0, 1), "a": {"b": tune.uniform(0, 1)}})
+
+
 @pytest.mark.ray
 def test_it_searches_for_a_stock_tuner(tmp_path):
     def train(config):

@@ -14,7 +14,7 @@ from sweep.cli.main import exit_status
 from sweep.config.compose.project import project_job
 from sweep.config.hydra_private import job_return
 from sweep.config.job import Job
-from sweep.config.task import job_part, trial_config
+from sweep.config.point import job_part, trial_config
 from sweep.config.tree import literal
 from sweep.errors import SweepError
 from sweep.record.journal import holds_sweep, load_state

@@ -4,16 +4,22 @@ import base64
 import importlib
 import os
 import pkgutil
+import re
 import runpy
 import sys
+import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, NoReturn
 
 from sweep.errors import UsageError, did_you_mean
+from sweep.processes import program
+from sweep.processes.private import instead_of_hard_exit
 
 Task = Callable[..., Any]
 MAX_PICKLE = 20_000_000  # it is kept in the journal, which every command reads
@@ -56,26 +62,44 @@ class Script:
             raise UsageError(
                 f"The sweep's script, {self.target}, is not in {Path.cwd()}. Put it back there."
             )
-        results = []
+        outcome: Future[Any] = Future()
+
+        def leave(_: int = 0) -> NoReturn:
+            raise _Done
 
         def instead(function: Task) -> None:
+            if outcome.done():  # the script caught `_Done`, and tries again
+                return
             self.reached(function)
-            results.append(action(function))
-            raise _Done
+            program.set_main(sys.modules["__main__"])
+            try:
+                outcome.set_result(action(function))
+            except BaseException as error:  # which the script's own handlers must not hide
+                outcome.set_exception(error)
+            patches.enter_context(instead_of_hydra_main(instead))
+            patches.enter_context(instead_of_hard_exit(leave))
+            leave()
 
         argv, sys.argv = sys.argv, [self.target, *self.argv]
         try:
-            with suppress(_Done), instead_of_hydra_main(instead):
+            with instead_of_hydra_main(instead), ExitStack() as patches:
                 if self.is_module:
                     runpy.run_module(self.target, run_name="__main__", alter_sys=True)
                 else:
                     sys.path.insert(0, str(Path(self.target).resolve().parent))
                     runpy.run_path(os.path.abspath(self.target), run_name="__main__")
+        except (Exception, SystemExit, _Done) as error:
+            if not outcome.done():
+                raise
+            if isinstance(error, Exception):  # from a `finally` that expects a whole run
+                traceback.print_exc()
         finally:
             sys.argv = argv
-        if not results:
+        if not outcome.done():
             raise UsageError(f"{self.target} ended without calling its @hydra.main function.")
-        return results[0]
+        if (failure := outcome.exception()) is not None:
+            raise failure
+        return outcome.result()
 
 
 def running_script(launch_dir: str) -> Script | None:
@@ -106,8 +130,10 @@ def pickled(function: Task, launch_dir: str) -> str:
 
     from sweep.config.hydra_private import user_resolvers
 
+    # Once loaded, this function's globals are all that the task has taken from `__main__`.
+    probe = FunctionType((lambda: None).__code__, vars(sys.modules["__main__"]))
     try:
-        task = cloudpickle.dumps(function)
+        task = cloudpickle.dumps((function, probe))
     except Exception as error:
         raise UsageError(
             f"The task cannot be sent to a trial's process: {error}. Open files, locks and "
@@ -137,10 +163,26 @@ def unpickled(text: str) -> Task:
 
     path, task, theirs = pickle.loads(base64.b64decode(text))
     sys.path += [p for p in map(os.path.abspath, path) if p not in sys.path]
-    function: Task = pickle.loads(task)
+    loaded = pickle.loads(task)
+    function: Task = loaded[0] if isinstance(loaded, tuple) else loaded
+    if isinstance(loaded, tuple):  # earlier versions stored the function alone
+        program.set_main(_main_module(loaded[1].__globals__))
     for name, resolver in theirs.items():
         add_resolver(name, pickle.loads(resolver))
     return function
+
+
+def _main_module(names: dict[str, Any]) -> ModuleType:
+    """Rebuild `__main__`. Spawned children import its file, if that will not start the sweep."""
+    main = ModuleType("__main__")
+    vars(main).update({name: value for name, value in names.items() if name != "__file__"})
+    with suppress(OSError, KeyError, TypeError):
+        path = Path(names["__file__"]).absolute()
+        if re.search(rb"(?m)^if\b.*__main__", path.read_bytes()):
+            main.__file__ = str(path)
+            if main.__package__:
+                main.__spec__ = ModuleSpec(f"{main.__package__}.{path.stem}", None)
+    return main
 
 
 def name_of(function: Task) -> str:

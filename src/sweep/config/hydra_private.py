@@ -3,7 +3,9 @@
 Hydra has no public way to learn which files a composition read, or to compose from a copy.
 """
 
+import base64
 import inspect
+import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -25,6 +27,7 @@ from hydra.core import utils
 from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.object_type import ObjectType
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.types import HydraContext, RunMode
@@ -33,8 +36,10 @@ from omegaconf.basecontainer import BaseContainer
 
 from sweep import patching
 from sweep.config import files
+from sweep.config.overrides import Line
 from sweep.config.snapshot import ConfigSnapshot
 from sweep.config.tree import Tree, plain
+from sweep.errors import UsageError
 
 # Takes a config's name and its {"package", "config"}, and may change them.
 Adapt = Callable[[str, Tree], None]
@@ -79,6 +84,47 @@ class _Copy(ConfigSource):
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         parts = (name.rpartition("/") for name in self.snapshot.files)
         return [option for group, _, option in parts if group == config_path]
+
+
+@patching.overrides
+class _Schemas(StructuredConfigSource):
+    """Serves the ConfigStore, and before that a snapshot's nodes. With `keeps`, it fills those."""
+
+    def __init__(self, snapshot: ConfigSnapshot, keeps: bool) -> None:
+        super().__init__("schema", "structured://")
+        self.snapshot, self.keeps = snapshot, keeps
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        name, kept = _name(config_path), self.snapshot.schemas
+        if name in kept and not self.keeps:
+            config, header = pickle.loads(base64.b64decode(kept[name]))
+            return ConfigResult(self.provider, "structured://", config, header)
+        result = super().load_config(config_path)
+        if self.keeps and name not in kept and result.provider not in ("hydra", "sweep"):
+            import cloudpickle
+
+            try:
+                kept[name] = base64.b64encode(
+                    cloudpickle.dumps((result.config, result.header))
+                ).decode()
+            except Exception as error:
+                raise UsageError(
+                    f"The config {name} cannot be sent to a trial's process: {error}. "
+                    "Define its classes in a module that can be imported."
+                ) from None
+        return result
+
+    def is_group(self, config_path: str) -> bool:
+        found = super().is_group(config_path)
+        if found and self.keeps and config_path not in self.snapshot.groups:
+            self.snapshot.groups.append(config_path)
+        return found
+
+    def is_config(self, config_path: str) -> bool:
+        return _name(config_path) in self.snapshot.schemas or super().is_config(config_path)
+
+
+_Schemas.__name__ = StructuredConfigSource.__name__  # Hydra checks its last source by name
 
 
 class _Copier:
@@ -131,8 +177,13 @@ class _Repository(ConfigRepository):
     """Finds configs in a snapshot, and before that on a search path if it is given one."""
 
     def __init__(
-        self, snapshot: ConfigSnapshot, path: ConfigSearchPath | None, adapt: Adapt | None
+        self,
+        snapshot: ConfigSnapshot,
+        path: ConfigSearchPath | None,
+        adapt: Adapt | None,
+        keep_schemas: bool,
     ) -> None:
+        self.schemas = _Schemas(snapshot, keep_schemas)
         self.snapshot, self.adapt, self.live = snapshot, adapt, path is not None
         patching.require(ConfigRepository, "initialize_sources")
         super().__init__(path or ConfigSearchPathImpl())
@@ -150,7 +201,7 @@ class _Repository(ConfigRepository):
             ImportlibResourcesConfigSource("hydra", "pkg://hydra.conf"),
             *found,
             _Copy(self.snapshot),
-            StructuredConfigSource("schema", "structured://"),
+            self.schemas,
         ]
 
 
@@ -162,13 +213,14 @@ class Loader(ConfigLoaderImpl):
         snapshot: ConfigSnapshot,
         path: ConfigSearchPath | None = None,
         adapt: Adapt | None = None,
+        keep_schemas: bool = False,
     ) -> None:
         Plugins.instance()  # registers the config sources, and configs such as hydra/sweeper/basic
         schemas = ConfigSearchPathImpl()
         schemas.append("schema", "structured://")
         super().__init__(path or schemas)
         self.snapshot = snapshot
-        patching.replace(self, "repository", _Repository(snapshot, path, adapt))
+        patching.replace(self, "repository", _Repository(snapshot, path, adapt, keep_schemas))
 
     def compose(self, overrides: Sequence[str], skip_missing: bool = False) -> DictConfig:
         """Compose the snapshot's config, with Hydra's globals as they were at the sweep's start."""
@@ -185,11 +237,23 @@ class Loader(ConfigLoaderImpl):
     def is_group(self, key: str) -> bool:
         return self.repository.group_exists(key.split("@")[0])
 
+    def selects(self, line: Line) -> bool:
+        """Whether a line bears on which files are read."""
+        if line.swept or isinstance(line.value, dict):
+            return False
+        return line.key == "hydra.searchpath" or self.is_group(line.key)
+
     def has(self, name: str) -> bool:
         return self.repository.config_exists(name)
 
     def copy(self, name: str) -> None:
         self.repository.load_config(name)
+
+
+def apply_overrides(config: DictConfig, lines: list[str]) -> None:
+    """Change a composed config's values, as the last step of a composition does."""
+    apply = patching.require(ConfigLoaderImpl, "_apply_overrides_to_config")
+    apply(OverridesParser.create().parse_overrides(lines), config)
 
 
 def search_path(folders: Sequence[Path]) -> ConfigSearchPath:
@@ -235,6 +299,11 @@ def run_job(
         hydra_context=context,
         configure_logging=configure_logging,
     ).return_value
+
+
+def job_folder() -> Path:
+    """Give the output folder of the running job."""
+    return Path(HydraConfig.get().runtime.output_dir)
 
 
 def job_return(value: Any, failed: bool, **fields: Any) -> Any:

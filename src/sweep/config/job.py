@@ -95,7 +95,8 @@ class Job:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Job":
-        known = {"rules": 1} | {f.name: data[f.name] for f in fields(cls) if f.name in data}
+        known: dict[str, Any] = {"rules": 1}
+        known |= {f.name: data[f.name] for f in fields(cls) if f.name in data}
         known |= {name: files.undump(data[stored]) for name, stored in _AS_YAML.items()}
         known["snapshot"] = ConfigSnapshot(**known["snapshot"])
         known["script"] = Script(**data["script"]) if data.get("script") else None

@@ -5,9 +5,10 @@ from omegaconf import OmegaConf
 from sweep.config import tree
 from sweep.config.hydra_private import as_current
 from sweep.config.job import Job
+from sweep.config.point import shell_config
 from sweep.config.resolve import resolve_all
 from sweep.config.settings.read import refuse
-from sweep.config.task import import_task, shell_config
+from sweep.config.task import import_task
 from sweep.errors import UsageError, did_you_mean
 
 

@@ -21,6 +21,8 @@ class ConfigSnapshot:
     job_name: str = "sweep"
     version_base: str = "1.3"
     now: dict[str, str] = field(default_factory=dict)  # ${now:...} as it was at the start
+    # Pickles of the ConfigStore's nodes, by name, where no script registers them in a trial.
+    schemas: dict[str, str] = field(default_factory=dict)
 
 
 @contextmanager

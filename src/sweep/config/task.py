@@ -6,29 +6,42 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, chdir, contextmanager
-from copy import deepcopy
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from sweep.config import entry, tree
 from sweep.config.job import Job
-from sweep.config.overrides import group_lines, spell
-from sweep.config.settings.keys import ROOTS
+from sweep.config.point import job_part, shell_config, trial_config
 from sweep.config.settings.read import refuse
 from sweep.config.tree import literal
 from sweep.errors import SweepError, UsageError, did_you_mean
+from sweep.processes import program
 
 if TYPE_CHECKING:
     from omegaconf import DictConfig
 
 
-def import_task(job: Job) -> None:
-    """Check in the driver that the task can be found, and put the launch folder on sys.path."""
+def import_task(job: Job) -> list[str]:
+    """Check in the driver that the task can be found and the space applied.
+
+    Puts the launch folder on sys.path. Prints the doubts about the space, and returns them.
+    """
+    from sweep.config.space_checks import check_space
+
     if job.script:
         with _import_errors(f"The sweep's script, {job.script.target}, does not start"):
             with_task(job, lambda _: None)
-        return
+    else:
+        _check_function(job)
+    with _inside(job):
+        doubts = check_space(job)
+    for doubt in doubts:
+        print(doubt, file=sys.stderr)
+    return doubts
+
+
+def _check_function(job: Job) -> None:
     if not job.settings.task:
         raise UsageError(
             "No task is set. Choose an experiment, such as +experiment=quickstart, "
@@ -82,12 +95,13 @@ def call_task(
     `on_start` gets Hydra's output folder, just before the task's function is called.
     """
     output_dir = Path(output_dir).absolute()
+    stops: list[BaseException] = []
+    background = program.Background()
 
     def run(function: entry.Task) -> Any:
-        from hydra.core.hydra_config import HydraConfig
         from omegaconf import OmegaConf
 
-        from sweep.config.hydra_private import run_job
+        from sweep.config.hydra_private import job_folder, run_job
         from sweep.config.resolve import without_secrets
 
         def task(cfg: "DictConfig") -> Any:
@@ -95,8 +109,17 @@ def call_task(
                 output_dir.mkdir(parents=True, exist_ok=True)
                 text = OmegaConf.to_yaml(without_secrets(cfg))
                 (output_dir / "config.yaml").write_text(text, encoding="utf-8")
-            on_start(Path(HydraConfig.get().runtime.output_dir))
-            return function(cfg)
+            on_start(job_folder())
+            background.begin()
+            try:
+                return function(cfg)
+            except BaseException as error:
+                # Hydra's callbacks get a completed job. The class lies in a layer above this one.
+                if type(error).__name__ == "TrialStopped":
+                    stops.append(error)
+                elif not program.is_good_exit(error):
+                    raise
+                return None
 
         config = trial_config(job, params, number)
         if job.native or rank:
@@ -108,7 +131,12 @@ def call_task(
             task, config, job.snapshot, in_sweep_dir=as_hydra, configure_logging=not job.native
         )
 
-    return with_task(job, run, code_dir)
+    with _inside(job, code_dir):
+        result = with_task(job, run, code_dir)
+        if stops:
+            raise stops[0]
+        background.wait()
+    return result
 
 
 def with_task(job: Job, action: Callable[[entry.Task], Any], code_dir: str | None = None) -> Any:
@@ -117,68 +145,6 @@ def with_task(job: Job, action: Callable[[entry.Task], Any], code_dir: str | Non
         if job.script:
             return job.script.hand_over(action)
         return action(_load(job, "task", job.settings.task))
-
-
-def trial_overrides(job: Job, params: Mapping[str, Any]) -> list[str]:
-    """Write params as Hydra overrides, types kept. They are not quoted for a shell."""
-    lines = []
-    for key, value in params.items():
-        if key in job.pinned:
-            continue
-        if key in job.groups:
-            lines += group_lines(key, value, key in job.added)
-            continue
-        present = tree.lookup(job.config, key)
-        new = key in job.added or (present is tree.ABSENT and not job.groups)
-        prefix = ("+" if present is tree.ABSENT and not job.groups else "++") if new else ""
-        merges = isinstance(present, dict | list) or (job.groups and isinstance(value, dict))
-        if (isinstance(value, dict) and merges) or (
-            isinstance(present, dict) and value is not None
-        ):
-            lines.append(f"{prefix}{key}=null")  # or Hydra would merge the two
-            prefix = "++"
-        elif isinstance(value, dict):
-            prefix = "++"
-        lines.append(f"{prefix}{key}={spell(value)}")
-    return lines
-
-
-def trial_config(job: Job, params: Mapping[str, Any], number: int = 0) -> "DictConfig":
-    """Compose a trial's config, with its `hydra` node, from the snapshot alone."""
-    from omegaconf import open_dict
-
-    from sweep.config.hydra_private import Loader
-
-    lines = [*job.snapshot.overrides, *trial_overrides(job, params)]
-    places = {key: place for place, key in enumerate(job.snapshot.order)}
-    if len(places) == len(job.snapshot.order):  # with a key typed twice, only this order is right
-        lines.sort(key=lambda line: places.get(line.lstrip("+~").split("=")[0], len(places)))
-    config = Loader(job.snapshot).compose(lines)
-    with open_dict(config):
-        if job.native:
-            whole = job.whole_config
-            for key in (*ROOTS, "space"):
-                config[key] = whole[key]
-        config.hydra.job.id, config.hydra.job.num = str(number), number
-        config.hydra.sweep.dir = literal(job.settings.sweep.dir)
-    return config
-
-
-def shell_config(job: Job) -> "DictConfig":
-    """Compose the config outside any trial, with each swept group at its first option."""
-    firsts = {key: job.space.dimensions[key].values[0] for key in job.groups}
-    config = trial_config(job, firsts)
-    config.hydra.runtime.output_dir = literal(job.settings.sweep.dir)
-    return config
-
-
-def job_part(config: "DictConfig") -> "DictConfig":
-    from omegaconf import open_dict
-
-    config = deepcopy(config)
-    with open_dict(config):
-        del config["hydra"]
-    return config
 
 
 def _inside(job: Job, code_dir: str | None = None) -> AbstractContextManager[None]:

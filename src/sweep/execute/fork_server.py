@@ -1,9 +1,7 @@
 """Runs each `single` trial in a fresh fork of a process that has the heavy libraries imported."""
 
 import gc
-import multiprocessing
 import os
-import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -15,6 +13,7 @@ from sweep.execute.post_mortem import OUT_OF_MEMORY
 from sweep.execute.private_train import answer_train_calls
 from sweep.processes.helper import start_helper
 from sweep.processes.private import clear_exit_handlers, run_exit_handlers
+from sweep.processes.program import become_trial
 from sweep.processes.tree import ProcessTree, end_tree, join_tree
 from sweep.trial import environment, failure
 from sweep.trial.link import LinkAddress
@@ -54,7 +53,7 @@ class ForkServer:
         def watch() -> None:
             try:
                 server.send((assignment, self._location, link_address, code_dir))
-                outcome = failure.from_exit(server.recv())
+                outcome = failure.from_status(server.recv())
             except (EOFError, OSError):
                 outcome = Outcome("lost", "The worker's fork server was killed")
             if outcome.kind == "lost" and failure.oom_kills() > oom_kills:
@@ -109,8 +108,7 @@ def _be_the_trial(
     exit_now, status = os._exit, 1
     try:
         os.setsid()
-        if sys.platform == "linux":
-            multiprocessing.set_start_method("fork", force=True)
+        become_trial()
         clear_exit_handlers()  # the libraries' handlers belong to the server
         run_rank(assignment, location, link_address, code_dir, answer_train_calls)
         run_exit_handlers()

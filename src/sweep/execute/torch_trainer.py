@@ -14,6 +14,7 @@ from sweep.cluster.connection import on_node_or_here
 from sweep.errors import SweepError
 from sweep.execute.post_mortem import from_log
 from sweep.execute.private_train import TRAIN_VARIABLES, answer_train_calls, placed_trainer
+from sweep.processes.program import become_trial
 from sweep.processes.tree import ProcessTree, join_tree
 from sweep.trial import environment
 from sweep.trial.link import LinkAddress
@@ -120,6 +121,7 @@ def _work(assignment: Assignment, link_address: LinkAddress, mark: int, spans_no
         node_rank=context.get_node_rank(),
         address=_reachable_address(spans_nodes),
     )
+    become_trial()
     run_rank(
         assignment, location, link_address, code_dir(assignment.job.launch_dir), answer_train_calls
     )

@@ -29,6 +29,8 @@ class TuneSpace:
         dimensions = {}
         for path, domain in _domains(param_space, ()):
             key = "/".join(map(str, path))
+            if key in self._paths:
+                raise UsageError(f"Two parameters are both called {key}. Rename one.")
             self._paths[key] = path
             dimensions[key] = self._dimension(key, domain)
         self.space = Space(dimensions)
@@ -64,6 +66,11 @@ class TuneSpace:
             values = (
                 list(domain["grid_search"]) if isinstance(domain, Mapping) else domain.categories
             )
+            if any(_domains(list(values), ())):
+                raise UsageError(
+                    f"{key} has a domain among its choices, which cannot be searched. Make that "
+                    "domain a parameter of its own, and choose between the two in the trainable."
+                )
             if all(map(is_number, values)):
                 return Choice(tuple(dict.fromkeys(values)), ordered=True)
             self._options[key] = values

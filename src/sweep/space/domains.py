@@ -75,7 +75,8 @@ def _unquote(value: Any) -> Any:
     if isinstance(value, list):
         return [_unquote(item) for item in value]
     if isinstance(value, dict):
-        return {key: _unquote(item) for key, item in value.items()}
+        # JSON's keys are text. Written as an override, 0 is a number again.
+        return {str(k) if type(k) is int else k: _unquote(item) for k, item in value.items()}
     return value.text if isinstance(value, QuotedString) else value
 
 

@@ -9,8 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from sweep.errors import UsageError
+from sweep.processes.program import on_signal
 from sweep.record.folder import DiskFull
 from sweep.trial.messages import Outcome, OutcomeKind
+from sweep.trial.session import active_session
 
 _PEER_GONE = re.compile(
     r"gloo.*(Connection (closed|reset) by peer|Broken pipe)|NCCL.*remote process exited",
@@ -41,6 +43,14 @@ def from_exception(error: BaseException, trial_dir: Path) -> Outcome:
 
 
 def from_exit(status: int) -> Outcome:
+    """Explain this process's own call of `os._exit`. After a report, status 0 is a good end."""
+    session, frames = active_session(), (frame for frame, _ in traceback.walk_stack(None))
+    if status == 0 and session and session.steps_done and not on_signal(frames):
+        return Outcome("returned")
+    return from_status(status)
+
+
+def from_status(status: int) -> Outcome:
     """Explain a process that ended without a word. A negative status is a signal."""
     if status >= 0:
         return Outcome(

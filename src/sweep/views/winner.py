@@ -5,8 +5,9 @@ from omegaconf import OmegaConf
 from sweep.config import tree
 from sweep.config.compose import raw_settings
 from sweep.config.job import Job
+from sweep.config.point import job_part, trial_config, trial_overrides
 from sweep.config.settings.keys import SETTINGS
-from sweep.config.task import job_part, trial_config, trial_overrides, with_task
+from sweep.config.task import with_task
 from sweep.record.state import SweepState, Trial
 from sweep.views.lines import score_text
 from sweep.views.text import shell_words
@@ -20,7 +21,7 @@ def overrides_line(state: SweepState, trial: Trial) -> str:
 def experiment_yaml(state: SweepState, trial: Trial) -> str:
     """Write the trial's whole config as an experiment file, with interpolations as written."""
     job = Job.from_dict(state.driver.job)
-    if job.script:  # it may register the schemas that its config needs
+    if job.script or job.snapshot.schemas:  # the config may need the task's own classes
         config = with_task(job, lambda _: trial_config(job, trial.params))
     else:
         config = trial_config(job, trial.params)
@@ -40,6 +41,7 @@ def _one_trial(job: Job) -> tree.Tree:
     settings: tree.Tree = {}
     for key, setting in SETTINGS.items():
         value = tree.lookup(job.raw_settings, key)
-        if setting.per_trial and value not in (setting.default, tree.ABSENT):
+        given = key == "sweep.direction" and job.rules > 1 and key not in job.defaulted
+        if given or (setting.per_trial and value not in (setting.default, tree.ABSENT)):
             tree.assign(settings, key, value)
     return tree.merged(settings, {"pruner": {"name": "none"}, "sweep": {"trials": 1}})

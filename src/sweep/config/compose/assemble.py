@@ -29,12 +29,6 @@ class Assembler:
     native: bool  # whether our keys lie in the same config as the user's
     groups: list[str] = field(default_factory=list)
 
-    def selects(self, line: Line) -> bool:
-        """Whether a line bears on which files are read."""
-        if line.swept or isinstance(line.value, dict):
-            return False
-        return line.key == "hydra.searchpath" or self.loader.is_group(line.key)
-
     def compose(self, lines: Iterable[Line | str], skip_missing: bool = False) -> Tree:
         with hydra_errors():
             config = self.loader.compose(list(map(str, lines)), skip_missing)
@@ -46,10 +40,12 @@ class Assembler:
         `first` is the config with only the selecting lines applied, if it is at hand.
         """
         draft = self.draft
-        draft.plain = [self._for_hydra(line) for line in draft.plain]
-        selected = list(filter(self.selects, draft.plain))
-        first = first or self.compose(selected, skip_missing=True)
         self.groups = [key for key in draft.spec if self.loader.is_group(key)]
+        if any(line.key in self.groups for line in draft.plain):  # as in `~group +group=a,b`
+            draft.plain, first = [line for line in draft.plain if line.key not in self.groups], None
+        draft.plain = [self._for_hydra(line) for line in draft.plain]
+        selected = list(filter(self.loader.selects, draft.plain))
+        first = first or self.compose(selected, skip_missing=True)
         for key in self.groups:
             self._expand_glob(key)
             draft.added.discard(key)
@@ -70,7 +66,7 @@ class Assembler:
                     f"{' '.join(self._lines(point))} changes the sweep's own settings, which "
                     "are the same for all trials. Run one sweep for each such option."
                 )
-        values = [line for line in draft.plain if not self.selects(line)]
+        values = [line for line in draft.plain if not self.loader.selects(line)]
         if choices or not self.groups:
             self._check_values(values, variants)
             check_keys(draft, space, variants, self.groups)
@@ -81,7 +77,7 @@ class Assembler:
         return raw_settings.split(config)[1] if self.native else config
 
     def _for_hydra(self, line: Line) -> Line:
-        if line.prefix == "++" and self.selects(line):  # Hydra has no ++ for groups
+        if line.prefix == "++" and self.loader.selects(line):  # Hydra has no ++ for groups
             return Line("+", line.key, line.text, line.value)
         return line
 

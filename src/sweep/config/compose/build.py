@@ -12,7 +12,7 @@ from sweep.config.compose.assemble import Assembler, check_keys, checked_space, 
 from sweep.config.compose.draft import Draft
 from sweep.config.job import Job
 from sweep.config.overrides import Line, read_lines
-from sweep.config.settings.keys import ROOTS
+from sweep.config.settings.keys import ROOTS, SETTINGS
 from sweep.config.settings.read import refuse
 from sweep.config.snapshot import ROOT, ConfigSnapshot
 from sweep.config.task import with_task
@@ -38,7 +38,8 @@ def with_overrides(job: Job, overrides: list[str]) -> Job:
 
     draft.plain = stored_lines(job.snapshot)
     draft.override(ours, theirs)
-    snapshot = replace(deepcopy(job.snapshot), order=[])
+    order = [*job.snapshot.order, *(line.key for line in theirs)] if job.rules > 1 else []
+    snapshot = replace(deepcopy(job.snapshot), order=order)
     assembler = Assembler(draft, snapshot, Loader(snapshot), job.native)
     # A script may register the schemas that its config needs.
     config = assembler.finish() if job.native else with_task(stored, lambda _: assembler.finish())
@@ -57,8 +58,9 @@ def settled(job: Job, draft: Draft) -> Job:
     )
     settings = job.read_settings(draft.faults)
     refuse(draft.faults)
-    if settings.searcher.name == "grid" and "sweep.trials" in job.defaulted and job.space.size:
-        tree.assign(job.raw_settings, "sweep.trials", job.space.size)
+    if "sweep.trials" in job.defaulted:
+        whole = settings.searcher.name == "grid" and job.space.size
+        tree.assign(job.raw_settings, "sweep.trials", whole or SETTINGS["sweep.trials"].default)
     return replace(job, dir=settings.sweep.dir)
 
 

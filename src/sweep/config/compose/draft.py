@@ -1,6 +1,7 @@
 """Sorts overrides into the settings, dimensions and plain values of a job being built."""
 
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,7 +44,7 @@ class Draft:
                 "as in `model.lr: interval(0, 1)`."
             )
             return
-        cut = False
+        cut, seen = False, set()
         for key, entry in flatten_spec(space):
             if isinstance(entry, str) and entry.count("(") > entry.count(")"):
                 cut = True
@@ -55,6 +56,9 @@ class Draft:
             if entry is None:
                 self.spec.pop(key, None)  # how one file takes back another's dimension
             else:
+                if key in seen:
+                    _notice(f"{key} is in the space twice. Only {show(entry)} is searched.")
+                seen.add(key)
                 self.spec[key] = entry
 
     def override(self, ours: list[Line], theirs: list[Line], folders: Sequence[Path] = ()) -> None:
@@ -67,7 +71,11 @@ class Draft:
                 self.defaulted |= {key for key in INFERRED if tree.is_under(key, line.key)}
             else:
                 self.defaulted -= {key for key, _ in tree.leaves({line.key: line.value})}
+        typed: dict[str, Line] = {}
         for line in theirs:
+            if (earlier := typed.get(line.key)) and earlier.swept:
+                _notice(f"{earlier} is not searched, as {line} comes after it.")
+            typed[line.key] = line
             if line.swept and line.prefix != "~":
                 self._sweep(line.key, line.value, bool(line.prefix))
             else:
@@ -105,7 +113,10 @@ class Draft:
         self.pinned.discard(key)
         if add or any(line.key == key and line.prefix.startswith("+") for line in self.plain):
             self.added.add(key)
-        self.plain = [line for line in self.plain if line.key != key]
+        # `~key +key={...},{...}` replaces a mapping that would be merged.
+        self.plain = [
+            line for line in self.plain if line.key != key or (add and line.prefix == "~")
+        ]
 
     def _pin(self, line: Line) -> None:
         if line.prefix == "~":
@@ -121,6 +132,8 @@ class Draft:
             self.plain.append(line)
         for key, value in values.items():
             if key in self.spec:
+                if key != line.key:
+                    _notice(f"{key} is not swept, as {line} overwrites it.")
                 self._drop(key, value)
 
     def _drop(self, key: str, value: Any = tree.ABSENT) -> None:
@@ -138,6 +151,10 @@ class Draft:
         points = tree.lookup(self.raw_settings, "sweep.first_points")
         for point in points if isinstance(points, list) else ():
             _forget(point, key)
+
+
+def _notice(text: str) -> None:
+    print(text, file=sys.stderr)
 
 
 def _forget(point: Any, key: str) -> None:

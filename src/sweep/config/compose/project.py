@@ -3,11 +3,13 @@
 import inspect
 import os
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from hydra.core.config_loader import ConfigLoader
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from sweep.config import entry, tree
 from sweep.config.compose import optuna_keys
@@ -36,12 +38,13 @@ def project_job(loader: ConfigLoader, function: entry.Task, master: DictConfig) 
         now=frozen_times(master),
         order=[line.key for line in theirs],
     )
-    assembler = Assembler(draft, snapshot, Loader(snapshot, loader.get_search_path()), native=False)
     script = entry.running_script(launch_dir)
+    copier = Loader(snapshot, loader.get_search_path(), keep_schemas=not script)
+    assembler = Assembler(draft, snapshot, copier, native=False)
     if script:
         script.reached(function)
     draft.lay({"task": _task_name(function, script), "sweep": {"metric": None}})
-    draft.lay(optuna_keys.as_layer(_sweeper_node(assembler, theirs, typed), draft.faults))
+    draft.lay(optuna_keys.as_layer(_sweeper_node(assembler, theirs, typed, master), draft.faults))
     draft.override(ours, theirs)
     config = assembler.finish()
     job = Job(launch_dir, {}, {}, config, snapshot, groups=assembler.groups, native=False)
@@ -50,7 +53,12 @@ def project_job(loader: ConfigLoader, function: entry.Task, master: DictConfig) 
     try:
         job = settled(job, draft)
     except UsageError as error:
-        raise UsageError(optuna_keys.as_typed(str(error))) from None
+        folders = [
+            source.path for source in hydra.runtime.config_sources if source.schema == "file"
+        ]
+        paths = (Path(folder, f"{name}.yaml") for folder in folders for name in snapshot.files)
+        message = optuna_keys.as_typed(str(error))
+        raise UsageError(optuna_keys.with_lines(message, filter(Path.is_file, paths))) from None
     if not hydra.launcher._target_.endswith(".BasicLauncher"):
         print("hydra/launcher has no effect: trials run on Ray.", file=sys.stderr)
     if "${" not in repr(job.raw_settings):
@@ -65,14 +73,23 @@ def _sweep_dir(master: DictConfig) -> str:
         return str(master.hydra.sweep.dir)
 
 
-def _sweeper_node(assembler: Assembler, theirs: list[Line], typed: list[str]) -> tree.Tree:
+def _sweeper_node(
+    assembler: Assembler, theirs: list[Line], typed: list[str], master: DictConfig
+) -> tree.Tree:
     """Read `hydra.sweeper` from the files, less the Optuna keys that the shell overrides."""
-    selected = filter(assembler.selects, theirs)
+    selected = filter(assembler.loader.selects, theirs)
     node = assembler.compose(selected, skip_missing=True)["hydra"]["sweeper"]
     for line in typed:
         key = line.lstrip("+~").split("=")[0]
         if key.startswith(optuna_keys.PREFIX):
             optuna_keys.take_back(node, key.removeprefix(optuna_keys.PREFIX))
+    # As in `seed: ${seed}`, null and -1 mean the same behind an interpolation.
+    for key, text in list(tree.leaves(node)):
+        if "${" in str(text) and key.split(".")[0] not in ("params", "search_space", "space"):
+            with as_current(master), suppress(OmegaConfBaseException):
+                value = OmegaConf.select(master.hydra.sweeper, key, default=text)
+                if value in (None, -1) or key == "sampler._target_":
+                    tree.assign(node, key, tree.plain(value))
     return dict(node)
 
 

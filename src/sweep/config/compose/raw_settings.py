@@ -18,16 +18,32 @@ def spelt_out(config: Tree) -> Tree:
     """Expand short forms such as `pruner: asha` and `sweep.trials: 5` into nested keys."""
     result: Tree = {}
     for key, value in config.items():
+        if value is None and _is_ours(key) and not _takes_null(key):
+            continue  # a heading with nothing under it, or a program's "not given"
         if key in NAMED and not isinstance(value, dict):
             value = {"name": "none" if value in (None, False) else value}
         if str(key).startswith("space."):
             tree.assign(result, "space", {key.removeprefix("space."): value})
-        elif str(key).split(".")[0] in (*ROOTS, "space"):
-            if value is not None or key == "task":  # a heading with nothing under it
-                tree.assign(result, key, value)
+        elif _is_ours(key):
+            tree.assign(result, key, value)
         else:
             result[key] = value
     return result
+
+
+def _is_ours(key: Any) -> bool:
+    return str(key).split(".")[0] in (*ROOTS, "space")
+
+
+def _takes_null(key: str) -> bool:
+    """Say whether null has a meaning for one of our keys."""
+    if key in ("pruner", "tracker") or key.startswith(("space.", "tracker.", "searcher.")):
+        return key not in ("tracker.name", "searcher.name", "searcher.warmup")
+    try:
+        SETTINGS[key].read(None)
+    except (KeyError, ValueError):
+        return False
+    return True
 
 
 def split(config: Tree) -> tuple[Tree, Tree]:

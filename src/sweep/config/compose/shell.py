@@ -69,8 +69,9 @@ def compose_job(argv: Sequence[str]) -> Job:
     ours, theirs = sort_lines(read_lines(arguments.overrides, draft.faults), draft.faults, True)
     chosen = [line for line in ours if _names_a_file(line, assembler)]
     ours, theirs = [line for line in ours if line not in chosen], [*chosen, *theirs]
+    snapshot.order = [line.key for line in theirs]
     try:
-        selected = [line for line in theirs if assembler.selects(line)]
+        selected = [line for line in theirs if assembler.loader.selects(line)]
         first = assembler.compose(selected, skip_missing=True)
         layer, user_keys = raw_settings.split(first)
         draft.faults += raw_settings.misspelt_roots(layer, user_keys)
@@ -84,13 +85,15 @@ def compose_job(argv: Sequence[str]) -> Job:
 
 
 def _reselects(draft: Draft, lines: list[Line], assembler: Assembler) -> bool:
-    return list(filter(assembler.selects, lines)) != list(filter(assembler.selects, draft.plain))
+    return list(filter(assembler.loader.selects, lines)) != list(
+        filter(assembler.loader.selects, draft.plain)
+    )
 
 
 def _names_a_file(line: Line, assembler: Assembler) -> bool:
     """Whether a line chooses from a config group of the user's, as `+cluster=lab` does."""
     ours = line.key in ("task", *GROUPS)
-    return not ours and isinstance(line.value, str) and assembler.selects(line)
+    return not ours and isinstance(line.value, str) and assembler.loader.selects(line)
 
 
 def _adapt(name: str, entry: Tree, primary: bool) -> None:

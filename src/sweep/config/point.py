@@ -1,0 +1,119 @@
+"""Turns a point of the space into Hydra's overrides, and composes its config."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sweep.config import tree
+from sweep.config.job import Job
+from sweep.config.overrides import group_lines, spell
+from sweep.config.settings.keys import ROOTS
+from sweep.config.tree import literal
+
+if TYPE_CHECKING:
+    from omegaconf import DictConfig
+
+
+class Change(NamedTuple):
+    """The overrides that set one key."""
+
+    key: str
+    lines: list[str]
+    swept: bool
+
+
+def changes(job: Job, params: Mapping[str, Any]) -> list[Change]:
+    """List a trial's plain and swept overrides, in the order in which they are applied."""
+    found = [Change(_key(line), [line], False) for line in job.snapshot.overrides]
+    found += [Change(k, _lines(job, k, v), True) for k, v in params.items() if k not in job.pinned]
+    order = job.snapshot.order
+    if job.rules == 1:
+        if job.native or len(set(order)) < len(order):
+            return found
+        return sorted(found, key=lambda c: order.index(c.key) if c.key in order else len(order))
+    # As in Hydra's multirun: the files' dimensions, then the shell as it was typed.
+    typed, places = list(enumerate(order)), []
+    for change in reversed(found):
+        place = max((at for at, key in typed if key == change.key), default=-1)
+        typed = [pair for pair in typed if pair[0] != place]
+        places.append(place)
+    places.reverse()
+    return [found[index] for index in sorted(range(len(found)), key=places.__getitem__)]
+
+
+def _key(line: str) -> str:
+    return line.lstrip("+~").split("=")[0]
+
+
+def _lines(job: Job, key: str, value: Any) -> list[str]:
+    if key in job.groups:
+        return group_lines(key, value, key in job.added)
+    present = tree.lookup(job.config, key)
+    prefix = "+" if present is tree.ABSENT and not job.groups else "++" * (key in job.added)
+    if job.rules > 1:
+        # Hydra cannot merge a list and a mapping, so one replaces the other.
+        replaces = {type(present), type(value)} == {dict, list} and not job.groups
+    elif isinstance(value, dict):
+        replaces = isinstance(present, dict | list) or bool(job.groups)
+        prefix = prefix if replaces else "++"
+    else:
+        replaces = isinstance(present, dict) and value is not None
+    if replaces:
+        return [f"{prefix}{key}=null", f"++{key}={spell(value)}"]
+    return [f"{prefix}{key}={spell(value)}"]
+
+
+def trial_overrides(job: Job, params: Mapping[str, Any]) -> list[str]:
+    """Write params as Hydra overrides, types kept. They are not quoted for a shell.
+
+    A plain override that changes part of a swept value comes after it again.
+    """
+    if job.rules == 1:
+        return [
+            line for k, v in params.items() if k not in job.pinned for line in _lines(job, k, v)
+        ]
+    lines: list[str] = []
+    swept: list[str] = []
+    for key, written, is_swept in changes(job, params):
+        if is_swept:
+            lines += written
+            swept += [key] * (key not in job.groups)
+        elif any(tree.is_under(key, k) or tree.is_under(k, key) for k in swept):
+            lines += ["++" + line.lstrip("+") if line[0] == "+" else line for line in written]
+    return lines
+
+
+def trial_config(job: Job, params: Mapping[str, Any], number: int = 0) -> "DictConfig":
+    """Compose a trial's config, with its `hydra` node, from the snapshot alone."""
+    from omegaconf import open_dict
+
+    from sweep.config.hydra_private import Loader
+
+    lines = [line for change in changes(job, params) for line in change.lines]
+    config = Loader(job.snapshot).compose(lines)
+    if job.native:
+        with open_dict(config):
+            whole = job.whole_config
+            for key in (*ROOTS, "space"):
+                config[key] = whole[key]
+    with open_dict(config.hydra):
+        config.hydra.job.id, config.hydra.job.num = str(number), number
+        config.hydra.sweep.dir = literal(job.settings.sweep.dir)
+    return config
+
+
+def shell_config(job: Job) -> "DictConfig":
+    """Compose the config outside any trial, with each swept group at its first option."""
+    firsts = {key: job.space.dimensions[key].values[0] for key in job.groups}
+    config = trial_config(job, firsts)
+    config.hydra.runtime.output_dir = literal(job.settings.sweep.dir)
+    return config
+
+
+def job_part(config: "DictConfig") -> "DictConfig":
+    from omegaconf import open_dict, read_write
+
+    config = deepcopy(config)
+    with read_write(config), open_dict(config):
+        del config["hydra"]
+    return config
