@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 # What R, pandas, databases and spreadsheets write where there is no value.
 _MISSING = re.compile(
-    r"|NA|<NA>|-?(NaN|nan|NAN)|NaT|NULL|null|None|\\N|(?i:n/a|n\.a\.?)"
+    r"|NA|<NA>|-?(NaN|nan|NAN)|NaT|NULL|null|\\N|(?i:n/a|n\.a\.?)"
     r"|#N/?A( N/A)?|#NV|#[A-Z/0]+[!?]|-?1\.#(IND|QNAN)"
 )
 # What people type there, but which can also be a class.

@@ -7,7 +7,8 @@ from textwrap import dedent
 import pytest
 
 import sweep
-from support.project import Project
+from support.configs import python
+from support.project import WITHOUT_RAY, Project
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_ray")]
 _names = itertools.count()
@@ -138,14 +139,17 @@ import hydra, sweep
 from hydra.core.hydra_config import HydraConfig
 
 def fit(cfg):
-    os.makedirs(Path(HydraConfig.get().runtime.output_dir, "code"))
+    output = Path(HydraConfig.get().runtime.output_dir)
+    os.makedirs(output / "code")
     for step in range(sweep.current_trial().step + 1, 4):
         print("training step", step)
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "weights").touch()
             sweep.report({"val/loss": 1 / step}, checkpoint=folder)
         if step == 2:
+            (output / "code/best").write_text("2")
             os.kill(os.getpid(), signal.SIGKILL)
+    assert (output / "code/best").read_text() == "2"
 
 if __name__ == "__main__":
     hydra.main(version_base=None)(fit)()
@@ -156,9 +160,6 @@ if __name__ == "__main__":
 def test_a_script_that_insists_on_a_fresh_folder_goes_on_from_its_checkpoint(tmp_path, plugin):
     study = Study(tmp_path, INSISTS)
     if plugin:
-        from support.configs import python
-        from support.project import WITHOUT_RAY
-
         options = ["hydra/sweeper=sweep", "hydra.sweep.dir=out", "hydra.sweeper.metric=val/loss"]
         done = python(WITHOUT_RAY, study.source, "-m", *options, "+x=choice(1)", cwd=tmp_path)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -36,7 +36,7 @@ def test_evidence_that_comes_after_a_score_only_warns(drive):
         ([[0.1, 0.9, 0.8]], 0.8, None),
         ([[0.1, 0.9]], 97.5, None),
         ([[0.0, 0.9]], 0.0, None),
-        ([[0.1], [0.9]], None, "luckiest one wins"),
+        ([[0.9], [0.1]], None, None),
         ([[0.1], [0.9]], 97.5, "another quantity"),
         ([[]], 0.0, "as an exit code would"),
         ([[]], 0.5, None),
@@ -49,6 +49,23 @@ def test_a_score_that_may_be_the_wrong_number(drive, fits, returned, said):
         driver.fit(*fits, returned=returned)
     warnings = driver.warnings()
     assert said in warnings["score"] if said else warnings == {}
+
+
+def test_pooled_fits_are_doubted_once_their_mean_names_another_winner(drive):
+    driver = drive(pruner="none")
+    driver.fit([0.1], [0.9])
+    driver.fit([0.2], [0.9])
+    assert driver.warnings() == {}
+    driver.fit([0.3], [0.3])
+    assert "luckiest one wins" in driver.warnings()["score"]
+
+
+def test_early_stopping_is_no_unequal_plan(drive):
+    driver = drive()
+    driver.run(0.3, 0.2, 0.25, 0.25)
+    driver.run(0.3, 0.2, 0.15, 0.1, 0.2, 0.2)
+    assert driver.run(0.9, 0.9).status == "pruned"
+    assert driver.warnings() == {}
 
 
 def test_a_lone_finisher_among_ten_is_doubted_until_another_finishes(drive):
@@ -73,10 +90,10 @@ def test_a_lone_finisher_among_ten_is_doubted_until_another_finishes(drive):
 )
 def test_unequal_lengths_without_progress(drive, key, lengths, said):
     driver = drive(searcher="grid", space={key: [2, 20, 200]})
-    driver.run(*[0.1] * lengths[0])
+    driver.run(*(0.1 / step for step in range(1, lengths[0] + 1)))
     driver.run(0.9, 0.9)
     if key != "budget":
-        driver.run(*[0.1] * lengths[1])
+        driver.run(*(0.05 / step for step in range(1, lengths[1] + 1)))
     warnings = driver.warnings()
     assert said in warnings["unequal_lengths"] if said else warnings == {}
 

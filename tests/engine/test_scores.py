@@ -37,7 +37,7 @@ def test_a_trial_that_was_pruned_before_it_returned_cannot_win(drive):
 @pytest.mark.parametrize("code", [0.0, 1.0, 0.5])
 def test_a_return_that_is_the_same_for_all_is_no_score(drive, code):
     driver = drive(pruner="none")
-    driver.fit([0.4, 0.2], [0.3], returned=code)
+    driver.fit([0.4, 0.2], [0.6], returned=code)
     driver.fit([0.4], [0.25], returned=code)
     assert (driver.state.best.score, driver.checkpoint_step(driver.state.best)) == (0.2, 2)
     assert "every trial returns is no score" in driver.warnings()["score"]

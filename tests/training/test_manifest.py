@@ -197,7 +197,7 @@ def test_quotes_that_take_in_no_other_cell_do_no_harm(tmp_path):
 @pytest.mark.parametrize("kind", ["classification", "regression"])
 @pytest.mark.parametrize(
     "mark",
-    ["", "NA", '"NA"', " NA ", "N/A", "n/a", "<NA>", "nan", "null", "None", "\\N", "#N/A", "#NUM!"],
+    ["", "NA", '"NA"', " NA ", "N/A", "n/a", "<NA>", "nan", "null", "\\N", "#N/A", "#NUM!"],
 )
 def test_a_missing_target_is_refused_with_its_row(mark, kind, tmp_path):
     with pytest.raises(UsageError, match=r"1 row that.*\n  row 3: b.wav: .* a missing value; fill"):
@@ -209,7 +209,7 @@ def test_a_missing_target_is_refused_with_its_row(mark, kind, tmp_path):
     [
         ("yes", "Yes", "'yes' (rows 2, 4) and 'Yes' (rows 3, 5) differ only in letter case"),
         ("été", "E\u0301TE\u0301", "'été' (rows 2, 4) and 'ÉTÉ' (rows 3, 5) differ only"),
-        ("some", "none", "'none' (rows 3, 5) is taken for a class"),
+        ("some", "None", "'None' (rows 3, 5) is taken for a class"),
         ("+", "-", "'-' (rows 3, 5) is taken for a class"),
     ],
 )

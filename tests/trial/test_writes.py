@@ -41,8 +41,10 @@ def noticed(action, root):
 
 
 def by_python():
+    import safetensors.torch
     import torch
 
+    safetensors.torch.save_file({"w": torch.ones(1)}, "../elsewhere/best.safetensors")
     Path("best.json").write_text("1")
     torch.save(1, "../elsewhere/best.pt")
     Path("../elsewhere/draft").write_text("1")
@@ -74,7 +76,7 @@ def harmless():
 def test_pythons_and_torchs_writes_are_noticed_anywhere(tmp_path):
     import torch  # noqa: F401  # once, and not in the fork
 
-    others = [f"../elsewhere/{name}" for name in ("best.pt", "draft", "whole")]
+    others = [f"../elsewhere/{name}" for name in ("best.pt", "best.safetensors", "draft", "whole")]
     assert noticed(by_python, tmp_path) == [*others, "best.json"]
 
 

@@ -161,7 +161,7 @@ def test_a_running_sweep_without_a_score_and_then_with_one(tmp_path, show):
 
 @pytest.mark.slow
 def test_ten_thousand_trials_are_all_there_but_not_all_drawn(tmp_path, show):
-    with recording(tmp_path, [("a", "0"), ("a", "1")]) as sweep:
+    with recording(tmp_path, [("a", "0"), ("a", "1")], pruner="none") as sweep:
         sweep.simulate(10_000, 3, lambda params, step: params["x"] + 1 / step)
     page = show(sweep)
     assert page.inner_text("#page") == "1 to 25 of 10,000"

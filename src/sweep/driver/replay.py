@@ -27,7 +27,7 @@ from sweep.record.location import open_folder
 from sweep.record.state import SweepState, Trial
 from sweep.trial import environment
 from sweep.trial.messages import Outcome
-from sweep.trial.metrics import plain_metrics, plain_result
+from sweep.trial.metrics import plain_metrics, plain_numbers, plain_result
 from sweep.trial.rank import enter_trial
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
 from sweep.views.text import params_text, printable
@@ -115,7 +115,7 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
     try:
         with suppress(TrialStopped):
             value = call_task(job, trial.params, number=trial.number, output_dir=home)
-            final = plain_metrics(session.final, None)
+            final = plain_numbers(session.final, None)
             outcome = Outcome("returned", returned=plain_result(value, metric), final=final)
             report, ended = completion(objective, again, outcome, 0, files.exists)
             again.returned = ended.returned

@@ -77,15 +77,15 @@ def _match(
     objective: Objective, reports: Sequence[ev.Reported], value: float, is_kept: IsKept
 ) -> tuple[int | None, str | None]:
     """Find the step that reported this value, unless its checkpoint is gone, and the name."""
-    matches = [
-        (report, name)
-        for report in reports
-        for name, reported in report.metrics.items()
-        if reported is not None and math.isclose(reported, value, rel_tol=1e-6)
-    ]
-    matches = [match for match in matches if match[1] == objective.metric] or matches
+    # A name's first only: a "best so far" goes on showing the value at later steps.
+    matches: dict[str, ev.Reported] = {}
+    for report in reports:
+        for name, reported in report.metrics.items():
+            if reported is not None and math.isclose(reported, value, rel_tol=1e-6):
+                matches.setdefault(name, report)
     saved = any(report.checkpoint for report in reports)
-    for report, name in matches:
-        if not saved or (report.checkpoint and is_kept(report.checkpoint)):
-            return report.step, name
-    return None, matches[0][1] if matches else None
+    for name in [objective.metric] if objective.metric in matches else matches:
+        checkpoint = matches[name].checkpoint
+        if not saved or (checkpoint and is_kept(checkpoint)):
+            return matches[name].step, name
+    return None, next(iter(matches), None)

@@ -3,6 +3,9 @@
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
+from statistics import fmean
 
 from sweep.config.job import Job
 from sweep.metric_names import likely_direction
@@ -96,7 +99,9 @@ def _score(job: Job, state: SweepState, best: Trial, completed: list[Trial]) -> 
                 f"{metric} that it reported. If that is another quantity, start a new sweep with "
                 f"{setting}=best."
             )
-    elif fitted_several_times(best.reports) and not (returned and returned.alone):
+    elif any(fitted_several_times(t.reports) for t in (best, *completed)):
+        if (returned and returned.alone) or _wins_on_average(state, best, completed):
+            return
         constant = " A number that every trial returns is no score." if returned else ""
         yield (
             f"The task fits several times, and the score is the best single {metric} of any fit. "
@@ -115,19 +120,32 @@ def _score(job: Job, state: SweepState, best: Trial, completed: list[Trial]) -> 
             )
 
 
+def _wins_on_average(state: SweepState, best: Trial, completed: list[Trial]) -> bool:
+    """Say whether the winner also has the best mean of its fits' best values."""
+    objective = state.objective
+
+    def mean_loss(trial: Trial) -> float:
+        curves = (objective.curve(fit) for _, fit in groupby(trial.reports, attrgetter("fit")))
+        return fmean(min(objective.loss(value) for _, value in curve) for curve in curves if curve)
+
+    means = {trial.number: mean_loss(trial) for trial in completed if trial.score is not None}
+    return best.number in means and means[best.number] == min(means.values())
+
+
 def _lengths(job: Job, state: SweepState, completed: list[Trial]) -> Iterator[str]:
     """Doubt pruning by step where trials may have been planned to run for unequal times."""
     pruned = [trial for trial in state.trials if trial.status == "pruned"]
     if all(trial.reports[-1].progress is not None for trial in pruned):
         return
-    lengths = {trial.reports[-1].step for trial in completed if trial.reports}
-    overrun = max(trial.reports[-1].step for trial in pruned)
-    lengths |= {overrun} if overrun > min(lengths, default=overrun) else set()
+    ends = [(trial, trial.reports[-1]) for trial in completed if trial.reports]
+    # One that had stopped improving may have ended itself early, which is fair.
+    lengths = {end.step for trial, end in ends if state.objective.best_report(trial.reports) is end}
+    lengths.add(max(state.longest, *(trial.reports[-1].step for trial in pruned)))
 
     def sets_length(key: str) -> bool:
         if len({repr(trial.params.get(key)) for trial in state.trials}) == 1:
             return False
-        counted = [t.params.get(key) == t.reports[-1].step for t in completed if t.reports]
+        counted = [trial.params.get(key) == end.step > 1 for trial, end in ends]
         return bool(_LENGTH.fullmatch(key.rpartition(".")[2].lower()) or (counted and all(counted)))
 
     if key := next(filter(sets_length, job.space.dimensions), None):

@@ -12,11 +12,7 @@ MAX_NAME_LENGTH = 250
 
 
 def plain_metrics(values: Mapping[str, Any], metric: str | None) -> Metrics:
-    """Convert a report's values to floats.
-
-    Nested names are joined by `/`, as in Tune. Values that are no single number are left out,
-    unless the sweep is scored by one.
-    """
+    """Check a report's size, and convert its values to floats."""
     if not isinstance(values, Mapping):
         raise TypeError(f"sweep.report takes a mapping of names to numbers, not {values!r:.80}")
     if len(values) > MAX_METRICS or any(len(str(name)) > MAX_NAME_LENGTH for name in values):
@@ -26,10 +22,19 @@ def plain_metrics(values: Mapping[str, Any], metric: str | None) -> Metrics:
             f"{max(len(str(name)) for name in values)}.\n"
             "Write the rest to a file in sweep.current_trial().dir."
         )
+    return plain_numbers(values, metric)
+
+
+def plain_numbers(values: Mapping[str, Any], metric: str | None) -> Metrics:
+    """Convert values to floats. Nested names are joined by `/`, as in Tune.
+
+    Those that are no single number, or beyond a report's limits, are left out, unless the sweep is
+    scored by one.
+    """
     metrics: Metrics = {}
     for name, value in _flat(values):
         if name != metric and (len(metrics) >= MAX_METRICS or len(name) > MAX_NAME_LENGTH):
-            continue  # only nested ones get here
+            continue
         number = _number(value)
         if number is not None:
             metrics[name] = number if math.isfinite(number) else None

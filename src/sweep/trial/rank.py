@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from sweep.trial import environment, failure
 from sweep.trial import messages as m
 from sweep.trial.integrations import lightning
 from sweep.trial.link import Link, LinkAddress
-from sweep.trial.metrics import MAX_METRICS, plain_metrics, plain_result
+from sweep.trial.metrics import plain_metrics, plain_numbers, plain_result
 from sweep.trial.output import redirect_output
 from sweep.trial.process_group import join_process_group
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
@@ -124,7 +123,7 @@ class _Rank:
             replace(
                 outcome,
                 libraries=environment.imported_libraries(),
-                final=plain_metrics(dict(islice(session.final.items(), MAX_METRICS)), None),
+                final=plain_numbers(session.final, None),
                 maximised=session.maximised,
                 unscored=session.unscored,
                 used_output=self._used_output,
@@ -173,6 +172,7 @@ class _Rank:
         self._send_writes()
         if self.location.rank != 0:
             return bool(self.link.ask(m.Waiting(step)).go_on)
+        self.workspace.bring_back()
         numbers = plain_metrics(metrics, self.assignment.metric)
         kept = self.workspace.keep_checkpoint(checkpoint, step) if checkpoint else None
         s = self._session

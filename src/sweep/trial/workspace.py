@@ -1,6 +1,7 @@
 """A trial's folder as its ranks see it: the real one on disk, or a copy of one in a store."""
 
 import hashlib
+import os
 import re
 import shutil
 import socket
@@ -27,6 +28,7 @@ class Workspace:
         self.scratch = Path(tempfile.gettempdir(), f"sweep-trial-{key[:16]}")  # on this node
         self._root = Path(self._folder.location) if self._folder.is_local else self.scratch
         self.dir = self._root / self._trial
+        self._aside: tuple[Path, Path] | None = None
 
     def log(self, rank: int) -> Path:
         return self._root / log_path(self._assignment.number, rank)
@@ -60,6 +62,17 @@ class Workspace:
         for path in self._tasks_files(output):
             target.mkdir(exist_ok=True)
             shutil.move(path, target)
+        self._aside = target, output
+
+    def bring_back(self) -> None:
+        """Link what was set aside into the output folder, except what the task has made anew.
+
+        The task may yet want its own best checkpoint.
+        """
+        if self._aside:
+            (source, output), self._aside = self._aside, None
+            with suppress(OSError):  # raised at the end, for the files that exist
+                shutil.copytree(source, output, copy_function=os.link, dirs_exist_ok=True)
 
     def _tasks_files(self, output: Path) -> list[Path]:
         paths = list(output.iterdir()) if output.is_dir() else []

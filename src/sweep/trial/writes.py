@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import wrapt
 
 from sweep import patching
+from sweep.errors import SweepError
 from sweep.record.storage import JOURNAL
 from sweep.trial.fanotify import Fanotify
 from sweep.trial.messages import File
@@ -21,8 +23,9 @@ from sweep.trial.messages import File
 MOST_FILES = 10_000
 MOST_FOLDERS = 200  # watched at the start, and as many again that appear later
 _MOST_ENTRIES = 200  # looked at in one folder: a data set has no end
-# The module, the function, and its second argument: savers whose own C code opens the file.
-_SAVERS = (("torch", "save", "f"), ("safetensors.torch", "save_file", "filename"))
+# Where `torch.save` and `save_file` hand a path to C code. They themselves may have been imported
+# by name already, or be pickled.
+_SAVERS = {"torch.serialization": "_open_zipfile_writer", "safetensors.torch": "serialize_file"}
 _MEANT_TO_BE_SHARED = re.compile(
     r"(?i)cache|(^|[/._-])locks?($|[/._-])|(^|/)\.?(triton|torchinductor\w*|torch_extensions)/"
     r"|(^|/)(mlruns/\w+/meta\.yaml|wandb/[^/]+)$|/site-packages/|^/(dev(?!/shm)|proc|sys)/"
@@ -51,8 +54,8 @@ class Writes:
             self._watch_trees(deque([self._home, *sorted(folders)]))
             patching.wrap(os, "mkdir", self._after_mkdir)
         sys.addaudithook(self._auditor())
-        for module, name, argument in _SAVERS:
-            wrapt.register_post_import_hook(self._saver_patch(name, argument), module)
+        for module in _SAVERS:
+            wrapt.register_post_import_hook(self._patch_saver, module)
 
     def take(self) -> list[File]:
         """Give the files written since the last call."""
@@ -92,12 +95,14 @@ class Writes:
         elif args[2] & (os.O_WRONLY | os.O_RDWR) and len(self._appended) < MOST_FILES:
             self._appended.add(os.path.realpath(os.fsdecode(args[0])))
 
-    def _saver_patch(self, name: str, argument: str) -> Callable[[Any], None]:
+    def _patch_saver(self, module: ModuleType) -> None:
         def saver(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
-            self._note(args[1] if len(args) > 1 else kwargs.get(argument))
+            for argument in args:
+                self._note(argument)
             return wrapped(*args, **kwargs)
 
-        return lambda module: patching.wrap(module, name, saver)
+        with suppress(SweepError):  # a warning is not worth a trial
+            patching.wrap(module, _SAVERS[module.__name__], saver)
 
     def _after_mkdir(self, wrapped: Callable[..., None], _: Any, args: Any, kwargs: Any) -> None:
         """Watch a folder before the task can write in it. It may be another trial's, too."""

@@ -2,6 +2,7 @@
 
 from typing import get_args
 
+from sweep.objective import fitted_several_times
 from sweep.record.events import Ending, Worker
 from sweep.record.folder import Folder, log_path
 from sweep.record.state import SweepState, Trial
@@ -64,7 +65,8 @@ def score_notes(state: SweepState, best: Trial) -> list[str]:
         which = "last" if objective.score == "last" else objective.extreme
         if len(best.reports) == 1:
             return [f"The score is the trial's one value of {metric}."]
-        return [f"The score is the {which} {metric} that the trial reported."]
+        fits = " in any of its fits" if fitted_several_times(best.reports) else ""
+        return [f"The score is the {which} {metric} that the trial reported{fits}."]
     notes = ["The score is what the task returned."]
     if not returned.alone:
         notes = [
