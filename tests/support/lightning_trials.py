@@ -25,6 +25,9 @@ class Report:
     metrics: dict[str, float]
     checkpoint: Path | None
     last: bool
+    fit: int | None = None
+    progress: float | None = None
+    maximised: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -32,6 +35,9 @@ class Attempt:
     reports: list[Report] = field(default_factory=list)
     result: Any = None
     stopped: bool = False
+    warnings: list[tuple[str, str]] = field(default_factory=list)
+    final: dict[str, float] = field(default_factory=dict)
+    unscored: str | None = None
 
     @property
     def steps(self):
@@ -41,7 +47,7 @@ class Attempt:
         return [report.metrics[name] for report in self.reports]
 
 
-def attempt(task, folder, *, stop_at=None, after=None, trial=None, **session):
+def attempt(task, folder, *, stop_at=None, after=None, trial=None, on_report=None, **session):
     """Run `task()`; refuse to go on at step `stop_at`; start from the report `after`."""
     folder.mkdir(exist_ok=True)
     outcome = Attempt()
@@ -49,12 +55,17 @@ def attempt(task, folder, *, stop_at=None, after=None, trial=None, **session):
     def submit(step, metrics, checkpoint, last):
         if checkpoint:
             checkpoint = shutil.copytree(checkpoint, Path(tempfile.mkdtemp(dir=folder), "kept"))
-        outcome.reports.append(Report(step, dict(metrics), checkpoint, last))
+        known = running.fit, running.progress, dict(running.maximised)
+        outcome.reports.append(Report(step, dict(metrics), checkpoint, last, *known))
+        if on_report:
+            on_report(outcome)
         return step != stop_at
 
     step, checkpoint = (after.step, after.checkpoint) if after else (0, None)
     current = CurrentTrial(dir=folder / "trial", step=step, checkpoint=checkpoint, **trial or {})
-    set_session(Session(current, submit, steps_done=step, **{"metric": "val/loss", **session}))
+    running = Session(current, submit, steps_done=step, **{"metric": "val/loss", **session})
+    running.warn = lambda *warning: outcome.warnings.append(warning)
+    set_session(running)
     try:
         lightning.install(folder)
         torch.manual_seed(0)
@@ -63,6 +74,7 @@ def attempt(task, folder, *, stop_at=None, after=None, trial=None, **session):
         outcome.stopped = True
     finally:
         set_session(None)
+    outcome.final, outcome.unscored = running.final, running.unscored
     return outcome
 
 

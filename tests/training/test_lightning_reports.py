@@ -97,9 +97,10 @@ def test_resumes_in_mid_epoch(model, options, validations, tmp_path):
         return run.result.trainer.optimizers[0].param_groups[0]["lr"]
 
     for report, batches in zip(whole.reports, validations, strict=True):
+        assert torch.load(report.checkpoint / "checkpoint.ckpt")["global_step"] == batches
         rest = attempt(task, tmp_path, after=report)
         assert rest.steps == whole.steps[report.step :]
-        assert rest.result.batches == whole.result.batches[batches:]
+        assert rest.result.batches == whole.result.batches
         assert rate(rest) == rate(whole)
 
 
@@ -143,7 +144,7 @@ def test_early_stopping_marks_the_last_step_and_survives_a_resume(tmp_path):
     assert [r.last for r in whole.reports] == [False, False, True]
     assert attempt(task, tmp_path, after=whole.reports[1]).steps == [3]
     ended = attempt(task, tmp_path, after=whole.reports[2])
-    assert ended.result.batches == []
+    assert (ended.steps, ended.result.batches) == ([], whole.result.batches)
     assert ended.result.trainer.callback_metrics["val/loss"] == whole.curve()[-1]
 
 
@@ -188,7 +189,10 @@ def test_the_users_checkpoint_starts_only_a_fresh_trial(tmp_path):
 
     fresh = attempt(task, tmp_path)
     assert (fresh.result, fresh.steps) == ({1, 2}, [1, 2])
-    assert attempt(task, tmp_path, after=fresh.reports[0]).result == {2}
+    start.unlink()
+    rest = attempt(task, tmp_path, after=fresh.reports[0])
+    assert (rest.result, rest.steps) == ({1, 2}, [2])
+    assert [r.progress for r in fresh.reports + rest.reports] == [0.5, 1, 1]
 
 
 def test_a_second_trainer_goes_on_counting_and_each_resumes_its_own_model(tmp_path):
@@ -200,7 +204,7 @@ def test_a_second_trainer_goes_on_counting_and_each_resumes_its_own_model(tmp_pa
     for report in whole.reports:
         rest = attempt(task, tmp_path, after=report)
         assert rest.steps == whole.steps[report.step :]
-        assert sum(len(model.batches) for model in rest.result) == 8 * len(rest.steps)
+        assert [r.fit for r in rest.reports] == [0, 0, 1, 1][report.step :]
         assert torch.equal(rest.result[0].layer.weight, whole.result[0].layer.weight)
 
 

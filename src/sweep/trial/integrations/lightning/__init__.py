@@ -6,6 +6,7 @@ from types import ModuleType
 import wrapt
 
 from sweep.trial.integrations.lightning import patches
+from sweep.trial.integrations.lightning.private import hooks
 
 # Two copies of the same code, with unrelated base classes.
 IMPORT_NAMES = ("pytorch_lightning", "lightning.pytorch")
@@ -20,6 +21,8 @@ def install(scratch: Path | None = None) -> None:
     patches.start_task(scratch)
     for name in IMPORT_NAMES:
         wrapt.register_post_import_hook(_on_import, name)
+    for name in hooks.TRACKER_RUNS:
+        wrapt.register_post_import_hook(patches.apply_to_tracker, name)
 
 
 def _on_import(lightning: ModuleType) -> None:

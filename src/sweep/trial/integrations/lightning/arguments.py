@@ -1,14 +1,18 @@
 """Adapts a Trainer's arguments to the trial."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from sweep.trial.integrations.lightning import devices, private
-from sweep.trial.session import Session
+from sweep.trial.session import CurrentTrial, Session
 
 
-def for_trial(pl: ModuleType, session: Session, given: Mapping[str, Any]) -> dict[str, Any]:
+def for_trial(
+    pl: ModuleType, session: Session, given: Mapping[str, Any], *, apart: bool
+) -> dict[str, Any]:
+    """Adapt the arguments. A Trainer that is `apart` runs on this rank alone."""
     callbacks = [c for c in _listed(given.get("callbacks")) if not _dropped(pl, c)]
 
     def has(kind: type) -> bool:
@@ -23,7 +27,7 @@ def for_trial(pl: ModuleType, session: Session, given: Mapping[str, Any]) -> dic
         callbacks.append(stand_in)
     return {
         **given,
-        **devices.placement(pl, session, given),
+        **devices.placement(pl, session, given, apart=apart),
         "plugins": [*_kept_plugins(pl, given), *devices.plugins(pl, session)],
         "callbacks": callbacks,
         "default_root_dir": given.get("default_root_dir") or session.trial.dir,
@@ -32,13 +36,22 @@ def for_trial(pl: ModuleType, session: Session, given: Mapping[str, Any]) -> dic
     }
 
 
-def finish(pl: ModuleType, trainer: Any, given: Mapping[str, Any], number: int) -> None:
-    """Complete the task's Trainer of this number."""
+def finish(pl: ModuleType, trainer: Any, given: Mapping[str, Any], version: int | str) -> None:
+    """Complete a Trainer, and give its default logger this version."""
     private.forbid_launching(trainer.strategy)
     default_logger = given.get("logger") in (None, True) and not given.get("default_root_dir")
     if default_logger and type(trainer.logger) is pl.loggers.TensorBoardLogger:
         # One folder for all attempts: a ModelCheckpoint forgets its best score if its folder moves.
-        trainer.logger = pl.loggers.TensorBoardLogger(trainer.default_root_dir, version=number)
+        trainer.logger = pl.loggers.TensorBoardLogger(trainer.default_root_dir, version=version)
+
+
+def allow_saving_config_again(trainer: Any, trial: CurrentTrial) -> None:
+    """Let LightningCLI replace the config that an earlier attempt of this trial saved."""
+    for callback in trainer.callbacks:
+        if devices.named(callback, "SaveConfigCallback"):
+            root = trainer.loggers[0].save_dir if trainer.loggers else trainer.default_root_dir
+            if trial.checkpoint or Path(root or ".").absolute().is_relative_to(trial.dir):
+                callback.overwrite = True
 
 
 def checkpoint_stand_in(trainer: Any) -> Any:

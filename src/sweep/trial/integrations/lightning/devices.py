@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sized
+from dataclasses import replace
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -13,8 +14,10 @@ from sweep.trial.session import CurrentTrial, Session
 UNUSED = "find_unused_parameters"
 
 
-def placement(pl: ModuleType, session: Session, given: Mapping[str, Any]) -> dict[str, Any]:
-    trial = session.trial
+def placement(
+    pl: ModuleType, session: Session, given: Mapping[str, Any], *, apart: bool
+) -> dict[str, Any]:
+    trial = replace(session.trial, world_size=1, local_world_size=1) if apart else session.trial
     if session.mode == "single":
         _refuse_several_processes(given)
     kind, _, index = trial.device.partition(":")
@@ -65,7 +68,8 @@ def _parallel(pl: ModuleType, session: Session, given: Mapping[str, Any]) -> Any
     return strategy
 
 
-def _refuse_several_processes(given: Mapping[str, Any]) -> None:
+def asks_for_several(given: Mapping[str, Any]) -> list[str]:
+    """List the arguments by which a Trainer asks for several processes."""
     strategy, devices = given.get("strategy") or "auto", given.get("devices")
     per_node, nodes = _count(devices), given.get("num_nodes") or 1
     asked = []
@@ -78,7 +82,12 @@ def _refuse_several_processes(given: Mapping[str, Any]) -> None:
         asked.append(f"devices={devices}")
     if nodes > 1:
         asked.append(f"num_nodes={nodes}")
-    if asked:
+    return asked
+
+
+def _refuse_several_processes(given: Mapping[str, Any]) -> None:
+    if asked := asks_for_several(given):
+        per_node, nodes = _count(given.get("devices")), given.get("num_nodes") or 1
         workers = f"resources.workers={max(2, per_node * nodes)}"
         spread = " isolation=spread" if nodes > 1 else ""
         raise UsageError(

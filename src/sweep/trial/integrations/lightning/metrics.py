@@ -1,15 +1,66 @@
 """Reads a Trainer's metrics as numbers, and reduces them over all ranks."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from sweep.trial.integrations.lightning import private
+from sweep.trial.integrations.lightning.devices import named
 from sweep.trial.integrations.lightning.private import Logged
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {"sum": sum, "min": min, "max": max}
+# torchmetrics gives these `higher_is_better`, though lower is better.
+_MISLABELLED = ("SpectralDistortionIndex", "DaviesBouldinScore")
 
 
 def scalars(trainer: Any) -> dict[str, float]:
-    return {k: float(v) for k, v in trainer.callback_metrics.items() if v.numel() == 1}
+    """Read the metrics that are one number. A task may put anything among them."""
+    numbers = {}
+    for name, value in trainer.callback_metrics.items():
+        with suppress(TypeError, ValueError, RuntimeError):
+            if not isinstance(value, str):
+                numbers[name] = float(value.item() if hasattr(value, "item") else value)
+    return numbers
+
+
+def why_missing(trainer: Any, metric: str | None) -> str | None:
+    """Say why a metric that the task logs is not among the scalars."""
+    if metric in trainer.callback_metrics:
+        return f"{metric} is not a single number: log one, such as its mean."
+    how = private.logged(private.validation_results(trainer)).get(metric or "")
+    if how and not how.per_epoch:
+        return f"{metric} is logged only for single validation batches: log it with on_epoch=True."
+    return None
+
+
+def maximised(trainer: Any, logged: Mapping[str, Logged]) -> dict[str, str]:
+    """Name the metrics for which higher is better, each with who says so."""
+    found = {}
+    for name, how in logged.items():
+        if _says_higher_is_better(how.metric):
+            found[name] = f"{type(how.metric).__name__}.higher_is_better"
+    for callback in trainer.callbacks:
+        for kind in ("EarlyStopping", "ModelCheckpoint"):
+            if (
+                named(callback, kind)
+                and getattr(callback, "mode", None) == "max"
+                and callback.monitor
+            ):
+                found[callback.monitor] = f'{kind}(mode="max")'
+    return found
+
+
+def _says_higher_is_better(metric: Any) -> bool:
+    """Whether the class that computes it says so. A subclass may compute 1 - accuracy."""
+    if getattr(metric, "higher_is_better", None) is not True or named(metric, *_MISLABELLED):
+        return False
+    for kind in type(metric).__mro__:
+        if "higher_is_better" in vars(kind) or kind.__module__.startswith("torchmetrics."):
+            return True
+        if {"compute", "update"} & vars(kind).keys():
+            break
+    return False
 
 
 def publish(trainer: Any, values: Mapping[str, float]) -> None:
@@ -35,7 +86,8 @@ def reduce(
     values: Mapping[str, float], logged: Mapping[str, Logged], world_size: int
 ) -> dict[str, float]:
     """Reduce all names in one exchange, so that one which only some ranks log cannot hang it."""
-    ranks = gather({k: (v, logged.get(k, Logged())) for k, v in values.items()}, world_size)
+    own = {k: (v, replace(logged.get(k, Logged()), metric=None)) for k, v in values.items()}
+    ranks = gather(own, world_size)
     names = dict.fromkeys(name for rank in ranks for name in rank)
     return {name: _combine([rank[name] for rank in ranks if name in rank]) for name in names}
 

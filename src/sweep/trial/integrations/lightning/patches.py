@@ -1,79 +1,54 @@
-"""Wraps `Trainer.__init__` and `Trainer.fit`. Without a session the wrappers do nothing."""
+"""Routes a Trainer's methods to the trial. Without a session the wrappers do nothing."""
 
-import inspect
-import itertools
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from sweep.trial.integrations.lightning import arguments, devices, private
-from sweep.trial.integrations.lightning.reporter import Reporter
-from sweep.trial.integrations.lightning.store import Store
+from sweep.trial.integrations.lightning import prepare
+from sweep.trial.integrations.lightning.calls import Calls
+from sweep.trial.integrations.lightning.private import hooks
 from sweep.trial.session import active_session
 
+_HANDLERS = {
+    "__init__": Calls.init,
+    "fit": Calls.fit,
+    "validate": Calls.evaluate,
+    "test": Calls.evaluate,
+    "predict": Calls.predict,
+}
 _patched: set[str] = set()
-_store = Store(None)
-_trainers = itertools.count()
+_calls = Calls(None)
 
 
 def start_task(scratch: Path | None) -> None:
-    global _store, _trainers
-    _store, _trainers = Store(scratch), itertools.count()
+    global _calls
+    _calls = Calls(scratch)
 
 
 def apply(pl: ModuleType) -> None:
     if session := active_session():
-        private.set_rank(pl, session.trial.rank)
+        hooks.set_rank(pl, session.trial.rank)
     if pl.__name__ in _patched:
         return
     _patched.add(pl.__name__)
-    reporter_class = type("SweepReporter", (Reporter, pl.Callback), {})
 
-    def init(wrapped: Callable[..., None], trainer: Any, args: Any, kwargs: Any) -> None:
-        session = active_session()
-        if session is None:
-            return wrapped(*args, **kwargs)
-        wrapped(*args, **arguments.for_trial(pl, session, kwargs))
-        arguments.finish(pl, trainer, kwargs, next(_trainers))
+    def routed(handler: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(wrapped: Callable[..., Any], trainer: Any, args: Any, kwargs: Any) -> Any:
+            if (session := active_session()) is None:
+                return wrapped(*args, **kwargs)
+            return handler(_calls, pl, session, wrapped, trainer, args, kwargs)
 
-    def fit(wrapped: Callable[..., Any], trainer: Any, args: Any, kwargs: Any) -> Any:
-        session = active_session()
-        if session is None or any(private.belongs_to_tuner(c) for c in trainer.callbacks):
-            return wrapped(*args, **kwargs)
-        call = inspect.signature(wrapped).bind(*args, **kwargs)
-        saved = _store.next_fit(session.trial)
-        reporter = reporter_class(session, saved)
-        if saved.resume_from:
-            _run_finders_apart(pl, trainer, lambda: wrapped(*args, **kwargs))
-            call.arguments["ckpt_path"] = str(saved.resume_from)
-            if "weights_only" in call.signature.parameters:
-                call.arguments["weights_only"] = False  # this trial wrote the file
-        trainer.callbacks = [reporter, *trainer.callbacks]
-        try:
-            result = wrapped(*call.args, **call.kwargs)
-        except RuntimeError as error:
-            if devices.chose_unused_parameters(trainer.strategy):
-                error.sweep_explicit = True  # type: ignore[attr-defined]
-            raise
-        finally:
-            trainer.callbacks = [c for c in trainer.callbacks if c is not reporter]
-        if stand_in := arguments.checkpoint_stand_in(trainer):
-            stand_in.best_model_path = str(reporter.final_checkpoint(trainer) or "")
-        return result
+        return wrapper
 
-    private.wrap_trainer(pl, init, fit)
-    private.hook_loops(pl, Reporter)
-    private.leave_signals_alone(pl)
+    hooks.wrap_trainer(pl, {name: routed(handler) for name, handler in _HANDLERS.items()})
+    hooks.hook_loops(pl)
+    hooks.leave_signals_alone(pl)
+    hooks.decorate_prepare_data(pl, prepare.locked)
+    hooks.patch_loggers(pl)
 
 
-def _run_finders_apart(pl: ModuleType, trainer: Any, fit: Callable[[], Any]) -> None:
-    """Run each finder callback in a fit of its own, since it discards the loaded checkpoint."""
-    kinds = (pl.callbacks.BatchSizeFinder, pl.callbacks.LearningRateFinder)
-    finders = [c for c in trainer.callbacks if type(c) in kinds]
-    others = [c for c in trainer.callbacks if type(c) not in kinds]
-    for finder in finders:
-        private.stop_fit_after(finder)
-        trainer.callbacks = [finder, *others]
-        fit()
-    trainer.callbacks = others
+def apply_to_tracker(module: ModuleType) -> None:
+    if module.__name__ not in _patched:
+        _patched.add(module.__name__)
+        hooks.end_pruned_runs_well(module)

@@ -1,6 +1,8 @@
 """Saves and restores the global random states, so that a resume changes no draw."""
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -25,3 +27,13 @@ def restore(state: dict[str, Any], device: str) -> None:
     torch.set_rng_state(torch.tensor(state["torch"]))
     if device != "cpu" and state["cuda"] is not None:
         torch.cuda.set_rng_state(torch.tensor(state["cuda"]), device)
+
+
+@contextmanager
+def kept(device: str) -> Iterator[None]:
+    """Undo the draws made inside."""
+    state = capture(device)
+    try:
+        yield
+    finally:
+        restore(state, device)

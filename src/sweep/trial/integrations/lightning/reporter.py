@@ -2,11 +2,23 @@
 
 import math
 import pickle
+import traceback
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from sweep.trial.integrations.lightning import metrics, private, randomness, schedule
+import torch
+
+from sweep.trial.integrations.lightning import (
+    evaluation,
+    loggers,
+    metrics,
+    private,
+    randomness,
+    schedule,
+)
+from sweep.trial.integrations.lightning.resume import FitState
 from sweep.trial.integrations.lightning.store import FitFiles, Progress
 from sweep.trial.session import Session
 
@@ -18,45 +30,95 @@ class Reporter:
     then the task's own hooks, callbacks and schedulers have all run.
     """
 
-    def __init__(self, session: Session, files: FitFiles) -> None:
+    def __init__(self, session: Session, files: FitFiles, trainer_number: int | None) -> None:
         self._session, self._trial, self._files = session, session.trial, files
+        self._trainer_number = trainer_number
         self._steps = session.steps_done
+        self._resumed = resumed = files.progress if files.resume_from else None
+        self._reports = resumed.reports if resumed else 0
+        self._origin = resumed.origin if resumed else (0, 0)
+        self._last_epoch_size = resumed.last_epoch_size if resumed else None
+        self._scored = bool(resumed and session.metric in resumed.metrics)
         self._resumes_mid_epoch = self._unpicklable = False
         self._just_validated = self._due = False
-        self._logged: dict[str, private.Logged] = {}
+        self._sanity_steps = 0
         self._validation: dict[str, float] = {}
+        self._checkpoint: dict[str, Any] | None = None  # the one being written
         self._saved_at: int | None = None  # the global step of the newest checkpoint
 
+    def after_setup(self, trainer: Any) -> None:
+        if trainer.state.fn == "fit":  # and not a `test` that one of its hooks calls
+            self._state = FitState(self._session, self._files, trainer)
+            self._session.maximised.update(metrics.maximised(trainer, {}))
+
+    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        if self._resumed and self._resumed.swapped_schedulers:
+            checkpoint["lr_schedulers"] = []
+
+    def before_optimizers_load(self, trainer: Any) -> None:
+        if trainer.state.fn != "fit":
+            return
+        self._state.watch_optimizers()
+        if self._resumed:
+            self._state.regroup(self._resumed.parameter_groups)
+            if self._files.state.exists():  # it would run on objects that are not restored yet
+                self._sanity_steps, trainer.num_sanity_val_steps = trainer.num_sanity_val_steps, 0
+
     def before_training(self, trainer: Any) -> bool:
-        """Complete a resume. False if the fit had already ended."""
-        progress = self._files.progress
+        """Begin a resume. False if the fit had already ended."""
+        self._state.before_training()
+        progress = self._resumed
         if progress is None:
+            self._origin = trainer.current_epoch, trainer.global_step
             return True
         self._saved_at = trainer.global_step
-        metrics.publish(trainer, progress.metrics)
-        if progress.finished:
-            return False
-        private.load_training_data(trainer)
+        trainer.num_sanity_val_steps = self._sanity_steps or trainer.num_sanity_val_steps
+        self._state.load_data(had_sanity_check=bool(self._sanity_steps))
         if progress.mid_epoch:
             self._resumes_mid_epoch = True
             schedule.follow_epoch_size(trainer, progress.epoch_size, progress.validation_interval)
         else:
             private.forget_restart(trainer, mid_epoch=False)
-        if self._trial.rank < len(progress.random_states):
-            randomness.restore(progress.random_states[self._trial.rank], self._trial.device)
-        return True
+        return not progress.finished
+
+    def after_start(self, trainer: Any) -> None:
+        self._state.after_start()
+        if self._resumed and not self._resumes_mid_epoch:
+            self._state.restore()
 
     def before_batches(self, trainer: Any) -> None:
         if self._resumes_mid_epoch:
             self._resumes_mid_epoch = False
             private.forget_restart(trainer, mid_epoch=True)
+            self._state.restore()
+
+    def before_loading(self, loader: Any, *, training: bool) -> None:
+        if hasattr(self, "_state"):
+            (self._state.batches.start if training else self._state.watch_validation)(loader)
+
+    def fetch(self, fetch: Callable[[], Any]) -> Any:
+        return self._state.batches.fetch(fetch) if hasattr(self, "_state") else fetch()
+
+    def _tell_progress(self, trainer: Any, *_: Any, **__: Any) -> None:
+        """Keep the session ready for a report that one of the task's hooks makes."""
+        self._session.progress = schedule.share_done(trainer, self._origin, self._last_epoch_size)
+
+    on_train_epoch_start = on_train_batch_start = on_train_batch_end = _tell_progress
+
+    def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
+        self._tell_progress(trainer)
+        logged = private.logged(private.current_results(trainer))
+        self._session.maximised.update(metrics.maximised(trainer, logged))
+
+    on_validation_epoch_end = on_train_epoch_end
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if not trainer.sanity_checking:
+            self.on_validation_epoch_end(trainer, module)
             self._just_validated = self._due = True
-            self._logged = private.logged(trainer, validation=True)
-            own = {k: v for k, v in metrics.scalars(trainer).items() if k in self._logged}
-            self._validation = metrics.reduce(own, self._logged, self._trial.world_size)
+            logged = private.logged(private.current_results(trainer))
+            own = {k: v for k, v in metrics.scalars(trainer).items() if k in logged}
+            self._validation = metrics.reduce(own, logged, self._trial.world_size)
 
     def after_batch(self, trainer: Any) -> None:
         if not self._just_validated:
@@ -68,8 +130,15 @@ class Reporter:
             self._report(trainer, mid_epoch=True)
 
     def after_epoch(self, trainer: Any) -> None:
+        self._last_epoch_size = private.batches_done(trainer)[0]
         if self._due or not schedule.validates(trainer):
             self._report(trainer, mid_epoch=False)
+        elif schedule.is_finished(trainer) and not self._scored and self._session.metric:
+            self._report_without_validation(trainer)
+
+    def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        if self._checkpoint is not None:
+            self._checkpoint = checkpoint
 
     def final_checkpoint(self, trainer: Any) -> Path | None:
         """Return a file with the state after the fit, which this rank can read during the task."""
@@ -79,32 +148,66 @@ class Reporter:
         on_one_node = trial.local_world_size == trial.world_size
         if on_one_node and self._saved_at == trainer.global_step:
             return Path(trainer.strategy.broadcast(self._files.checkpoint))
-        import torch
-
         torch.save(private.dump_checkpoint(trainer), self._files.final)
         return self._files.final
+
+    def _is_silent(self) -> bool:
+        task_reports_itself = self._session.steps_done != self._steps
+        return self._files.superseded or task_reports_itself
 
     def _metric_comes_at_epoch_end(self, trainer: Any) -> bool:
         metric = self._session.metric
         if metric is None or metric in self._validation or math.isinf(trainer.num_training_batches):
             return False
-        how = private.logged(trainer, validation=False).get(metric)
+        how = private.logged(private.training_results(trainer)).get(metric)
         return all(metrics.gather(how is None or how.per_epoch, self._trial.world_size))
+
+    def _report_without_validation(self, trainer: Any) -> None:
+        """Score a fit that ends before any validation has given the metric."""
+        if self._is_silent():
+            return
+        has_metric = self._session.metric in metrics.scalars(trainer)
+        if not any(metrics.gather(has_metric, self._trial.world_size)):
+            try:
+                evaluation.validate_aside(trainer, self._trial.device)
+            except Exception as error:  # alone, the task would not have met it
+                traceback.print_exc()
+                self._session.unscored = (
+                    f"The fit ended at step {trainer.global_step} between validations, and one "
+                    f"more raised {error!r}: set val_check_interval so that one falls on its end."
+                )
+                return
+        self._report(trainer, mid_epoch=False)
 
     def _report(self, trainer: Any, *, mid_epoch: bool) -> None:
         self._due = False
-        task_reports_itself = self._session.steps_done != self._steps
-        if self._files.superseded or task_reports_itself:
+        if self._is_silent():
             return
-        ranks = self._trial.world_size
+        session, ranks = self._session, self._trial.world_size
+        logged = private.logged(private.training_results(trainer))
+        session.maximised.update(metrics.maximised(trainer, logged))
         rest = {k: v for k, v in metrics.scalars(trainer).items() if k not in self._validation}
-        values = metrics.reduce(rest, private.logged(trainer, validation=False), ranks)
-        values.update(self._validation)
+        values = metrics.reduce(rest, logged, ranks) | self._validation
+        self._scored = self._scored or session.metric in values
+        if not self._scored:
+            session.unscored = metrics.why_missing(trainer, session.metric) or session.unscored
+        self._reports += 1
+        if self._files.progress and self._reports <= self._files.progress.reports:
+            return  # the fit has started again, and the sweep has this step
         finished = not mid_epoch and schedule.is_finished(trainer)
         last = finished or (
             schedule.validates(trainer)
             and not schedule.validates_again(trainer, mid_epoch=mid_epoch)
         )
+        share = schedule.share_done(trainer, self._origin, self._last_epoch_size)
+        self._steps += 1
+        session.progress = None
+        with randomness.kept(self._trial.device):
+            random_states = metrics.gather(randomness.capture(self._trial.device), ranks)
+            saved = self._save(trainer, mid_epoch=mid_epoch)
+        obstacle = next(filter(None, metrics.gather(self._state.obstacle(), ranks)), None)
+        if not saved or self._trial.rank != 0:
+            return session.report(values, None, last, share)
         progress = Progress(
             fit=self._files.number,
             mid_epoch=mid_epoch,
@@ -112,20 +215,26 @@ class Reporter:
             epoch_size=trainer.num_training_batches,
             validation_interval=trainer.val_check_batch,
             metrics=values,
-            random_states=metrics.gather(randomness.capture(self._trial.device), ranks),
+            random_states=random_states,
+            reports=self._reports,
+            origin=self._origin,
+            last_epoch_size=self._last_epoch_size,
+            obstacle=obstacle,
+            parameter_groups=self._state.parameter_groups(),
+            swapped_schedulers=self._state.swapped_schedulers(),
+            trainer=self._trainer_number,
+            loggers=loggers.describe(trainer),
+            folder=str(self._trial.dir),
         )
-        self._steps += 1
-        if self._save(trainer) and self._trial.rank == 0:
-            with self._files.bundle(progress) as folder:
-                self._session.report(values, folder, last)
-        else:
-            self._session.report(values, None, last)
+        with self._files.bundle(progress) as folder:
+            session.report(values, folder, last, share)
 
-    def _save(self, trainer: Any) -> bool:
+    def _save(self, trainer: Any, *, mid_epoch: bool) -> bool:
         if self._unpicklable:
             return False
         self._files.clear()
         path = trainer.strategy.broadcast(self._files.checkpoint)
+        self._checkpoint = {}
         try:
             trainer.save_checkpoint(path, weights_only=False)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -134,6 +243,12 @@ class Reporter:
             warnings.warn(f"This trial has no checkpoints to resume from: {error}", stacklevel=1)
             trainer.strategy.barrier()  # the other ranks wait in save_checkpoint
             self._unpicklable = True
+        checkpoint, self._checkpoint = self._checkpoint, None
         self._unpicklable = trainer.strategy.broadcast(self._unpicklable)
         self._saved_at = trainer.global_step
+        if not self._unpicklable and (ranks := self._state.save(checkpoint, mid_epoch=mid_epoch)):
+            try:
+                torch.save([vars(changes) for changes in ranks], self._files.state)
+            except (RuntimeError, pickle.PicklingError, AttributeError, TypeError):
+                self._files.state.unlink(missing_ok=True)  # a resume says what it lacks
         return not self._unpicklable

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from sweep.trial.integrations.lightning import private
+from sweep.trial.integrations.lightning.devices import named
 
 
 def validates(trainer: Any) -> bool:
@@ -17,6 +18,34 @@ def is_finished(trainer: Any) -> bool:
         or 0 <= trainer.max_epochs <= trainer.current_epoch
         or 0 <= trainer.max_steps <= trainer.global_step
     )
+
+
+def share_done(trainer: Any, origin: tuple[int, int], last_epoch_size: int | None) -> float | None:
+    """Give the share of the fit that is done, by the limit that is nearest. None without one."""
+    first_epoch, first_step = origin
+    shares = []
+    if trainer.max_steps > first_step:
+        shares.append((trainer.global_step - first_step) / (trainer.max_steps - first_step))
+    epochs = _epochs_done(trainer, last_epoch_size)
+    if epochs is not None and trainer.max_epochs > first_epoch:
+        shares.append((epochs - first_epoch) / (trainer.max_epochs - first_epoch))
+    for timer in trainer.callbacks:
+        if hasattr(timer, "time_remaining") and named(timer, "Timer"):
+            spent, left = timer.time_elapsed(), timer.time_remaining()
+            if left is not None:
+                shares.append(spent / (spent + left) if left > 0 else 1)
+    return min(1.0, max(0.0, *shares)) if shares else None
+
+
+def _epochs_done(trainer: Any, last_epoch_size: int | None) -> float | None:
+    """Count the epochs done. None within a stream's first epoch, whose length is unknown."""
+    begun, ended, at_last_batch = private.epochs(trainer)
+    cut_short = trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step
+    if at_last_batch or (begun == ended and not cut_short):
+        return begun
+    size = trainer.num_training_batches
+    size = last_epoch_size if math.isinf(size) else size
+    return begun - 1 + min(1, private.batches_done(trainer)[0] / size) if size else None
 
 
 def validates_again(trainer: Any, *, mid_epoch: bool) -> bool:

@@ -1,8 +1,9 @@
 """Stores the files of a reported checkpoint.
 
 checkpoint.ckpt   Lightning's own, of the fit that reported
-progress.pkl      what Lightning leaves out: see `Progress`
-fit-0/, fit-1/    the same two files from the task's earlier fits, if it made any
+progress.pkl      where the fit stands: see `Progress`
+state.pt          by rank, what the run has changed and Lightning leaves out: see `FitState`
+fit-0/, fit-1/    the same files from the task's earlier fits, if it made any
 """
 
 import os
@@ -11,7 +12,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,16 @@ class Progress:
     validation_interval: float | None
     metrics: dict[str, float]
     random_states: list[dict[str, Any]]  # by rank
+    # Checkpoints of version 0.1.0 lack the rest.
+    reports: int = 0  # that this fit has made
+    origin: tuple[int, int] = (0, 0)  # the epoch and the global step at which it began
+    last_epoch_size: int | None = None
+    obstacle: str | None = None  # why the fit cannot go on from here, and must start again
+    parameter_groups: list[Any] = field(default_factory=list)  # by optimizer: names by group
+    swapped_schedulers: bool = False
+    trainer: int | None = None  # which of the task's Trainers
+    loggers: list[Any] = field(default_factory=list)
+    folder: str = ""  # the trial's
 
 
 class Store:
@@ -39,10 +50,22 @@ class Store:
 
     def __init__(self, scratch: Path | None) -> None:
         self._scratch = scratch
+        self._root: Path | None = None
         self._fits = 0
 
     def next_fit(self, trial: CurrentTrial) -> "FitFiles":
-        if self._fits == 0:
+        self._fits += 1
+        return FitFiles(self._open(trial), self._fits - 1)
+
+    def loggers_of(self, trial: CurrentTrial, trainer: int) -> list[Any]:
+        """Describe the loggers of this Trainer, as they were at its newest checkpoint."""
+        folders = self._open(trial).glob("fit-*") if trial.checkpoint else ()
+        fits = [p for p in map(_read_progress, folders) if p and p.trainer == trainer]
+        newest = max(fits, key=lambda progress: progress.fit, default=None)
+        return newest.loggers if newest and not newest.obstacle else []
+
+    def _open(self, trial: CurrentTrial) -> Path:
+        if self._root is None:
             self._root = Path(tempfile.mkdtemp(prefix="sweep-lightning-", dir=self._scratch))
             at_exit(partial(shutil.rmtree, self._root, True))
             # The sweep removes the checkpoint that we resume from once a newer one is reported.
@@ -50,8 +73,7 @@ class Store:
                 for earlier in trial.checkpoint.glob("fit-*"):
                     _link(earlier, self._root / earlier.name)
                 _link(trial.checkpoint, self._root / f"fit-{progress.fit}", skip="fit-*")
-        self._fits += 1
-        return FitFiles(self._root, self._fits - 1)
+        return self._root
 
 
 class FitFiles:
@@ -60,9 +82,10 @@ class FitFiles:
         self._root = root
         self._folder = root / f"fit-{number}"
         self.checkpoint = self._folder / CHECKPOINT
+        self.state = self._folder / "state.pt"
         self.final = root / f"final-{number}.ckpt"
         self.progress = _read_progress(self._folder)
-        self.resume_from = self.checkpoint if self.progress else None
+        self.resume_from = self.checkpoint if self.progress and not self.progress.obstacle else None
         # A later fit has reported, so the sweep has all the steps of this one.
         self.superseded = any(int(p.name[4:]) > number for p in root.glob("fit-*"))
 

@@ -1,0 +1,126 @@
+"""Runs each recipe alone, as a trial, and as a trial that is killed after each of its steps.
+
+Every run is a process of its own, so a resume inherits nothing but files.
+"""
+
+import gc
+import logging
+import multiprocessing
+import os
+import pickle
+import random
+import signal
+from collections.abc import Mapping
+
+import numpy as np
+import pytest
+import pytorch_lightning as pl
+import torch
+
+from support.lightning_trials import attempt
+from support.recipes import RECIPES
+from support.recipes.base import Net, fit
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def warm_imports(tmp_path_factory):
+    """Import once what every child would."""
+    folder = tmp_path_factory.mktemp("warm")
+    if not torch.cuda.is_available():  # autograd does not survive a fork beside CUDA
+        attempt(lambda: fit(Net(), max_epochs=1, logger=True), folder)
+
+
+def plain(value):
+    if isinstance(value, torch.nn.Module):
+        trainable = [p.requires_grad for p in value.parameters()]
+        return plain(value.state_dict()), trainable
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value.tolist() if isinstance(value, torch.Tensor) else value
+
+
+class Runs:
+    """Runs a recipe in child processes that share a working directory."""
+
+    def __init__(self, recipe, folder):
+        self.recipe, self.folder, self.file = recipe, folder, folder / "outcome"
+        folder.mkdir()
+
+    def alone(self):
+        return self._in_child(self._task)
+
+    def as_trial(self, after=None, killed_at=None):
+        def on_report(outcome):
+            if outcome.reports[-1].step == killed_at:
+                self.file.write_bytes(pickle.dumps(outcome))
+                os.killpg(0, signal.SIGKILL)  # with its loaders' workers
+
+        options = {"after": after, "on_report": on_report}
+        return self._in_child(lambda: attempt(self._task, self.folder, **options))
+
+    def _task(self):
+        """Return the recipe's result, and the number of batches that it trained on."""
+        random.seed(0), np.random.seed(0), torch.manual_seed(0)
+        batches = []
+        pl.LightningModule.on_train_batch_end = lambda model, *_: batches.append(None)
+        return plain(self.recipe.run()), len(batches)
+
+    def _in_child(self, work):
+        def main():
+            os.setpgid(0, 0)
+            os.chdir(self.folder)
+            gc.disable()  # a collection would copy the parent's memory
+            logging.disable(logging.INFO)
+            torch.set_num_threads(1)
+            self.file.write_bytes(pickle.dumps(work()))
+
+        self.file.unlink(missing_ok=True)
+        child = multiprocessing.get_context("fork").Process(target=main)
+        child.start()
+        try:
+            child.join()
+        finally:
+            child.kill()
+        assert self.file.exists(), "the run failed: see its output"
+        return pickle.loads(self.file.read_bytes())
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        pytest.param(recipe, id=name, marks=[pytest.mark.cluster] if recipe.slow else [])
+        for name, recipe in RECIPES.items()
+    ],
+)
+def test_alone_in_a_trial_and_resumed_it_ends_the_same(recipe, tmp_path):
+    if torch.cuda.is_available():
+        pytest.skip("autograd does not survive a fork beside CUDA: set CUDA_VISIBLE_DEVICES=''")
+    alone, batches = Runs(recipe, tmp_path / "alone").alone()
+    whole = Runs(recipe, tmp_path / "whole").as_trial()
+    assert whole.result == (alone, batches)
+    assert (whole.warnings, whole.unscored) == ([], None)
+    assert all("val/loss" in report.metrics for report in whole.reports[-1:])
+
+    # Each attempt keeps one step, and is killed as it reports the next.
+    broken = Runs(recipe, tmp_path / "broken")
+    run, warnings = broken.as_trial(killed_at=2), []
+    for step in whole.steps:
+        run = broken.as_trial(after=run.reports[0], killed_at=step + 2)
+        warnings += run.warnings
+        assert run.steps == whole.steps[step : step + 2]
+        if not recipe.warns:
+            assert list(map(told, run.reports)) == list(map(told, whole.reports[step : step + 2]))
+    if recipe.warns:
+        assert {(kind, recipe.warns in text) for kind, text in warnings} == {("resume", True)}
+    else:
+        result, batches_again = run.result
+        assert (result, run.final, warnings) == (alone, whole.final, [])
+        assert (batches_again == batches) is recipe.starts_again
+
+
+def told(report):
+    return report.metrics, report.last, report.fit, report.progress
