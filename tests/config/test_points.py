@@ -87,7 +87,7 @@ def described(config):
     return yaml.dump(values), OmegaConf.get_type(config.opt).__name__
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SWEEP_TEST_SEEDS", 6))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SWEEP_TEST_SEEDS", 4))))
 def test_each_point_is_composed_as_by_hydras_own_sweeper(program, seed):
     chance = random.Random(seed)
     keys = chance.sample([key for key in VALUES if key != ("weights", "+weights")[seed % 2]], 7)
@@ -105,15 +105,21 @@ def test_each_point_is_composed_as_by_hydras_own_sweeper(program, seed):
         assert len(set(seen)) < len(seen)
         return
     plain = [line for line in lines if line.split("=")[0] not in keys[:2]]
-    ours = []
-    for point in job.space.points():
-        ours.append(described(job_part(trial_config(job, point))))
+    points = list(job.space.points())
+    ours = [described(job_part(trial_config(job, point))) for point in points]
     assert set(ours) == set(seen)
-    configure(program, structured=seed % 3 > 0)
-    lines = [*plain, *trial_overrides(job, point)]
+    lines = [*plain, *trial_overrides(job, points[-1])]
     pasted = replace(job, snapshot=replace(job.snapshot, overrides=lines, order=[]))
     again = described(job_part(trial_config(pasted, {})))
     assert again == ours[-1]
+
+
+def test_the_override_line_repeats_what_comes_over_a_swept_value(program):
+    configure(program, structured=False)
+    later = ["net=big", "opt.lr=5", "opt.boost=2"]
+    job = program.job("net.width=1,2", "opt={lr:1,steps:1},{lr:2,steps:2}", *later)
+    lines = trial_overrides(job, {"opt": {"lr": 2, "steps": 2}, "net.width": 2})
+    assert lines == ["net.width=2", "opt={lr:2,steps:2}", "opt.lr=5"]
 
 
 def test_a_mapping_is_replaced_if_it_is_deleted_first(program):

@@ -148,6 +148,39 @@ def test_children_start_as_the_task_asks_and_know_its_script(tmp_path, last_line
     assert [(trial.cause, trial.score) for trial in trials] == [(None, 9), (None, 9)]
 
 
+LOADER = """
+import os, sys, hydra, sweep, torch
+
+class Methods(torch.utils.data.Dataset):
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return float(__name__ == "__mp_main__")
+
+@hydra.main(version_base="1.3", config_path=None)
+def main(cfg):
+    [spawned] = torch.utils.data.DataLoader(Methods(), num_workers=1)
+    sweep.report({"spawned": spawned.item()})
+    (os._exit if cfg.hard else sys.exit)(0)
+
+if __name__ == "__main__":
+    torch.multiprocessing.set_start_method("spawn")
+    main()
+"""
+
+
+@pytest.mark.ray
+@pytest.mark.cluster
+def test_a_torch_trainers_worker_spawns_a_loader_and_exits(tmp_path):
+    (tmp_path / "train.py").write_text(LOADER)
+    lines = [f"hydra.sweeper.{line}" for line in ("mode=torch_trainer", "metric=spawned")]
+    done = python("train.py", *GRID, *lines, "+hard=false,true", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    trials = sweep.load(tmp_path / "out").trials
+    assert [(trial.status, trial.score) for trial in trials] == [("completed", 1)] * 2
+
+
 CALLBACK = """
 import hydra.experimental.callback
 class Tell(hydra.experimental.callback.Callback):

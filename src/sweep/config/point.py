@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sweep.config import tree
 from sweep.config.job import Job
-from sweep.config.overrides import group_lines, spell
+from sweep.config.overrides import group_lines, read_line, spell
 from sweep.config.settings.keys import ROOTS
 from sweep.config.tree import literal
 
@@ -73,14 +73,25 @@ def trial_overrides(job: Job, params: Mapping[str, Any]) -> list[str]:
             line for k, v in params.items() if k not in job.pinned for line in _lines(job, k, v)
         ]
     lines: list[str] = []
-    swept: list[str] = []
-    for key, written, is_swept in changes(job, params):
-        if is_swept:
+    taken: set[str] = set()
+    for key, written, swept in changes(job, params):
+        value = params[key] if swept else read_line(written[0]).value
+        keys = written_keys(key, value)
+        if swept:
             lines += written
-            swept += [key] * (key not in job.groups)
-        elif any(tree.is_under(key, k) or tree.is_under(k, key) for k in swept):
+            taken |= set() if key in job.groups else keys
+        # A group's name lies above its keys too, but chooses a file before any value is set.
+        elif any(tree.is_under(a, b) for a in keys for b in taken) or (
+            isinstance(value, dict) and any(tree.is_under(b, a) for a in keys for b in taken)
+        ):
             lines += ["++" + line.lstrip("+") if line[0] == "+" else line for line in written]
+            taken |= keys
     return lines
+
+
+def written_keys(key: str, value: Any) -> set[str]:
+    """List the keys that an override sets. A mapping sets only those that it holds."""
+    return {name for name, item in tree.leaves({key: value}) if item != {}}
 
 
 def trial_config(job: Job, params: Mapping[str, Any], number: int = 0) -> "DictConfig":

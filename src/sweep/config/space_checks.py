@@ -14,13 +14,13 @@ from sweep.config import tree
 from sweep.config.hydra_private import Loader, apply_overrides
 from sweep.config.job import Job
 from sweep.config.overrides import read_line, spell
-from sweep.config.point import changes, job_part
+from sweep.config.point import changes, job_part, written_keys
 from sweep.config.settings.read import refuse
 from sweep.config.snapshot import hydra_errors
 from sweep.config.tree import Tree
 from sweep.space import Choice, Dimension, Interval, Space
 
-_MOST_TRIED = 24  # numbers of one dimension
+_MOST_NUMBERS, _MOST_OTHERS = 8, 200  # of one dimension's values that are tried
 _EXPRESSION = re.compile(r"\s*((int|float|tag|sort|shuffle)\(.*)?(interval|range|choice)\(.*\)\s*")
 _FOREIGN_FIELDS = ("grid_search", "values", "distribution", "min", "max", "lower", "upper")
 
@@ -31,8 +31,9 @@ def check_space(job: Job) -> list[str]:
     doubts: list[str] = []
     if job.rules > 1:
         _check_nesting(job, faults, doubts)
-        _check_overwriting(job, faults, doubts)
-        _Trials(job, faults, doubts).check()
+        trials = _Trials(job, faults, doubts)
+        _check_overwriting(job, trials.selecting, faults, doubts)
+        trials.check()
     refuse(faults)
     return list(dict.fromkeys(doubts))
 
@@ -77,12 +78,18 @@ def _is_domain(value: Any) -> bool:
     return isinstance(value, dict) and any(value.keys() >= names for names in fields)
 
 
-def _check_overwriting(job: Job, faults: list[str], doubts: list[str]) -> None:
+def _check_overwriting(
+    job: Job, selecting: list[str], faults: list[str], doubts: list[str]
+) -> None:
     """Look for dimensions whose keys a later override or dimension sets again."""
     values = {key: _samples(d) for key, d in job.space.dimensions.items() if key not in job.groups}
     writers = []  # each with its name, the keys that it may set, and those that it always sets
     for key, lines, swept in changes(job, {key: found[0] for key, found in values.items()}):
-        each = [_written(key, v) for v in (values[key] if swept else [read_line(lines[0]).value])]
+        if lines[0] in selecting:
+            continue
+        each = [
+            written_keys(key, v) for v in (values[key] if swept else [read_line(lines[0]).value])
+        ]
         always = set() if swept and key in job.space.conditions else set.intersection(*each)
         writers.append((key if swept else lines[0], swept, set.union(*each), always))
     for index, (key, swept, own, _) in enumerate(writers):
@@ -100,20 +107,15 @@ def _check_overwriting(job: Job, faults: list[str], doubts: list[str]) -> None:
             doubts.append(f"Some of what {key} sets is overwritten by {' and '.join(names)}.")
 
 
-def _written(key: str, value: Any) -> set[str]:
-    """List the keys that an override sets. A mapping sets only those that it holds."""
-    return {name for name, item in tree.leaves({key: value}) if item != {}}
-
-
 def _samples(dimension: Dimension) -> list[Any]:
-    """Pick the values that stand for a dimension: all, or of many numbers an even spread."""
+    """Pick the values that stand for a dimension: all, or of many an even spread."""
     if isinstance(dimension, Interval) and not dimension.integer:
         return [dimension.low]
     values = dimension.values
     if isinstance(dimension, Choice) and not dimension.ordered:
-        return list(values)
+        return list(values[:: 1 + len(values) // _MOST_OTHERS])
     kinds = {type(v): v for v in values} if isinstance(dimension, Choice) else {}
-    spread = values[:: 1 + len(values) // _MOST_TRIED]
+    spread = values[:: 1 + len(values) // _MOST_NUMBERS]
     return list(dict.fromkeys([*spread, values[-1], *kinds.values()]))
 
 
