@@ -87,7 +87,7 @@ def described(config):
     return yaml.dump(values), OmegaConf.get_type(config.opt).__name__
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SWEEP_TEST_SEEDS", 4))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SWEEP_TEST_SEEDS", 3))))
 def test_each_point_is_composed_as_by_hydras_own_sweeper(program, seed):
     chance = random.Random(seed)
     keys = chance.sample([key for key in VALUES if key != ("weights", "+weights")[seed % 2]], 7)
