@@ -9,7 +9,7 @@ from sweep.errors import SweepError, UsageError, did_you_mean
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.events import Doubt
 from sweep.record.folder import Folder
-from sweep.record.journal import load_state
+from sweep.record.journal import holds_sweep, load_state
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState, Trial
 
@@ -91,10 +91,15 @@ def run(
     direction, trials, ...), and mode, isolation, searcher, pruner, resources, cluster, tracker.
     `overrides` are as on the shell, and win.
     """
-    from sweep.driver.run import run_job
+    from sweep.driver.run import run_job, stored_job
     from sweep.launch.ranks import under_launcher
 
     job = _job(task, space, config, overrides, settings)
+    if settings.get("metric", "") is None and holds_sweep(folder := open_folder(job.dir)):
+        stored = stored_job(folder.location)
+        if stored.rules == 1:  # when it began, None stood for the default
+            settings["metric"] = stored.settings.sweep.metric
+            job = _job(task, space, config, overrides, settings)
     status = under_launcher(job.settings, lambda: run_job(job))
     if status == 130:
         raise KeyboardInterrupt

@@ -98,6 +98,15 @@ def test_unequal_lengths_without_progress(drive, key, lengths, said):
     assert said in warnings["unequal_lengths"] if said else warnings == {}
 
 
+def test_a_hard_exit_ends_well_unless_the_trial_is_known_to_be_short(drive):
+    driver = drive(pruner="none")
+    assert driver.run(0.1, cause="exited").status == "completed"
+    assert driver.warnings() == {}
+    assert driver.run(0.5, 0.4, cause="exited").status == "completed"
+    assert "after step 1, and another trial ran for 2" in driver.warnings()["early_exit"]
+    assert driver.run(0.0, cause="exited").status == "failed"
+
+
 def test_a_grid_runs_whole_or_says_what_it_left_out(drive):
     space = {"a": "range(0, 5)", "b": "range(0, 5)"}
     assert drive(name="whole", searcher="grid", space=space).state.driver.trials == 25

@@ -91,7 +91,7 @@ def test_a_pruned_trial_takes_no_further_step_and_cleans_up(server, tmp_path):
     ("act", "kind", "cause", "logged"),
     [
         ("raise_error", "failed", "ValueError: a bug [in the task]", "in raise_error"),
-        ("hard_exit", "failed", "exited with status 0", "attempt 1"),
+        ("hard_exit", "returned", "exited with status 0", "attempt 1"),
         ("segfault", "failed", "Segmentation fault", "in segfault"),
         ("out_of_memory", "failed", "Out of memory", "MemoryError"),
         ("killed_once", "lost", "SIGKILL", "attempt 1"),

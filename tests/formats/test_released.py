@@ -10,7 +10,7 @@ import pytest
 
 import sweep
 from support.configs import python
-from support.project import Project
+from support.project import WITHOUT_RAY, Project
 from sweep.record.folder import Folder
 from sweep.record.journal import load_state
 
@@ -78,6 +78,18 @@ def test_a_closure_goes_on_from_its_pickle(project, name):
         pytest.skip(f"the pickle holds bytecode of Python {made_by}")
     (project.root / "script.py").unlink()
     project.command("resume", project.dir, ray=False)
+    assert_ended_as_if_unbroken(project, name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["run"])
+def test_metric_none_still_means_the_default_there(project, name):
+    script = project.root / "script.py"
+    text = script.read_text()
+    script.write_text(text.replace("searcher=", "metric=None, searcher="))
+    assert script.read_text() != text
+    done = python(WITHOUT_RAY, script, project.dir, cwd=project.root)
+    assert done.returncode == 0, done.stdout + done.stderr
     assert_ended_as_if_unbroken(project, name)
 
 

@@ -87,7 +87,7 @@ def searcher_factory(job: Job) -> Callable[[], Searcher]:
 
 def plan_job(job: Job) -> int:
     folder = open_folder(job.settings.sweep.dir)
-    job, _ = _checked(job, load_state(folder) if holds_sweep(folder) else SweepState())
+    job, *_ = _checked(job, load_state(folder) if holds_sweep(folder) else SweepState())
 
     with _logs(None) as logs, _connect(job, logs) as cluster:
         _plan(job, cluster)
@@ -121,7 +121,7 @@ def _run(
     stack: ExitStack,
 ) -> None:
     state = journal.state if journal else SweepState()
-    job, libraries = _checked(job, state)
+    job, libraries, warnings = _checked(job, state)
     opening = _opening(job, state, points)
     run_hook(job, "prepare")
 
@@ -150,8 +150,10 @@ def _run(
                 job.settings.pruner, searcher, journal.state, job.last_step_hint
             )
             engine = Engine(job, journal, plan, scheduler, display, cluster.logical_gpus, libraries)
+            for text in warnings:
+                engine.warner.warn("space", text)
             if changes := code_changes(journal.state):
-                engine.warn("code_changed", changes)
+                engine.warner.warn("code_changed", changes)
             with running.pop_all():  # the GPUs are given back before the report is written
                 if not engine.over:
                     run_tuner(Dispatcher(engine, cluster), signals.check)
@@ -164,10 +166,11 @@ def _run(
             engine.conclude()
 
 
-def _checked(job: Job, state: SweepState) -> tuple[Job, tuple[str, ...]]:
+def _checked(job: Job, state: SweepState) -> tuple[Job, tuple[str, ...], list[str]]:
     """Check all that needs no Ray.
 
-    Gives the job with its searcher settled, and the heavy libraries that its task imports.
+    Gives the job with its searcher settled, the heavy libraries that its task imports, and the
+    doubts about its space.
     """
     stored = Job.from_dict(state.driver.job) if state.drivers else None
     if job.settings.searcher.name == "auto":
@@ -178,11 +181,11 @@ def _checked(job: Job, state: SweepState) -> tuple[Job, tuple[str, ...]]:
         check_resumable(stored, job, state)
     check_policy(job.settings)
     check_tracker(job.settings.tracker)
-    import_task(job)
+    warnings = import_task(job)
     libraries = imported_libraries()
     searcher_factory(job)()
     run_hook(job, "check")
-    return job, libraries
+    return job, libraries, warnings
 
 
 def _opening(job: Job, state: SweepState, points: Sequence[Point]) -> list[ev.Event]:

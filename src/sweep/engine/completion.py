@@ -20,7 +20,7 @@ def completion(
     metric, reports = objective.metric, trial.reports
     mapping = outcome.returned if isinstance(outcome.returned, dict) else {}
     final = {name: value for name, value in (outcome.final | mapping).items() if name != metric}
-    ended = ev.TrialEnded(trial.number, "completed", final=final, time=now)
+    ended = ev.TrialEnded(trial.number, "completed", outcome.cause, final=final, time=now)
     scored = objective.best_report(reports) is not None and not objective.from_return
     value, named = _returned(objective, reports, outcome, scored)
 
@@ -43,6 +43,14 @@ def completion(
     elif decides:
         ended.status = "failed"
     return report, ended
+
+
+def is_short(trial: Trial, expected_steps: int) -> bool:
+    """Say whether a trial's reports end before its training was to."""
+    last = trial.reports[-1]
+    if last.progress is not None:
+        return not last.last and last.progress < 0.999
+    return not last.last and last.step < expected_steps
 
 
 def logged_names(trial: Trial, outcome: Outcome) -> list[str]:

@@ -8,6 +8,7 @@ from operator import attrgetter
 from statistics import fmean
 
 from sweep.config.job import Job
+from sweep.engine.completion import is_short
 from sweep.metric_names import likely_direction
 from sweep.objective import fitted_several_times
 from sweep.record.events import Doubt, Reviewed
@@ -30,6 +31,7 @@ def review(job: Job, state: SweepState, now: float) -> list[Reviewed]:
             "direction": _direction(job, state, best),
             "score": _score(job, state, best, completed),
             "unequal_lengths": _lengths(job, state, completed) if pruned else iter(()),
+            "early_exit": _early_exit(state, best),
             "early_ranks": _lone_finisher(job, completed, pruned),
         }
     doubts = [Doubt(kind=kind, text=text) for kind, texts in found.items() for text in texts]
@@ -159,6 +161,14 @@ def _lengths(job: Job, state: SweepState, completed: list[Trial]) -> Iterator[st
         "schedules. Say how far each has come, sweep.report(metrics, progress=(epoch + 1) / "
         f"epochs), or use {spelt(job, 'pruner')}=none."
     )
+
+
+def _early_exit(state: SweepState, best: Trial) -> Iterator[str]:
+    if best.status == "completed" and best.cause and is_short(best, state.longest):
+        yield (
+            f"The winner called os._exit(0) after step {best.reports[-1].step}, and another trial "
+            f"ran for {state.longest}. See in its log whether it had finished."
+        )
 
 
 def _lone_finisher(job: Job, completed: list[Trial], pruned: int) -> Iterator[str]:

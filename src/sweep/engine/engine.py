@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from sweep.config.job import Job
-from sweep.engine import doubts
-from sweep.engine.completion import completion, logged_names
-from sweep.engine.shared_files import SharedFiles, shared_file_doubt
+from sweep.engine.completion import completion, is_short, logged_names
+from sweep.engine.warner import Warner
 from sweep.engine.watch import Health, Timeouts
 from sweep.errors import SweepError, UsageError
 from sweep.objective import Objective
@@ -26,7 +25,6 @@ from sweep.trial import messages as m
 
 _HEARTBEAT = 10.0
 _SAY_SILENT_AFTER = 1800.0
-_MOST_WARNINGS = 5  # of one kind
 
 
 class Observer(Protocol):
@@ -81,8 +79,7 @@ class Engine:
         self._waiting = [trial.number for trial in self._state.trials if not trial.finished]
         self._runs: dict[int, _Run] = {}
         self._failed_starts = 0
-        self._shared = SharedFiles()
-        self._review_at: float | None = None
+        self.warner = Warner(job, self._state, self._record, clock)
         self._set_aside: dict[int, str] = {}  # by trial: the output folder to clear for a retry
         self._cleaner.tidy_all(self._state)
         self.set_plan(plan)
@@ -115,10 +112,7 @@ class Engine:
             raise SweepError(f"No trial ended with a finite {self._objective.metric}.")
 
     def tick(self) -> None:
-        if self._review_at is not None and self._clock() >= self._review_at:
-            self._review_at = None
-            for event in doubts.review(self._job, self._state, self._clock()):
-                self._record(event)
+        self.warner.tick()
         if self._clock() - self._state.updated > _HEARTBEAT:
             self._record(ev.Heartbeat(time=self._clock()))
         self.observer.tick(self._state)
@@ -177,22 +171,14 @@ class Engine:
             case m.Step():
                 return self._step(run, trial, message)
             case m.Warned(kind, text):
-                self.warn(kind, text)
+                self.warner.warn(kind, text)
             case m.Wrote(files):
-                for other, path in self._shared.add(number, files):
-                    self.warn("shared_file", shared_file_doubt(self._job, path, (other, number)))
+                self.warner.wrote(number, files)
             case m.Outcome():
                 self._settle(run, trial, message)
             case m.Released():
                 self._release(run, trial)
         return None
-
-    def warn(self, kind: str, text: str) -> None:
-        """Put a lasting doubt beside the winner, and say it now."""
-        said = [doubt["text"] for doubt in self._state.warned if doubt["kind"] == kind]
-        if text not in said and len(said) < _MOST_WARNINGS:
-            self._record(ev.Warned(kind, text, time=self._clock()))
-            self.observer.notice(f"Warning: {text}")
 
     def lose(self, number: int | None, outcome: m.Outcome) -> None:
         """Record that a slot's supervisor is gone, with its trial's attempt if it had one."""
@@ -241,7 +227,7 @@ class Engine:
         number, run.workers, run.heard = run.assignment.number, workers, self._clock()
         self._record(ev.AttemptStarted(number, run.assignment.step, workers, time=run.heard))
         self._failed_starts = 0
-        self._shared.start(number)
+        self.warner.started(number)
         if broken := violation(self.plan, workers, others):
             raise SweepError(f"Trial {number} was not placed as promised. {broken}")
         return m.Verdict(go_on=True)
@@ -251,7 +237,7 @@ class Engine:
             now = self._clock()
             self._timeouts.note_gap(now - (run.heard or now))
             run.heard, run.reported = now, True
-            self._check_direction(step.maximised, self._objective.metric)
+            self.warner.check_direction(step.maximised, self._objective.metric)
             report = ev.Reported(
                 trial.number, step.step, step.metrics, step.checkpoint, step.last, time=now
             )
@@ -289,7 +275,10 @@ class Engine:
             raise DiskFull(f"The disk is full. Trial {trial.number} met: {outcome.cause}")
         if trial.finished or run.paused:
             return
-        if outcome.kind == "returned":
+        # A return with a cause is `os._exit(0)`, which libraries also call in mid-training.
+        expected = self._state.longest or self._job.last_step_hint or 0
+        broke_off = outcome.cause and (not trial.reports or is_short(trial, expected))
+        if outcome.kind == "returned" and not broke_off:
             self._complete(trial, outcome)
         elif outcome.kind == "lost":
             if trial.lost_attempts >= self._options.retries:
@@ -335,29 +324,17 @@ class Engine:
                 self._health.note_missing_metric(names)
                 ended.cause = f"{metric} was not logged; these were: {', '.join(names)}"[:500]
         elif returned := ended.returned:
-            self._check_direction(outcome.maximised, metric)
+            self.warner.check_direction(outcome.maximised, metric)
             if objective.from_return and returned.source and not returned.value.is_integer():
-                self._check_direction(outcome.maximised, returned.source)
+                self.warner.check_direction(outcome.maximised, returned.source)
         self._record(*filter(None, (along_with, report)), ended)
         self._health.scored |= objective.can_win(trial)
         if ended.status == "failed":
             self._health.note_failure(trial, None)
 
-    def _check_direction(self, maximised: dict[str, str], name: str) -> None:
-        """Stop, while nothing is scored yet, if the task contradicts the default direction."""
-        if name not in maximised or not doubts.direction_is_unchecked(self._job):
-            return
-        evidence = f"{maximised[name]} says that a higher {name} is better"
-        if name == self._objective.metric and all(t.score is None for t in self._state.trials):
-            raise UsageError(doubts.direction_refusal(self._job, evidence))
-        if not any(doubt["kind"] == "direction" for doubt in self._state.warned):
-            self.warn("direction", doubts.direction_doubt(self._job, evidence))
-
     def _release(self, run: _Run, trial: Trial) -> None:
         del self._runs[trial.number]
-        self._shared.end(trial.number)
-        # A review reads every trial, so a long sweep gathers several endings for one.
-        self._review_at = self._review_at or self._clock() + len(self._state.trials) / 100
+        self.warner.released(trial.number)
         retry = not trial.finished
         lost = retry and run.outcome is not None and run.outcome.kind == "lost"
         cause = run.outcome.cause if run.outcome and retry else None

@@ -43,10 +43,10 @@ def from_exception(error: BaseException, trial_dir: Path) -> Outcome:
 
 
 def from_exit(status: int) -> Outcome:
-    """Explain this process's own call of `os._exit`. After a report, status 0 is a good end."""
+    """Explain this process's own call of `os._exit`. After a report, status 0 may end it well."""
     session, frames = active_session(), (frame for frame, _ in traceback.walk_stack(None))
     if status == 0 and session and session.steps_done and not on_signal(frames):
-        return Outcome("returned")
+        return Outcome("returned", from_status(status).cause)
     return from_status(status)
 
 
