@@ -11,6 +11,7 @@ import pickle
 import random
 import signal
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import pytest
@@ -29,7 +30,8 @@ def warm_imports(tmp_path_factory):
     """Import once what every child would."""
     folder = tmp_path_factory.mktemp("warm")
     if not torch.cuda.is_available():  # autograd does not survive a fork beside CUDA
-        attempt(lambda: fit(Net(), max_epochs=1, logger=True), folder)
+        task = partial(fit, Net(), max_epochs=2, logger=True)
+        attempt(task, folder, after=attempt(task, folder).reports[0])
 
 
 def plain(value):

@@ -140,3 +140,30 @@ def test_a_run_in_a_with_block_fails_by_an_error_but_not_by_pruning(mlflow_store
     with pytest.raises(KeyError):
         attempt(task, tmp_path)
     assert mlflow.last_active_run().info.status == "FAILED"
+
+
+@pytest.mark.slow
+def test_a_wandb_run_is_finished_when_pruned_and_keeps_its_id(tmp_path, monkeypatch):
+    wandb = pytest.importorskip("wandb")
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    ids, statuses = [], []
+    finish = wandb.sdk.wandb_run.Run._finish
+
+    def recording(run, exit_code=None, **options):
+        ids.append(run.id)
+        statuses.append(exit_code or 0)
+        finish(run, exit_code, **options)
+
+    def task():
+        logger = pl.loggers.WandbLogger(save_dir=tmp_path, offline=True)
+        trainer = pl.Trainer(max_epochs=2, logger=logger, enable_checkpointing=False)
+        with logger.experiment:
+            trainer.fit(Model())
+
+    monkeypatch.setattr(wandb.sdk.wandb_run.Run, "_finish", recording)
+    try:
+        attempt(task, tmp_path, after=attempt(task, tmp_path, stop_at=1).reports[0])
+    finally:
+        wandb.teardown()
+    assert (statuses, len(set(ids))) == ([0, 0], 1)

@@ -15,7 +15,7 @@ class Recipe:
     run: Callable[[], object]  # returns models, tensors and numbers, to be compared
     warns: str = ""  # a part of the warning, if a resume cannot be exact
     starts_again: bool = False  # whether a resume may train its first steps again
-    slow: bool = False
+    slow: bool = False  # left to `make test-cluster`
 
 
 RECIPES: dict[str, Recipe] = {}

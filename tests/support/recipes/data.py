@@ -49,7 +49,7 @@ def augmentation():
     return fit_on(DataLoader(Noisy(), 4, shuffle=True), **HALVES)
 
 
-@recipe
+@recipe(slow=True)
 def augmentation_in_a_worker():
     return fit_on(DataLoader(Noisy(), 4, shuffle=True, num_workers=1), **HALVES)
 
@@ -60,7 +60,7 @@ def augmentation_in_a_persistent_worker():
     return fit_on(loader, max_epochs=2)
 
 
-@recipe
+@recipe(slow=True)
 def weighted_sampler():
     sampler = WeightedRandomSampler(torch.arange(1.0, 17), 16)
     return fit_on(DataLoader(points(), 4, sampler=sampler), val_check_interval=3)
@@ -233,7 +233,7 @@ def second_loader_drawn_by_hand():
     return fit(SemiSupervised(), max_epochs=2)
 
 
-@recipe
+@recipe(slow=True)
 def epochs_cut_short_by_the_model():
     class Impatient(Net):
         def on_train_batch_start(self, batch, index):
@@ -242,7 +242,7 @@ def epochs_cut_short_by_the_model():
     return fit(Impatient(), val_check_interval=2)
 
 
-@recipe
+@recipe(slow=True)
 def step_that_takes_the_iterator():
     class Pulling(Net):
         def training_step(self, dataloader_iter):
@@ -251,7 +251,7 @@ def step_that_takes_the_iterator():
     return fit(Pulling(), **HALVES)
 
 
-@recipe
+@recipe(slow=True)
 def limited_batches_of_a_cached_dataset():
     class Cached(Dataset):
         def __init__(self):
@@ -266,3 +266,10 @@ def limited_batches_of_a_cached_dataset():
             return self.cache[index]
 
     return fit_on(DataLoader(Cached(), 4, shuffle=True), limit_train_batches=4, **HALVES)
+
+
+@recipe
+def persistent_workers_without_augmentation():
+    options = {"batch_size": 4, "num_workers": 1, "persistent_workers": True}
+    loaders = DataLoader(points(), shuffle=True, **options), DataLoader(points(4, 1), **options)
+    return fit(Net(), data=loaders, **HALVES)

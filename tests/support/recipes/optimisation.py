@@ -61,7 +61,7 @@ def swa_with_batch_norm():
     return fit(Decaying(), averaging)
 
 
-@recipe
+@recipe(slow=True)
 def swa_without_batch_norm():
     model = Decaying()
     model.backbone[1] = nn.Identity()
@@ -172,7 +172,7 @@ def validation_within_an_accumulation():
     return fit(Net(), accumulate_grad_batches=3, gradient_clip_val=0.5, **HALVES)
 
 
-@recipe
+@recipe(slow=True)
 def scheduled_accumulation():
     return fit(Net(), callbacks.GradientAccumulationScheduler({0: 4, 1: 2}), **HALVES)
 
@@ -272,7 +272,8 @@ def compiled():
 @recipe(slow=True)
 def compiled_by_inductor():
     model = Net()
-    model.backbone = torch.compile(model.backbone)
+    # With dynamic shapes the kernels, and so the rounding, depend on the batches seen before.
+    model.backbone = torch.compile(model.backbone, dynamic=False)
     return fit(model, max_epochs=2)
 
 
@@ -304,7 +305,7 @@ def lookahead_around_an_optimizer():
     return fit(Looking())
 
 
-@recipe
+@recipe(slow=True)
 def lbfgs():
     class SecondOrder(Net):
         def configure_optimizers(self):
@@ -313,7 +314,7 @@ def lbfgs():
     return fit(SecondOrder())
 
 
-@recipe
+@recipe(slow=True)
 def warm_up_then_cosine():
     class Chained(Net):
         def configure_optimizers(self):

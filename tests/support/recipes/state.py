@@ -208,7 +208,7 @@ def gradient_hook_added_late():
     return fit(Damped(), max_epochs=2)
 
 
-@recipe
+@recipe(slow=True)
 def hidden_state_carried_between_batches():
     class Recurrent(Net):
         def __init__(self):
@@ -223,7 +223,7 @@ def hidden_state_carried_between_batches():
     return fit(Recurrent(), **HALVES)
 
 
-@recipe
+@recipe(slow=True)
 def metric_collection_with_shared_state():
     class Collecting(Net):
         def __init__(self):
@@ -277,7 +277,7 @@ def loss_and_activation_swapped_late():
     return fit(Swapping())
 
 
-@recipe
+@recipe(slow=True)
 def spectral_norm_and_tied_weights():
     model = Net()
     model.backbone.extend([nn.Linear(6, 6), nn.Linear(6, 6)])

@@ -66,7 +66,7 @@ def two_stages_with_two_trainers():
     return fit(model, max_epochs=2)
 
 
-@recipe
+@recipe(slow=True)
 def one_trainer_fitted_twice():
     model, fitter = Net(), trainer(max_epochs=2)
     fitter.fit(model)
@@ -95,7 +95,7 @@ def linear_probe_by_a_trainer_in_a_callback():
     return fit(Net(), Probe(), max_epochs=2)
 
 
-@recipe
+@recipe(slow=True)
 def callbacks_from_the_model():
     class Configured(Net):
         def configure_callbacks(self):
@@ -106,7 +106,7 @@ def callbacks_from_the_model():
     return model, metrics, model.trainer.checkpoint_callback.best_model_score
 
 
-@recipe
+@recipe(slow=True)
 def batch_size_finder():
     class Sized(Net):
         batch_size = 2

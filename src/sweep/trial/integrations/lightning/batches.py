@@ -1,5 +1,6 @@
 """Records how an epoch's batches were drawn, so that a resume can draw the same ones again."""
 
+import pickle
 import zlib
 from collections.abc import Callable, Mapping, Sized
 from contextlib import suppress
@@ -94,6 +95,21 @@ class Batches:
 def is_stateful(loader: Any) -> bool:
     """Whether Lightning restores this loader's position."""
     return hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
+
+
+def keeps_state(loader: Any, model: Any) -> bool:
+    """Whether loading the first sample draws random numbers or changes the data set."""
+    baseline = Baseline(dict)
+    baseline.add({"loader": (loader.dataset, loader.collate_fn)}, [model])
+    before = pickle.dumps(randomness.capture("cpu"))
+    try:
+        sample = loader.dataset[0]
+        loader.collate_fn(sample if loader.batch_sampler is None else [sample])
+        return baseline.has_changed() or pickle.dumps(randomness.capture("cpu")) != before
+    except Exception:  # a stream, or a data set that works only in a worker
+        return True
+    finally:
+        baseline.revert()
 
 
 def _validates_in_mid_epoch(trainer: Any) -> bool:

@@ -117,6 +117,9 @@ class Baseline:
                 for key in watched.changed():
                     self._started.setdefault(address, {})[key] = watched.read().get(key, Gone)
 
+    def has_changed(self) -> bool:
+        return any(watched.changed() for watched in self._watched.values())
+
     def revert(self, only: set[Address] | None = None) -> None:
         for watched in self._select(only).values():
             watched.revert()

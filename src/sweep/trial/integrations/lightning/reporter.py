@@ -74,12 +74,13 @@ class Reporter:
         self._saved_at = trainer.global_step
         trainer.num_sanity_val_steps = self._sanity_steps or trainer.num_sanity_val_steps
         self._state.load_data(had_sanity_check=bool(self._sanity_steps))
-        if progress.mid_epoch:
+        ended = progress.finished or private.stops_early(trainer)  # its time may be up
+        if progress.mid_epoch and not ended:
             self._resumes_mid_epoch = True
             schedule.follow_epoch_size(trainer, progress.epoch_size, progress.validation_interval)
         else:
             private.forget_restart(trainer, mid_epoch=False)
-        return not progress.finished
+        return not ended
 
     def after_start(self, trainer: Any) -> None:
         self._state.after_start()

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from sweep.trial.integrations.lightning import metrics, objects, private, randomness, schedule
-from sweep.trial.integrations.lightning.batches import Batches, is_stateful
+from sweep.trial.integrations.lightning.batches import Batches, is_stateful, keeps_state
 from sweep.trial.integrations.lightning.changes import Anchors, Baseline, Changes
 from sweep.trial.integrations.lightning.devices import named
 from sweep.trial.integrations.lightning.store import FitFiles
@@ -214,11 +214,12 @@ class FitState:
             private.set_last_reloads(trainer, extra["reloads"])
             if 0 < trainer.current_epoch - extra["reloads"][0] < every:
                 self._doubt("its loaders were made again between two reloads")
-        if any(getattr(loader, "persistent_workers", False) for loader in training + validation):
-            self._doubt("its persistent loader workers lost their random states")
-            for loader in validation if extra["has_validated"] else ():
-                if getattr(loader, "persistent_workers", False):
-                    iter(loader)  # starting them draws a number
+        for loader in training + (validation if extra["has_validated"] else []):
+            if getattr(loader, "persistent_workers", False):
+                if not any(loader is other for other in training):
+                    iter(loader)  # starting its workers draws a number
+                if keeps_state(loader, self._model):
+                    self._doubt("its persistent loader workers lost their random states")
         if progress.mid_epoch and not all(map(is_stateful, training)):
             same = len(progress.random_states) == self._session.trial.world_size
             if epoch := same and not any(map(is_stateful, training)) and extra.get("batches"):
