@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.records import reported
-from sweep.metric_names import likely_direction
+from sweep.names import likely_direction
 from sweep.objective import Objective
 
 LOWEST, HIGHEST = Objective("loss", "min"), Objective("loss", "max")

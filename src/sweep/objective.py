@@ -183,3 +183,12 @@ class Objective:
 
 def fitted_several_times(reports: Sequence[Report]) -> bool:
     return bool(reports) and reports[-1].fit > reports[0].fit
+
+
+def by_fit(reports: Sequence[Report], name: str) -> list[list[float]]:
+    """List a metric's finite values, for each fit that has any."""
+    fits: dict[int, list[float]] = {}
+    for report in reports:
+        if (value := report.metrics.get(name)) is not None:
+            fits.setdefault(report.fit, []).append(value)
+    return list(fits.values())

@@ -22,6 +22,16 @@ def test_a_name_that_suggests_the_other_direction(drive, options, warned):
     assert ("sweep.direction=max" in driver.warnings().get("direction", "")) == warned
 
 
+def test_a_returned_mean_or_test_result_is_traced_to_its_metric(drive):
+    folds, tested = (drive(name=name, sweep={"metric": None}) for name in "ab")
+    folds.fit(*([{"loss": 1 - x, "acc": x}] for x in (0.2, 0.6)), returned=0.4 + 1e-9)
+    tested.run(0.3, returned=0.7, final={"test/f1": 0.7})
+    assert "comes from test/f1" in tested.warnings()["direction"]
+    assert folds.state.best.returned.source == "loss"  # which had this very value
+    folds.fit(*([{"loss": 1 - x, "acc": x}] for x in (0.1, 0.4)), returned=0.25)
+    assert "comes from acc" in folds.warnings()["direction"]
+
+
 def test_evidence_that_comes_after_a_score_only_warns(drive):
     driver = drive(pruner="none")
     driver.run(0.5)
@@ -33,6 +43,9 @@ def test_evidence_that_comes_after_a_score_only_warns(drive):
     ("fits", "returned", "said"),
     [
         ([[0.1, 0.9, 0.9]], 0.63, "sweep.score=returned"),  # folds that we cannot see
+        ([[0.1, 0.5, 0.9]], 0.5, "sweep.score=returned"),
+        ([[0.1, 0.5, 0.9]], 1.3, "sweep.score=returned"),
+        ([[0.9, 0.5, 0.1]], 0.95, None),
         ([[0.1, 0.9, 0.8]], 0.8, None),
         ([[0.1, 0.9]], 97.5, None),
         ([[0.0, 0.9]], 0.0, None),
@@ -71,7 +84,8 @@ def test_early_stopping_is_no_unequal_plan(drive):
 def test_a_lone_finisher_among_ten_is_doubted_until_another_finishes(drive):
     driver = drive()
     driver.run(*[0.1] * 8)
-    for _ in range(9):
+    driver.end(driver.begin().number, "failed")
+    for _ in range(8):
         assert driver.warnings() == {}
         driver.run(*[0.9 + len(driver.state.trials)] * 8)
     assert driver.warnings()["early_ranks"].endswith("pruner.grace=4")
@@ -82,9 +96,11 @@ def test_a_lone_finisher_among_ten_is_doubted_until_another_finishes(drive):
 @pytest.mark.parametrize(
     ("key", "lengths", "said"),
     [
-        ("train.num_epochs", [4, 4], "train.num_epochs is swept"),
-        ("budget", [2, 2], "budget is swept"),
-        ("batch_size", [4, 7], "from 4 to 7 steps"),
+        ("train.num_epochs", [4], "train.num_epochs is swept"),
+        ("budget", [2], "budget is swept"),
+        ("batch_size", [4], "batch_size is swept"),
+        ("batch_size", [4, 4], None),
+        ("interval", [4, 7], "from 4 to 7 steps"),
         ("warmup_steps", [4, 4], None),
     ],
 )
@@ -92,7 +108,7 @@ def test_unequal_lengths_without_progress(drive, key, lengths, said):
     driver = drive(searcher="grid", space={key: [2, 20, 200]})
     driver.run(*(0.1 / step for step in range(1, lengths[0] + 1)))
     driver.run(0.9, 0.9)
-    if key != "budget":
+    if len(lengths) > 1:
         driver.run(*(0.05 / step for step in range(1, lengths[1] + 1)))
     warnings = driver.warnings()
     assert said in warnings["unequal_lengths"] if said else warnings == {}

@@ -62,6 +62,31 @@ def test_progress_that_starts_again_is_another_fit(drive):
     assert driver.state.best.score == 0.4
 
 
+@pytest.mark.parametrize(
+    ("counters", "progress", "score"),
+    [
+        ([{"fold": 0}, {"fold": 1}], None, 0.5),
+        ([{"epoch": 3}, {"epoch": 0}], None, 0.5),
+        ([{}, {}], 1.0, 0.5),
+        ([{"epoch": 0, "fold": 2}, {"epoch": 1, "fold": 2}], None, 0.1),
+    ],
+)
+def test_so_are_other_counters_that_plain_code_reports(drive, counters, progress, score):
+    driver = drive()
+    driver.begin()
+    for step, loss in enumerate((0.1, 0.9), 1):
+        driver.report(0, step, {"val/loss": loss} | counters[step - 1], progress=progress)
+    driver.end(0, returned=0.5)
+    assert driver.state.best.score == score
+
+
+def test_a_returned_test_accuracy_is_not_minimised_in_place_of_the_loss(drive):
+    driver = drive(pruner="none")
+    for loss, accuracy in (0.2, 0.9), (0.4, 0.6):
+        driver.fit([1.0], [loss], returned=accuracy, final={"test/acc": accuracy})
+    assert (driver.state.best.score, driver.warnings()) == (0.2, {})
+
+
 def test_the_last_value_is_the_score_and_a_trial_that_was_cut_short_stays_behind(drive):
     driver = drive(sweep={"score": "last"})
     driver.run(0.1, 0.2, 0.3, 0.6)

@@ -118,6 +118,8 @@ def test_a_step_that_is_known_to_be_the_last_is_no_rung():
     assert by_progress.run(1, [0.4, 0.4, 0.4], timed=True) is None
     by_config.stops(0, 3, 0.1)
     assert not by_config.stops(1, 3, 0.4)
+    by_example.state.trials[2].params = {"train.epochs": 1}
+    assert by_example.run(2, [0.9]) is None
 
 
 def test_a_trial_that_gave_up_early_spares_no_other():

@@ -89,8 +89,11 @@ def test_who_says_that_higher_is_better(tmp_path):
                     "mse": torchmetrics.MeanSquaredError(),
                 }
             )
+            both = {"quality": torchmetrics.F1Score("binary"), "error": ErrorRate()}
+            self.collection = torchmetrics.MetricCollection(both, prefix="val/")
 
         def validation_step(self, batch, index):
+            self.log_dict(self.collection(torch.ones(2), torch.ones(2)))
             self.log_dict({"val/loss": 1.0, "kept": 1.0, "watched": 1.0})
             for name, metric in self.scores.items():
                 metric.update(torch.ones(2), torch.ones(2))
@@ -105,6 +108,7 @@ def test_who_says_that_higher_is_better(tmp_path):
 
     assert attempt(lambda: fit(Scoring()), tmp_path).reports[0].maximised == {
         "acc": "BinaryAccuracy.higher_is_better",
+        "val/quality": "BinaryF1Score.higher_is_better",
         "kept": 'ModelCheckpoint(mode="max")',
         "watched": 'EarlyStopping(mode="max")',
     }

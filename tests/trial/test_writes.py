@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sqlite3
 import subprocess
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -53,7 +54,13 @@ def by_python():
 
 def by_c():
     os.makedirs("new/deep", exist_ok=True)
-    for path in ("é.h5", "old/deep/a.bin", "new/deep/b.bin", "../named/model.bin"):
+    for path in (
+        "é.h5",
+        "log_mel_lock.bin",
+        "old/deep/a.bin",
+        "new/deep/b.bin",
+        "../named/model.bin",
+    ):
         in_c(path)
 
 
@@ -62,6 +69,8 @@ def harmless():
         os.makedirs(folder, exist_ok=True)
         Path(folder, "x").write_text("1")
     Path("data.lock").write_text("pid")
+    with tempfile.TemporaryFile() as file:
+        file.write(b"1")
     Path("done").write_text("")
     Path(os.devnull).write_text("1")
     with open("results.csv", "a") as file:
@@ -83,7 +92,13 @@ def test_pythons_and_torchs_writes_are_noticed_anywhere(tmp_path):
 def test_a_c_librarys_writes_are_noticed_in_the_launch_folder_and_in_named_ones(tmp_path):
     if not Fanotify().works:
         pytest.skip("needs a kernel that allows fanotify")
-    expected = ["../named/model.bin", "new/deep/b.bin", "old/deep/a.bin", "é.h5"]
+    expected = [
+        "../named/model.bin",
+        "log_mel_lock.bin",
+        "new/deep/b.bin",
+        "old/deep/a.bin",
+        "é.h5",
+    ]
     assert noticed(by_c, tmp_path) == expected
 
 

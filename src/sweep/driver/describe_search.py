@@ -51,6 +51,7 @@ def _describe_pruning(job: Job) -> str:
     lines = [
         f"ASHA keeps the best 1/{pruner.factor:g} at its rungs, steps {shown}.{cap}",
         "  A step is one report: a validation (usually an epoch) or a call of sweep.report.",
+        "  No trial is pruned at a step that is known to end its fit.",
     ]
     if not early and pruner.grace > 1:
         lines.append(

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from operator import itemgetter
+from statistics import fmean
 
 from msgspec import structs
 
-from sweep.objective import Objective, fitted_several_times
+from sweep.names import likely_direction
+from sweep.objective import Objective, by_fit, fitted_several_times
 from sweep.record import events as ev
 from sweep.record.state import Trial
 from sweep.trial.messages import Outcome
@@ -34,7 +37,17 @@ def completion(
     decides = not scored or objective.score == "returned"
     if value is not None and math.isfinite(value):
         step, source = _match(objective, reports, value, is_kept)
-        ended.returned = ev.Returned(value, named, not scored, step, source)
+        source = source or _derived_from(reports, outcome.final, value)
+        # Such as a test accuracy, where a loss is minimised.
+        opposed = (
+            source
+            and source != metric
+            and not named
+            and ("max" if source in outcome.maximised else likely_direction(source))
+            not in (None, objective.direction)
+        )
+        if decides or not opposed:
+            ended.returned = ev.Returned(value, named, not scored, step, source)
     elif value is not None:
         if decides or (objective.score == "auto" and fitted_several_times(reports)):
             ended.status, ended.cause = "diverged", f"The returned {metric} is NaN or infinite"
@@ -75,6 +88,15 @@ def _returned(
     if metric in outcome.final:
         return _or_nan(outcome.final[metric]), True
     return (None if reports else number), False
+
+
+def _derived_from(reports: Sequence[ev.Reported], final: ev.Metrics, value: float) -> str | None:
+    """Name the final metric with this value, or the reported one whose mean over fits it is."""
+    known = [(name, x) for name, x in final.items() if x is not None]
+    for name in reports[-1].metrics if fitted_several_times(reports) else ():
+        if fits := by_fit(reports, name):
+            known += [(name, fmean(map(pick, fits))) for pick in (itemgetter(-1), min, max)]
+    return next((name for name, x in known if math.isclose(x, value, rel_tol=1e-6)), None)
 
 
 def _or_nan(value: float | None) -> float:

@@ -1,24 +1,18 @@
 """Reviews a sweep's results for reasons to doubt its winner."""
 
-import re
+import math
 import shlex
 from collections.abc import Iterator
-from itertools import groupby
-from operator import attrgetter
 from statistics import fmean
 
 from sweep.config.job import Job
 from sweep.engine.completion import is_short
-from sweep.metric_names import likely_direction
-from sweep.objective import fitted_several_times
-from sweep.record.events import Doubt, Reviewed
+from sweep.names import is_batch_size, is_length, likely_direction
+from sweep.objective import Objective, by_fit, fitted_several_times
+from sweep.record.events import Doubt, Returned, Reviewed
 from sweep.record.state import SweepState, Trial
 
 FEWEST_FOR_A_LONE_FINISHER = 10
-_LENGTH = re.compile(
-    r"((n|num|max|total|train|training|boost)_?)*"
-    r"(epochs?|steps|iters?|iterations|rounds?|updates|estimators|episodes|timesteps)"
-)
 
 
 def review(job: Job, state: SweepState, now: float) -> list[Reviewed]:
@@ -32,7 +26,7 @@ def review(job: Job, state: SweepState, now: float) -> list[Reviewed]:
             "score": _score(job, state, best, completed),
             "unequal_lengths": _lengths(job, state, completed) if pruned else iter(()),
             "early_exit": _early_exit(state, best),
-            "early_ranks": _lone_finisher(job, completed, pruned),
+            "early_ranks": _lone_finisher(job, state, completed, pruned),
         }
     doubts = [Doubt(kind=kind, text=text) for kind, texts in found.items() for text in texts]
     return [] if doubts == state.reviewed else [Reviewed(doubts, time=now)]
@@ -76,7 +70,7 @@ def _direction(job: Job, state: SweepState, best: Trial) -> Iterator[str]:
     if job.settings.sweep.metric is not None:
         yield from direction_by_name(job, state.objective.metric)
     elif best.returned and (name := best.returned.source):
-        yield from direction_by_name(job, name, f"The returned score equals {name}, which")
+        yield from direction_by_name(job, name, f"The returned score comes from {name}, which")
 
 
 def _score(job: Job, state: SweepState, best: Trial, completed: list[Trial]) -> Iterator[str]:
@@ -93,9 +87,9 @@ def _score(job: Job, state: SweepState, best: Trial, completed: list[Trial]) -> 
             return
     if state.driver.score != "auto":
         return
-    within = returned and values and min(values) <= returned.value <= max(values)
     if objective.score == "returned":
-        if returned and not (returned.named or returned.alone or within):
+        is_metric = not returned or returned.named or returned.alone or returned.source == metric
+        if returned and not is_metric and not min(values) <= returned.value <= max(values):
             yield (
                 f"The winner returned {returned.value:.5g}, which lies outside all the values of "
                 f"{metric} that it reported. If that is another quantity, start a new sweep with "
@@ -110,11 +104,9 @@ def _score(job: Job, state: SweepState, best: Trial, completed: list[Trial]) -> 
             f"If those are folds or seeds, the luckiest one wins: return their mean.{constant} If "
             f"they are stages, say {setting}=best in the next sweep."
         )
-    elif returned and not (returned.alone or returned.source):
+    elif returned and not returned.alone and _is_unexplained(objective, best, returned):
         others = {trial.returned.value for trial in completed if trial.returned}
-        varies = len(others) > 1 or not returned.value.is_integer()
-        known = returned.value in best.final.values()
-        if returned.named or (within and varies and not known):
+        if returned.named or len(others) > 1 or not returned.value.is_integer():
             yield (
                 f"The winner returned {returned.value:.5g}, but is scored by its best report, "
                 f"{best.score:.5g}. To choose by what the task returns, such as a mean over folds, "
@@ -122,13 +114,27 @@ def _score(job: Job, state: SweepState, best: Trial, completed: list[Trial]) -> 
             )
 
 
+def _is_unexplained(objective: Objective, trial: Trial, returned: Returned) -> bool:
+    """Say whether a returned value looks like a summary of the reports, as of unseen folds."""
+    values = [value for _, value in objective.curve(trial.reports)]
+    if returned.source not in (None, objective.metric) or any(
+        math.isclose(returned.value, value, rel_tol=1e-6)
+        for value in (trial.score or 0, values[-1])
+    ):
+        return False
+    # Where the values do not just improve, a margin for their spread may have been added.
+    margin = 0 if values == sorted(values, key=objective.loss)[::-1] else max(values) - min(values)
+    return returned.named or min(values) - margin <= returned.value <= max(values) + margin
+
+
 def _wins_on_average(state: SweepState, best: Trial, completed: list[Trial]) -> bool:
     """Say whether the winner also has the best mean of its fits' best values."""
     objective = state.objective
 
     def mean_loss(trial: Trial) -> float:
-        curves = (objective.curve(fit) for _, fit in groupby(trial.reports, attrgetter("fit")))
-        return fmean(min(objective.loss(value) for _, value in curve) for curve in curves if curve)
+        return fmean(
+            min(map(objective.loss, fit)) for fit in by_fit(trial.reports, objective.metric)
+        )
 
     means = {trial.number: mean_loss(trial) for trial in completed if trial.score is not None}
     return best.number in means and means[best.number] == min(means.values())
@@ -145,13 +151,18 @@ def _lengths(job: Job, state: SweepState, completed: list[Trial]) -> Iterator[st
     lengths.add(max(state.longest, *(trial.reports[-1].step for trial in pruned)))
 
     def sets_length(key: str) -> bool:
-        if len({repr(trial.params.get(key)) for trial in state.trials}) == 1:
+        values = {repr(trial.params.get(key)) for trial, _ in ends}
+        if values == {repr(trial.params.get(key)) for trial in state.trials} and len(values) == 1:
+            return False
+        if len(values) > 1 and len({end.step for _, end in ends}) == 1:
             return False
         counted = [trial.params.get(key) == end.step > 1 for trial, end in ends]
-        return bool(_LENGTH.fullmatch(key.rpartition(".")[2].lower()) or (counted and all(counted)))
+        # A task that reports every so many batches, and not once an epoch.
+        by_batches = is_batch_size(key) and len(values) == 1 and state.longest != job.last_step_hint
+        return is_length(key) or by_batches or (bool(counted) and all(counted))
 
     if key := next(filter(sets_length, job.space.dimensions), None):
-        seen = f"{key} is swept, and seems to set a trial's length"
+        seen = f"{key} is swept, and may set a trial's number of steps"
     elif len(lengths) > 1:
         seen = f"Trials ran for unequal lengths, from {min(lengths)} to {max(lengths)} steps"
     else:
@@ -171,11 +182,14 @@ def _early_exit(state: SweepState, best: Trial) -> Iterator[str]:
         )
 
 
-def _lone_finisher(job: Job, completed: list[Trial], pruned: int) -> Iterator[str]:
-    if len(completed) == 1 and pruned + 1 >= FEWEST_FOR_A_LONE_FINISHER:
+def _lone_finisher(
+    job: Job, state: SweepState, completed: list[Trial], pruned: int
+) -> Iterator[str]:
+    ended = sum(trial.finished for trial in state.trials)
+    if len(completed) == 1 and 2 * pruned >= ended >= FEWEST_FOR_A_LONE_FINISHER:
         later = max(len(completed[0].reports) // 2, job.settings.pruner.grace + 1)
         yield (
-            f"Pruning let only one of {pruned + 1} trials finish, so nothing has confirmed that "
+            f"Pruning let only one of {ended} trials finish, so nothing has confirmed that "
             "early ranks predict late ones. If a slow start can end better, as with a warm-up, "
             f"prune later in a new sweep: {spelt(job, 'pruner.grace')}={later}"
         )

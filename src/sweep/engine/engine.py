@@ -364,13 +364,21 @@ class Engine:
 
 
 def _fit(trial: Trial, step: m.Step) -> int:
-    """Number the fit that a step belongs to. In plain code, progress starts again with each."""
+    """Number the fit that a step belongs to. In plain code, its counters show a new one."""
     previous = next((report for report in reversed(trial.reports) if report.step < step.step), None)
     if previous is None or step.fit is not None:
         return max(step.fit or 0, previous.fit if previous else 0)
-    if previous.progress is None or step.progress is None:
-        return previous.fit
-    return previous.fit + (step.progress < previous.progress)
+    before = previous.metrics | {"progress": previous.progress}
+    now = step.metrics | {"progress": step.progress}
+
+    def change(name: str) -> float:
+        old, new = before.get(name), now.get(name)
+        return 0 if old is None or new is None else new - old
+
+    again = previous.progress == step.progress == 1
+    return previous.fit + bool(
+        again or change("fold") or min(map(change, ("epoch", "progress"))) < 0
+    )
 
 
 def trial_seed(sweep_seed: int, number: int) -> int:

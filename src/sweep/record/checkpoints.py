@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from sweep.metric_names import likely_direction
+from sweep.names import likely_direction
 from sweep.objective import Objective
 from sweep.record.events import Reported
 from sweep.record.folder import Folder, trial_path

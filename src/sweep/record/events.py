@@ -32,7 +32,7 @@ class Returned(Struct, frozen=True, omit_defaults=True):
     named: bool = False  # it came under the metric's name, and not as a bare number
     alone: bool = False  # no report had a score
     step: int | None = None  # of the report with this value, unless its checkpoint was gone
-    source: str | None = None  # the name under which this value was reported
+    source: str | None = None  # the metric that had this value, or this mean over fits
 
 
 class Doubt(TypedDict):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from sweep.config.settings import PrunerSettings
 from sweep.errors import UsageError
+from sweep.names import is_length
 from sweep.objective import Objective
 from sweep.record.events import Reported
 from sweep.record.state import SweepState, Trial
@@ -94,7 +95,9 @@ class Rungs:
     def _is_last(self, record: SweepState, report: Reported) -> bool:
         if report.progress is not None:
             return report.progress >= 1 - _ROUNDING
-        return report.step in (self._last_step, record.longest)
+        params = record.trials[report.trial].params
+        lengths = (value for key, value in params.items() if is_length(key))
+        return report.step in (self._last_step, record.longest, *lengths)
 
 
 def _value_at(objective: Objective, trial: Trial, place: _Place, since: _Place) -> float | None:

@@ -27,11 +27,14 @@ _MOST_ENTRIES = 200  # looked at in one folder: a data set has no end
 # by name already, or be pickled.
 _SAVERS = {"torch.serialization": "_open_zipfile_writer", "safetensors.torch": "serialize_file"}
 _MEANT_TO_BE_SHARED = re.compile(
-    r"(?i)cache|(^|[/._-])locks?($|[/._-])|(^|/)\.?(triton|torchinductor\w*|torch_extensions)/"
+    r"(?i)cache[^/]*$|caches?(?![a-z])|(^|[/._-])lock(file)?$|(^|/)\.?locks/"
+    r"|(^|/)\.?(triton|torchinductor\w*|torch_extensions)/"
     r"|(^|/)(mlruns/\w+/meta\.yaml|wandb/[^/]+)$|/site-packages/|^/(dev(?!/shm)|proc|sys)/"
 )
 # The kernel does not say whether C code appends. These do, or lock the file.
-_LOG_OR_DATABASE = re.compile(r"(?i)(^|[._-])logs?($|[._-])|\.(jsonl|db|sqlite3?)(-\w+)?$")
+_LOG_OR_DATABASE = re.compile(
+    r"(?i)(^|[._-])logs?(\.(txt|csv|\d+))?$|\.(jsonl|db|sqlite3?)(-\w+)?$"
+)
 
 
 class Writes:
@@ -69,7 +72,10 @@ class Writes:
                     continue
             self._new.remove(path)
             self._sent.add(path)
-            if not _MEANT_TO_BE_SHARED.search(path.removeprefix(self._home + os.sep)):
+            # `tempfile` opens its folder, as far as an audit hook can tell.
+            if not os.path.isdir(real) and not _MEANT_TO_BE_SHARED.search(
+                path.removeprefix(self._home + os.sep)
+            ):
                 files.append(("" if device == self._shared_device else self._host, real))
         return files
 
@@ -92,7 +98,7 @@ class Writes:
             self._note(args[1])
         elif args[2] & os.O_TRUNC:
             self._note(args[0])
-        elif args[2] & (os.O_WRONLY | os.O_RDWR) and len(self._appended) < MOST_FILES:
+        elif args[2] & os.O_APPEND and len(self._appended) < MOST_FILES:
             self._appended.add(os.path.realpath(os.fsdecode(args[0])))
 
     def _patch_saver(self, module: ModuleType) -> None:

@@ -36,10 +36,16 @@ def why_missing(trainer: Any, metric: str | None) -> str | None:
 
 def maximised(trainer: Any, logged: Mapping[str, Logged]) -> dict[str, str]:
     """Name the metrics for which higher is better, each with who says so."""
-    found = {}
-    for name, how in logged.items():
-        if _says_higher_is_better(how.metric):
-            found[name] = f"{type(how.metric).__name__}.higher_is_better"
+    members: dict[str, Any] = {}
+    for module in trainer.lightning_module.modules():
+        if named(module, "MetricCollection"):  # whose results may be logged as plain numbers
+            members |= zip(module.keys(), module.children(), strict=False)  # `items` moves state
+    members |= {name: how.metric for name, how in logged.items() if how.metric is not None}
+    found = {
+        name: f"{type(metric).__name__}.higher_is_better"
+        for name, metric in members.items()
+        if _says_higher_is_better(metric)
+    }
     for callback in trainer.callbacks:
         for kind in ("EarlyStopping", "ModelCheckpoint"):
             if (

@@ -1,4 +1,4 @@
-"""Guesses from a metric's name which way is better. It may warn or spare, and never stop."""
+"""Guesses what a metric or a key is from its name. A guess may warn or spare, and never stop."""
 
 import re
 
@@ -12,6 +12,18 @@ _HIGHER = re.compile(
     r"|meteor|m?iou|jaccard|dice|m?ap|precision|recall|top\d|r2|pearsonr?|spearmanr?|corr|correlation"
     r"|mcc|kappa|reward|psnr|ssim|ndcg|mrr|hits?)\d*"
 )
+_LENGTH = re.compile(
+    r"((n|num|max|total|train|training|boost)_?)*"
+    r"(epochs?|steps|iters?|iterations|rounds?|updates|estimators|episodes|timesteps)"
+)
+
+
+def is_length(key: str) -> bool:
+    return bool(_LENGTH.fullmatch(key.rpartition(".")[2].lower()))
+
+
+def is_batch_size(key: str) -> bool:
+    return bool(re.search(r"(?i)(batch_?size|(^|[._])(bs|batch))$", key))
 
 
 def likely_direction(name: str) -> Direction | None:
