@@ -140,7 +140,7 @@ def simulate(
     seconds = budget * task.reference[2]
     options = {"seed": seed, "trials": 10**9, "max_time": seconds if timed else None}
     config = {"searcher": searcher, "pruner": asdict(ASHA), "space": task.spec}
-    job = job_from_dict(config | {"sweep": options | {"stall_timeout": None}})
+    job = job_from_dict(config | {"sweep": options | {"stall_timeout": None, "on_nan": "stop"}})
     cluster = Workers(task, workers)
     with tempfile.TemporaryDirectory() as folder, Journal(Folder(folder)) as journal:
         started = driver_started(job)
