@@ -282,3 +282,14 @@ def test_the_docs_name_every_field():
     for name, kind in kinds.items():
         fields = {field.name for field in msgspec.structs.fields(kind)} - {"time"}
         assert set(re.findall(r"^\| `(\w+)` \|", sections[name], re.M)) == fields, name
+
+
+def test_format_1_is_upgraded_in_either_storage(folder):
+    old = Path(__file__).parents[1] / "formats/format-1/journal.jsonl"
+    folder.write_bytes("journal.jsonl", old.read_bytes())
+    before = load_state(folder)
+    with Journal(folder) as journal:
+        for _ in range(2):
+            journal.append(ev.Heartbeat(time=before.updated))
+    assert b"".join(storage.read(folder)).startswith(lines.HEADER)
+    assert load_state(folder) == before
