@@ -3,6 +3,8 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 LOWEST := .venv-lowest
 HYDRA_NEXT := .venv-hydra-next
+# Two processes, of which one gets all the tests that start a cluster: see tests/conftest.py.
+BESIDE_RAY := -n 2 --dist loadgroup
 
 .PHONY: install run test test-fast test-cluster test-lowest test-hydra-next lint docs lock
 
@@ -21,13 +23,13 @@ run: install
 	$(BIN)/python -m sweep +experiment=wav2vec $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest -m "not cluster" $(ARGS)
+	$(BIN)/python -m pytest $(BESIDE_RAY) -m "not cluster" $(ARGS)
 
 test-fast: install
 	$(BIN)/python -m pytest -m "not (ray or slow or cluster)" $(ARGS)
 
 test-cluster: install
-	$(BIN)/python -m pytest -m cluster $(ARGS)
+	$(BIN)/python -m pytest $(BESIDE_RAY) -m cluster $(ARGS)
 
 # Every lower bound of pyproject.toml at once, on Python 3.11, with the rest as near to the lock as
 # they allow. `lightning` is the tests' second copy of pytorch-lightning.
@@ -64,7 +66,7 @@ test-hydra-next: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(HYDRA_NEXT) --no-deps \
 		hydra-core==1.4.0rc3 omegaconf==2.4.1rc2
 	$(BIN)/python -c 'import hydra; assert hydra.__version__.startswith("1.4.")'
-	$(BIN)/python -m pytest tests/config tests/space tests/formats -m "not cluster" $(ARGS)
+	$(BIN)/python -m pytest $(BESIDE_RAY) tests/config tests/space tests/formats -m "not cluster" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -26,6 +26,15 @@ def has_cuda():
     return torch.cuda.is_available()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep to one cluster at a time under pytest-xdist. A `slow` test starts none."""
+    for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        if "ray" in marks or ("cluster" in marks and "slow" not in marks):
+            item.add_marker(pytest.mark.xdist_group("cluster"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_cuda():
         pytest.skip("needs CUDA")
