@@ -9,12 +9,11 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from sweep.execute.post_mortem import OUT_OF_MEMORY
 from sweep.execute.private_train import answer_train_calls
 from sweep.processes.helper import start_helper
 from sweep.processes.private import clear_exit_handlers, run_exit_handlers
 from sweep.processes.program import become_trial
-from sweep.processes.tree import ProcessTree, end_tree, join_tree
+from sweep.processes.tree import Address, ProcessTree, end_tree, join_tree
 from sweep.trial import environment, failure
 from sweep.trial.link import LinkAddress
 from sweep.trial.messages import Assignment, Outcome, RankLocation
@@ -26,9 +25,15 @@ _EXIT_GRACE = 10  # seconds for the task's `atexit` handlers
 class ForkServer:
     host = "127.0.0.1"
 
-    def __init__(self, location: RankLocation, cpus: float, libraries: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        location: RankLocation,
+        cpus: float,
+        libraries: tuple[str, ...],
+        head: Address | None = None,
+    ) -> None:
         self._location, self._cpus = location, cpus
-        self._tree = ProcessTree()
+        self._tree = ProcessTree(head=head)
         self.mark = self._tree.mark
         self._exited = threading.Event()
         self._start(libraries)
@@ -48,7 +53,7 @@ class ForkServer:
         if self._process.poll() is not None:
             self._start(assignment.libraries)
         self._exited = exited = threading.Event()
-        server, oom_kills = self._server, failure.oom_kills()
+        server = self._server
 
         def watch() -> None:
             try:
@@ -56,8 +61,6 @@ class ForkServer:
                 outcome = failure.from_status(server.recv())
             except (EOFError, OSError):
                 outcome = Outcome("lost", "The worker's fork server was killed")
-            if outcome.kind == "lost" and failure.oom_kills() > oom_kills:
-                outcome = OUT_OF_MEMORY
             exited.set()
             on_exit(outcome)
 

@@ -2,7 +2,7 @@
 
 Members carry a mark: a random value in a resource limit that Linux no longer enforces. Unlike a
 process group or an environment variable, it survives `setsid`, `exec` and a new process title.
-Where there is no such limit (macOS), the mark is an environment variable.
+Where no such limit can be set (macOS), members are known by a variable and by their session.
 
 This file is also the reaper's script, so it imports nothing from the package.
 """
@@ -11,82 +11,112 @@ import os
 import resource
 import secrets
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from multiprocessing.connection import Connection
+from pathlib import Path
 
 import psutil
 
-_RLIMIT_LOCKS = 10
+Address = tuple[str, int]
+LEASE = 15.0  # seconds without the cluster's head, after which a tree ends itself
+RLIMIT_LOCKS = 10
+_LIMITS = (RLIMIT_LOCKS, resource.RLIMIT_RSS)  # gVisor lets only the second be set
+_LEAST_MARK = 2**40
 _VARIABLE = "SWEEP_PROCESS_TREE"
-_LINUX = sys.platform == "linux"
 
 
 class ProcessTree:
-    """A set of processes that ends with `close`, or when the process that made it dies."""
+    """A set of processes that ends with `close`, or when the process that made it dies.
 
-    def __init__(self, mark: int | None = None) -> None:
-        self.mark = mark or 2**40 + secrets.randbits(40)
-        self._reaper = subprocess.Popen(
-            [sys.executable, "-P", __file__, str(os.getpid()), str(self.mark)],
+    With `head`, it also ends whenever that address has not answered for `LEASE` seconds.
+    """
+
+    def __init__(self, mark: int | None = None, head: Address | None = None) -> None:
+        self.mark = mark or _LEAST_MARK + secrets.randbits(40)
+        watched, self._lifeline = os.pipe()
+        arguments = [os.getpid(), self.mark, watched, *(head or ())]
+        # Not our child: when a raylet dies, its workers kill their children on the way out.
+        detach = ["/bin/sh", "-c", '"$@" >/dev/null & echo $!', "sh"]
+        reaper = subprocess.check_output(
+            [*detach, sys.executable, "-P", __file__, *map(str, arguments)],
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
+            pass_fds=[watched],
             start_new_session=True,
             cwd="/",
+            env={name: value for name, value in os.environ.items() if name != _VARIABLE},
         )
-        if _LINUX:  # it must outlive an enclosing tree, or ours would be left behind
-            hard = resource.getrlimit(_RLIMIT_LOCKS)[1]
-            resource.prlimit(self._reaper.pid, _RLIMIT_LOCKS, (hard, hard))
+        os.close(watched)
+        self._reaper = psutil.Process(int(reaper))
+        for limit in _limits():  # it must outlive an enclosing tree, or ours would be left behind
+            resource.prlimit(self._reaper.pid, limit, (resource.getrlimit(limit)[1],) * 2)
 
     @contextmanager
     def marking(self) -> Iterator[None]:
         """Add to the tree every process that is started inside."""
-        limit = resource.getrlimit(_RLIMIT_LOCKS) if _LINUX else None
-        join_tree(self.mark)
+        before = {limit: resource.getrlimit(limit) for limit in _limits()}
+        _pass_on(self.mark)
         try:
             yield
         finally:
             os.environ.pop(_VARIABLE, None)
-            if limit:
-                resource.setrlimit(_RLIMIT_LOCKS, limit)
+            for limit, values in before.items():
+                resource.setrlimit(limit, values)
 
     def close(self) -> None:
         end_tree(self.mark)
-        self._reaper.kill()
-        self._reaper.wait()
+        if self._lifeline >= 0:
+            with suppress(psutil.Error):
+                self._reaper.kill()
+            os.close(self._lifeline)
+            self._lifeline = -1
 
 
 def join_tree(mark: int) -> None:
     """Make this process, and all that it starts from now on, members."""
-    if _LINUX:
-        resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
-    else:
-        os.environ[_VARIABLE] = str(mark)
+    _pass_on(mark)
+    if not _limits():  # others cannot read a variable that was set after `exec`
+        with _register(mark).open("a") as file:
+            print(os.getpid(), file=file)
 
 
 def end_tree(mark: int, patience: float = 60) -> bool:
     """Kill every member but the caller, and say whether all were gone in time."""
     deadline = time.monotonic() + patience
-    while members := [pid for pid in psutil.pids() if _is_member(pid, mark)]:
-        if time.monotonic() > deadline:
-            return False
-        for pid in members:
+    while found := members(mark):
+        for pid in found:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
+        if time.monotonic() > deadline:
+            return False
         time.sleep(0.005)
+    _register(mark).unlink(missing_ok=True)
     return True
 
 
-def _is_member(pid: int, mark: int) -> bool:
-    if pid == os.getpid():
-        return False
+def members(mark: int) -> list[int]:
+    joined: set[int] = set()
+    with suppress(FileNotFoundError):
+        joined = set(map(int, _register(mark).read_text().split()))
+    return [pid for pid in psutil.pids() if pid != os.getpid() and _is_member(pid, mark, joined)]
+
+
+def _is_member(pid: int, mark: int, joined: set[int]) -> bool:
     try:
-        if not _LINUX:
-            return psutil.Process(pid).environ().get(_VARIABLE) == str(mark)
-        if resource.prlimit(pid, _RLIMIT_LOCKS)[0] != mark:
+        if _limits():
+            marked = resource.prlimit(pid, _limits()[0])[0] == mark
+        else:
+            marked = not joined.isdisjoint((pid, os.getsid(pid)))
+            marked = marked or psutil.Process(pid).environ().get(_VARIABLE) == str(mark)
+        if not marked:
             return False
         process = psutil.Process(pid)
         # A zombie's other threads may still hold its device.
@@ -95,7 +125,60 @@ def _is_member(pid: int, mark: int) -> bool:
         return False
 
 
+def _pass_on(mark: int) -> None:
+    for limit in _limits():
+        resource.setrlimit(limit, (mark, resource.getrlimit(limit)[1]))
+    if not _limits():
+        os.environ[_VARIABLE] = str(mark)
+
+
+@cache
+def _limits() -> tuple[int, ...]:
+    """Pick the limit that can hold a mark here, if there is one."""
+    for limit in _LIMITS if sys.platform == "linux" else ():
+        with suppress(OSError, ValueError):
+            if (values := resource.getrlimit(limit))[1] == resource.RLIM_INFINITY:
+                resource.setrlimit(limit, values)
+                resource.prlimit(os.getpid(), limit, values)
+                return (limit,)
+    return ()
+
+
+def _register(mark: int) -> Path:
+    return Path(tempfile.gettempdir(), f"sweep-tree-{mark}")
+
+
+def answers(address: Address) -> bool:
+    try:
+        socket.create_connection(address, timeout=2).close()
+    except OSError:
+        return False
+    return True
+
+
+def _end_when_cut_off(mark: int, head: Address) -> None:
+    heard = time.monotonic()
+    while True:
+        asked = time.monotonic()
+        if answers(head):
+            heard = asked
+        elif time.monotonic() - heard > LEASE:
+            end_tree(mark)
+        time.sleep(1)
+
+
+def _reap(owner: int, mark: int, lifeline: int, head: Address | None) -> None:
+    if head:
+        threading.Thread(target=_end_when_cut_off, args=(mark, head), daemon=True).start()
+    with suppress(psutil.Error):
+        process = psutil.Process(owner)
+        pipe = Connection(lifeline)  # tells at once, unless a fork of the owner holds it open
+        while process.status() != psutil.STATUS_ZOMBIE and process.is_running():
+            if pipe.poll(0.2):
+                break
+    end_tree(mark)
+
+
 if __name__ == "__main__":
-    while os.getppid() == int(sys.argv[1]):
-        time.sleep(0.2)
-    end_tree(int(sys.argv[2]))
+    _owner, _mark, _lifeline = map(int, sys.argv[1:4])
+    _reap(_owner, _mark, _lifeline, (sys.argv[4], int(sys.argv[5])) if sys.argv[4:] else None)
