@@ -178,10 +178,15 @@ class SweepSettings:
         "How often a trial goes on from its checkpoint after losing a node or a worker.",
     )
     max_initial_failures: int = setting(
-        3, v.whole(0), "The sweep stops if this many first trials all fail. `0`: never."
+        3,
+        v.whole(0),
+        "After this many failures in a row, the sweep stops unless a point that worked before "
+        "still does. `0`: never.",
     )
     retry_failed: bool = setting(
-        False, v.boolean, "On this resume, run failed and timed-out trials again."
+        False,
+        v.boolean,
+        "On this resume, failed and timed-out trials go on from their checkpoints.",
     )
     warm_start: str | None = setting(
         None, _text, "An earlier sweep's folder, whose results the searcher starts from."
@@ -223,6 +228,9 @@ class SweepSettings:
         "Whether to `stop` a trial at a NaN or infinite score, or `skip` that step. `auto`: skip "
         "up to five before the first finite score.",
         per_trial=True,
+    )
+    keep_unfinished: int = setting(
+        16, v.whole(0), "The most checkpoints that are kept for failed and timed-out trials."
     )
 
 
