@@ -71,3 +71,18 @@ def test_a_file_in_place_of_the_folder_is_named(tmp_path):
     (tmp_path / "file").write_text("mine")
     with pytest.raises(UsageError, match="file is not a folder"):
         Folder(tmp_path / "file").write_bytes("a/b", b"")
+
+
+def test_size_is_that_of_what_was_put(folder, tmp_path):
+    source = tmp_path / "source"
+    (source / "empty").mkdir(parents=True)
+    (source / "shards").mkdir()
+    (source / "shards/0").write_bytes(b"12345")
+    (source / "blank").touch()
+    (source / "linked-file").symlink_to(source / "shards/0")
+    (source / "linked-folder").symlink_to(source / "shards")
+    folder.put(source, "step-1")
+    folder.put(source / "linked-file", "step-10")
+    assert folder.size("step-1") == Folder(source).size("") == (4, 15)
+    assert folder.size("step-10") == Folder(source / "linked-file").size("") == (1, 5)
+    assert folder.size("step-2") == folder.size("step-10/below") == (0, 0)

@@ -44,6 +44,11 @@ class Bucket(Folder):
         found = self._listing(rel, recursive=True)
         return sorted(info.path[len(self._root) + 1 :] for info in found if info.is_file)
 
+    def size(self, rel: str) -> tuple[int, int]:
+        found = self._listing(rel, recursive=True) or [self._info(rel)]
+        sizes = [info.size for info in found if info.is_file]
+        return len(sizes), sum(sizes)
+
     def read_bytes(self, rel: str) -> bytes:
         # pyarrow asks for the size first, and fails obscurely if the object then goes or changes.
         with suppress(SweepError):

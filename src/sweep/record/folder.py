@@ -71,6 +71,12 @@ class Folder:
             path.relative_to(self.location).as_posix() for path in found if path.is_file()
         )
 
+    def size(self, rel: str) -> tuple[int, int]:
+        """Count the files at or below a path, and their bytes. Links count as `put` copies them."""
+        with self.explained("read", rel):
+            sizes = [*_sizes(Path(self.uri(rel)))]
+        return len(sizes), sum(sizes)
+
     def read_bytes(self, rel: str) -> bytes:
         """Read a file. Raises FileNotFoundError if it is absent."""
         with self.explained("read", rel):
@@ -181,6 +187,15 @@ def _copy(source: Path, target: Path) -> None:
             _copy(child, target / child.name)
     else:
         shutil.copyfile(source, target)
+
+
+def _sizes(path: Path) -> Iterator[int]:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if path.is_dir():
+            for child in path.iterdir():
+                yield from _sizes(child)
+        else:
+            yield path.stat().st_size
 
 
 def _remove(path: Path) -> None:
