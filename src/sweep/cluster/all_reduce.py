@@ -1,6 +1,5 @@
 """Times an all-reduce among workers that are placed as a trial's would be."""
 
-import os
 import socket
 import time
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from sweep.config.settings import ClusterSettings
 from sweep.errors import UsageError
 from sweep.placement.model import Plan, Slot
+from sweep.trial.network import choose_interface
 from sweep.trial.process_group import open_store
 
 BYTES = 16 * 2**20
@@ -80,8 +80,7 @@ class _Worker:
     def reduce(
         self, rank: int, size: int, host: str, port: int, interface: str | None, patience: float
     ) -> Timing:
-        if interface:
-            os.environ["NCCL_SOCKET_IFNAME"] = os.environ["GLOO_SOCKET_IFNAME"] = interface
+        choose_interface(interface, ray.util.get_node_ip_address())
         import torch
         import torch.distributed as dist
 

@@ -11,6 +11,7 @@ from types import ModuleType
 from wrapt import register_post_import_hook
 
 from sweep.trial.messages import Assignment, RankLocation
+from sweep.trial.network import choose_interface
 
 TORCH_COMPILER = "torch._dynamo"  # every optimizer imports it on first use
 # Slow to import, and known to leave CUDA untouched, so a fork server may hold them.
@@ -98,8 +99,8 @@ def claim_device(assignment: Assignment, location: RankLocation) -> str:
             torch.set_num_interop_threads(thread_count(assignment.cpus))
 
     register_post_import_hook(size_threads, "torch")
-    if assignment.interface:
-        os.environ["NCCL_SOCKET_IFNAME"] = os.environ["GLOO_SOCKET_IFNAME"] = assignment.interface
+    if assignment.interface or assignment.mode == "torch_trainer":
+        choose_interface(assignment.interface, location.address)
     if not location.gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if not location.gpus or assignment.logical_gpus:
