@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sweep.processes import cuda as _cuda
+
 if TYPE_CHECKING:
     from sweep import tune
     from sweep.api import Result, load, run
@@ -21,6 +23,8 @@ _HOMES = {
     "current_trial": "sweep.trial.session",
     "report": "sweep.trial.session",
 }
+
+_cuda.name_rocm_devices()  # before anything imports Ray
 
 
 def __getattr__(name: str) -> Any:

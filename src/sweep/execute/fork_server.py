@@ -6,11 +6,14 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
 from sweep.execute.private_train import answer_train_calls
-from sweep.processes.helper import start_helper
+from sweep.processes import cuda
+from sweep.processes.helper import start_afresh, start_helper
 from sweep.processes.private import clear_exit_handlers, run_exit_handlers
 from sweep.processes.program import become_trial
 from sweep.processes.tree import Address, ProcessTree, end_tree, join_tree
@@ -20,6 +23,13 @@ from sweep.trial.messages import Assignment, Outcome, RankLocation
 from sweep.trial.rank import run_rank
 
 _EXIT_GRACE = 10  # seconds for the task's `atexit` handlers
+
+
+@dataclass(frozen=True)
+class _Preload:
+    """Sent apart from a trial's request, which so outlasts a server that starts afresh."""
+
+    libraries: tuple[str, ...]
 
 
 class ForkServer:
@@ -40,8 +50,11 @@ class ForkServer:
 
     def _start(self, libraries: tuple[str, ...]) -> None:
         visible = {"CUDA_VISIBLE_DEVICES": ",".join(self._location.gpus)}
-        self._process, self._server = start_helper(_serve, env=os.environ | visible, cwd="/")
-        self._server.send((self._cpus, libraries, self.mark))
+        serve = partial(_serve, self.mark, self._cpus, None)
+        self._process, self._server = start_helper(serve, env=os.environ | visible, cwd="/")
+        if "torch" in libraries:  # or the first trial would import it, and then the server again
+            libraries += (environment.TORCH_COMPILER,)
+        self._server.send(_Preload(libraries))
 
     def launch(
         self,
@@ -57,6 +70,7 @@ class ForkServer:
 
         def watch() -> None:
             try:
+                server.send(_Preload(assignment.libraries))
                 server.send((assignment, self._location, link_address, code_dir))
                 outcome = failure.from_status(server.recv())
             except (EOFError, OSError):
@@ -84,16 +98,28 @@ class ForkServer:
         self._tree.close()
 
 
-def _serve(supervisor: Connection) -> None:
-    cpus, libraries, mark = supervisor.recv()
+def _serve(mark: int, cpus: float, safe: tuple[str, ...] | None, supervisor: Connection) -> None:
+    """Fork a trial for each request. Given `safe`, import those libraries and no others."""
     environment.clean_variables(cpus)
-    environment.import_libraries(libraries)
-    if "torch" in libraries:  # or the first trial would import it, and then this process again
-        environment.import_libraries([environment.TORCH_COMPILER])
+    environment.import_libraries(safe or ())
+    imported: tuple[str, ...] = ()
+
+    def preload(libraries: tuple[str, ...]) -> None:
+        nonlocal imported
+        for name in libraries if safe is None else ():
+            if name not in imported:
+                environment.import_libraries([name])
+                if cuda.has_started():  # no fork could use the GPU now
+                    start_afresh(partial(_serve, mark, cpus, imported), supervisor)
+                imported += (name,)
+
     with suppress(EOFError, OSError):
         while True:
-            assignment, *arguments = supervisor.recv()
-            environment.import_libraries(assignment.libraries)
+            request = supervisor.recv()
+            if isinstance(request, _Preload):
+                preload(request.libraries)
+                continue
+            assignment, *arguments = request
             gc.freeze()  # or each fork's first collection would copy the whole heap
             server = os.getpid()
             if (pid := os.fork()) == 0:
