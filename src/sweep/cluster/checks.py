@@ -4,7 +4,7 @@ import os
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from sweep.placement.model import Node
 from sweep.placement.wording import size
 from sweep.record.folder import Folder
 from sweep.record.location import open_folder
+from sweep.trial import blind_torch
 
 LOW_DISK = 2**30
 _MOST_NAMES = 8
@@ -35,17 +36,32 @@ class Finding:
 
 
 def preflight(
-    job: Job, cluster: Cluster, nodes: Sequence[Node], notice: Callable[[str], None]
+    job: Job,
+    cluster: Cluster,
+    nodes: Sequence[Node],
+    notice: Callable[[str], None],
+    libraries: Collection[str] = ("torch",),
 ) -> None:
-    """Run the quick checks, for a driver that has already imported the task."""
-    findings = examine(job, nodes, thorough=False, local=cluster.embedded)
+    """Run the quick checks, for a task that is known to import, and with it these `libraries`."""
+    # Only a worker may ask torch about real GPUs: the question starts CUDA.
+    wanted = job.settings.resources.gpus != 0 and any(node.gpus for node in nodes)
+    local = cluster.embedded and (not wanted or cluster.logical_gpus)
+    needs_torch = job.settings.mode == "torch_trainer" or (
+        "torch" in libraries and not blind_torch.has_other_gpu_library()
+    )
+    findings = examine(job, nodes, thorough=False, local=local, needs_torch=needs_torch)
     for warning in by_message(findings, lambda finding: finding.warnings):
         notice(warning)
     raise_faults(findings)
 
 
 def examine(
-    job: Job, nodes: Sequence[Node], *, thorough: bool, local: bool = False
+    job: Job,
+    nodes: Sequence[Node],
+    *,
+    thorough: bool,
+    local: bool = False,
+    needs_torch: bool = True,
 ) -> list[Finding]:
     """Ask all live nodes at once. With `local`, the one node is this very machine."""
     live = [node for node in nodes if node.live]
@@ -53,12 +69,19 @@ def examine(
     ours = probe_local(folder)
     answers = [ours] * len(live) if local else _ask(job, live, folder, thorough)
     real_gpus = any(isinstance(probe, NodeProbe) and probe.installed_gpus for probe in answers)
-    return [
-        Finding(node, probe, [*_faults(job, node, probe, ours, real_gpus)], [*_warnings(probe)])
-        if isinstance(probe, NodeProbe)
-        else Finding(node, None, [probe], [])
-        for node, probe in zip(live, answers, strict=True)
-    ]
+
+    def judge(node: Node, probe: NodeProbe | str) -> Finding:
+        if isinstance(probe, str):
+            return Finding(node, None, [probe], [])
+        finding = Finding(node, probe, [*_faults(job, probe, ours)], [*_warnings(probe)])
+        if real_gpus and job.settings.resources.gpus != 0 and probe.torch_gpus < node.gpus:
+            (finding.faults if needs_torch else finding.warnings).append(
+                f"Ray offers {node.gpus:g} GPUs, but torch sees {probe.torch_gpus}.\n"
+                + blind_torch.FIX
+            )
+        return finding
+
+    return [judge(node, probe) for node, probe in zip(live, answers, strict=True)]
 
 
 def raise_faults(findings: Sequence[Finding]) -> None:
@@ -132,9 +155,7 @@ def _answer(call: ray.ObjectRef, deadline: float, patience: float) -> NodeProbe 
         )
 
 
-def _faults(
-    job: Job, node: Node, probe: NodeProbe, ours: NodeProbe, real_gpus: bool
-) -> Iterator[str]:
+def _faults(job: Job, probe: NodeProbe, ours: NodeProbe) -> Iterator[str]:
     for name, version in probe.versions.items():
         if version != ours.versions[name]:
             yield (
@@ -151,13 +172,6 @@ def _faults(
         yield (
             f"sweep.dir is not storage that it shares with the driver: {probe.storage_error}\n"
             "  Use a folder that every node mounts at the same path, or  sweep.dir=s3://BUCKET/NAME"
-        )
-    wants_gpus = job.settings.resources.gpus != 0
-    if real_gpus and wants_gpus and probe.torch_gpus < node.gpus:
-        yield (
-            f"Ray offers {node.gpus:g} GPUs, but torch sees {probe.torch_gpus}.\n"
-            "  Install a CUDA build of torch that suits its driver, or leave the GPUs alone:  "
-            "resources.gpus=0"
         )
     interface = job.settings.cluster.interface
     if interface and not set(interface.split(",")) <= set(probe.interfaces):

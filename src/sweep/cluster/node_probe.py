@@ -95,6 +95,7 @@ def _torch_gpus(variable: str) -> int:
     with suppress(psutil.Error):
         if (listed := psutil.Process(os.getppid()).environ().get(variable)) is not None:
             os.environ[variable] = listed
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)  # NVML does not notice an old driver
     try:
         import torch
     except ImportError:

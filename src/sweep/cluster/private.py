@@ -155,12 +155,11 @@ def free_resources() -> dict[str, dict[str, float]]:
 def installed_gpus() -> tuple[int, str]:
     """Count this machine's GPUs, and name the variable that narrows them."""
     manager = accelerators.get_accelerator_manager_for_resource("GPU")
-    if manager is None:
+    variable = manager and manager.get_visible_accelerator_ids_env_var()
+    # Apple's GPU has no variable. Trials do not use it, so they must not queue for it.
+    if not manager or not variable:
         return 0, "CUDA_VISIBLE_DEVICES"
-    return (
-        manager.get_current_node_num_accelerators(),
-        manager.get_visible_accelerator_ids_env_var() or "CUDA_VISIBLE_DEVICES",
-    )
+    return manager.get_current_node_num_accelerators(), variable
 
 
 def submitted_job() -> str | None:

@@ -5,6 +5,7 @@ Ray and torch are imported on use: a fork server needs neither, and Train's cont
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -13,6 +14,7 @@ from wrapt import register_post_import_hook
 
 from sweep import patching
 from sweep.processes.tree import join_tree
+from sweep.trial.environment import share_devices
 from sweep.trial.session import Session
 
 # Read by Train in the process that calls `fit`, and passed on from there.
@@ -63,7 +65,7 @@ def placed_trainer(
             return super()._initialize_and_run_controller(**controller)
 
     return PlacedTorchTrainer(
-        work,
+        partial(_on_shared_devices, work) if use_gpu else work,
         torch_config=_backend_without_rendezvous(),
         scaling_config=ScalingConfig(
             num_workers=workers, use_gpu=use_gpu, resources_per_worker=bundle
@@ -74,6 +76,11 @@ def placed_trainer(
             failure_config=FailureConfig(controller_failure_limit=0),
         ),
     )
+
+
+def _on_shared_devices(work: Callable[[], None]) -> None:
+    share_devices()
+    work()
 
 
 def _backend_without_rendezvous() -> Any:

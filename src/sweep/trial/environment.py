@@ -2,19 +2,23 @@
 
 import os
 import random
+import socket
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
 
 from wrapt import register_post_import_hook
 
+from sweep.errors import UsageError
+from sweep.processes.cuda import CUDA_DEVICES, HIP_DEVICES
+from sweep.trial import blind_torch
 from sweep.trial.messages import Assignment, RankLocation
 from sweep.trial.network import choose_interface
 
 TORCH_COMPILER = "torch._dynamo"  # every optimizer imports it on first use
-# Slow to import, and known to leave CUDA untouched, so a fork server may hold them.
+# Slow to import, so a fork server holds them, up to the first that starts CUDA.
 _LIBRARIES = (
     "numpy",
     "pandas",
@@ -75,7 +79,7 @@ def clean_variables(cpus: float) -> None:
 def adopt_variables(variables: Mapping[str, str]) -> None:
     """Take the driver's values, but for those that describe this rank."""
     for name, value in variables.items():
-        if not _is_launchers(name) and name not in ("CUDA_VISIBLE_DEVICES", *_THREAD_VARIABLES):
+        if not _is_launchers(name) and name not in (CUDA_DEVICES, HIP_DEVICES, *_THREAD_VARIABLES):
             os.environ[name] = value
 
 
@@ -90,8 +94,30 @@ def seed_generators(seed: int) -> None:
     register_post_import_hook(lambda torch: torch.manual_seed(seed), "torch")
 
 
-def claim_device(assignment: Assignment, location: RankLocation) -> str:
-    """Size torch's threads, make the rank's GPU current, and name its device."""
+def share_devices() -> None:
+    """Let a rank see the GPUs of its node's other ranks, in the order of the local ranks.
+
+    Train lists them for CUDA alone, and as text, where 10 comes before 2.
+    """
+    listed = os.environ.get(CUDA_DEVICES, "").split(",")
+    _show_devices(sorted(listed, key=int) if all(map(str.isdigit, listed)) else listed)
+
+
+def _show_devices(ids: list[str]) -> None:
+    os.environ[CUDA_DEVICES] = ",".join(ids)
+    if HIP_DEVICES in os.environ:  # which ROCm prefers
+        os.environ[HIP_DEVICES] = os.environ[CUDA_DEVICES]
+
+
+def claim_device(
+    assignment: Assignment,
+    location: RankLocation,
+    warn: Callable[[str, str], None] = lambda kind, text: print(text, file=sys.stderr),
+) -> str:
+    """Name the rank's device. Once torch is imported, size its threads and make that GPU current.
+
+    A task that never imports torch gets its GPU whether or not torch could use it.
+    """
 
     def size_threads(torch: ModuleType) -> None:
         torch.set_num_threads(thread_count(assignment.cpus))
@@ -99,19 +125,30 @@ def claim_device(assignment: Assignment, location: RankLocation) -> str:
             torch.set_num_interop_threads(thread_count(assignment.cpus))
 
     register_post_import_hook(size_threads, "torch")
-    if assignment.interface or assignment.mode == "torch_trainer":
+    grouped = assignment.mode == "torch_trainer"
+    if assignment.interface or grouped:
         choose_interface(assignment.interface, location.address)
     if not location.gpus:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        _show_devices([])
     if not location.gpus or assignment.logical_gpus:
         return "cpu"
+    visible = os.environ[CUDA_DEVICES].split(",")
+    index = visible.index(location.gpus[0])
 
-    import torch
+    def take_gpu(torch: ModuleType) -> None:
+        _show_devices(visible)  # a script may have named a GPU of its own, which is another trial's
+        if torch.cuda.is_available():
+            torch.cuda.set_device(index)
+            if assignment.gpus < 1:
+                torch.cuda.set_per_process_memory_fraction(float(assignment.gpus), index)
+            return
+        text = (
+            f"On {socket.gethostname()}: trials are given GPUs, "
+            f"but torch {torch.__version__} sees none.\n{blind_torch.FIX}"
+        )
+        if grouped or not blind_torch.has_other_gpu_library():
+            raise UsageError(text)
+        warn("no_gpu", text)
 
-    if not torch.cuda.is_available():  # a running cluster may declare logical GPUs too
-        return "cpu"
-    index = os.environ["CUDA_VISIBLE_DEVICES"].split(",").index(location.gpus[0])
-    torch.cuda.set_device(index)
-    if assignment.gpus < 1:
-        torch.cuda.set_per_process_memory_fraction(float(assignment.gpus), index)
+    register_post_import_hook(take_gpu, "torch")
     return f"cuda:{index}"
