@@ -1,16 +1,21 @@
 """Devices and strategies, in one process and under real two-process DDP."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
+from datetime import timedelta
 
 import pytest
 import pytorch_lightning as pl
 import torch
+from lightning_fabric.strategies.deepspeed import _validate_device_index_selection
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from support.lightning_trials import attempt, regression, two_ranks
 from sweep.errors import UsageError
+from sweep.trial.integrations.lightning import devices
+from sweep.trial.session import CurrentTrial, Session
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 Model = regression(pl)
@@ -192,6 +197,47 @@ def test_resumes_with_another_world_size(interval, tmp_path):
     one, two = attempt(task, tmp_path), two_ranks(task, tmp_path)[0]
     assert two_ranks(task, tmp_path, after=one.reports[0])[0].steps == one.steps[1:]
     assert attempt(task, tmp_path, after=two.reports[0]).steps == one.steps[1:]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [DDPStrategy, RayDDPStrategy])
+def test_a_strategys_timeout_limits_the_collectives(kind, tmp_path):
+    gave_up = multiprocessing.get_context("fork").Event()
+
+    def task():
+        trainer = pl.Trainer(strategy=kind(timeout=timedelta(milliseconds=50)), logger=False)
+        if trainer.global_rank == 1:
+            return gave_up.wait(30)
+        try:
+            torch.distributed.all_reduce(torch.ones(1))
+        except RuntimeError as error:
+            return str(error)
+        finally:
+            gave_up.set()
+
+    assert "Timed out waiting 50ms" in two_ranks(task, tmp_path)[0].result
+
+
+class DeepSpeedStrategy(DDPStrategy):
+    """Stands in for Lightning's, which needs the deepspeed package."""
+
+
+def placed(strategy, device):
+    trial = CurrentTrial(world_size=2, local_world_size=2, local_rank=1, device=device)
+    session = Session(trial, None, mode="torch_trainer")
+    return devices.placement(pl, session, {"strategy": strategy}, apart=False)["strategy"]
+
+
+def test_deepspeed_gets_the_device_indices_that_it_demands():
+    gpus = placed(DeepSpeedStrategy(), "cuda:1").parallel_devices
+    _validate_device_index_selection(gpus)
+    assert len(gpus) == 2
+
+
+def test_a_worker_with_two_gpus_keeps_its_first_but_cannot_use_deepspeed():
+    assert placed(DDPStrategy(), "cuda:2").parallel_devices[1] == torch.device("cuda:2")
+    with pytest.raises(UsageError, match=r"resources\.gpus=1"):
+        placed(DeepSpeedStrategy(), "cuda:2")
 
 
 @pytest.mark.gpu

@@ -7,6 +7,8 @@ from typing import Any
 
 from sweep.trial.session import CurrentTrial
 
+_TIMEOUT = timedelta(minutes=30)  # of a collective, as in Lightning; torch gives NCCL only 10
+
 
 def open_store(
     host: str, port: int, size: int, listener: socket.socket | None, timeout: timedelta
@@ -47,5 +49,7 @@ def join_process_group(
     timeout = timedelta(seconds=2 * wait)  # the supervisor's limit comes first, and names ranks
     store = open_store(host, port, trial.world_size, listener, timeout)
     backend = "gloo" if trial.device == "cpu" else "nccl"
-    dist.init_process_group(backend, store=store, rank=trial.rank, world_size=trial.world_size)
+    dist.init_process_group(
+        backend, store=store, rank=trial.rank, world_size=trial.world_size, timeout=_TIMEOUT
+    )
     dist.barrier()  # NCCL connects on first use

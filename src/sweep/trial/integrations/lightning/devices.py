@@ -49,7 +49,8 @@ def _parallel(pl: ModuleType, session: Session, given: Mapping[str, Any]) -> Any
 
     strategy = given.get("strategy") or "auto"
     if named(strategy, "RayDDPStrategy"):
-        strategy = pl.strategies.DDPStrategy(**private.ddp_options(strategy))
+        options = private.ddp_options(strategy)
+        strategy = pl.strategies.DDPStrategy(timeout=private.timeout(strategy), **options)
     elif strategy in ("auto", "single_device") or named(strategy, "SingleDeviceStrategy"):
         strategy = pl.strategies.DDPStrategy()
     elif isinstance(strategy, str):
@@ -60,12 +61,23 @@ def _parallel(pl: ModuleType, session: Session, given: Mapping[str, Any]) -> Any
     if isinstance(strategy, pl.strategies.DDPStrategy) and not chose_unused_parameters(strategy):
         private.set_ddp_option(strategy, UNUSED, session.find_unused_parameters)
         strategy.sweep_chose_unused = True
-    # Lightning takes its device from this list by local rank, and the list's length as the
-    # number of ranks on the node.
-    trial = session.trial
-    strategy.parallel_devices = [torch.device(trial.device)] * trial.local_world_size
+    if timeout := private.timeout(strategy):  # Lightning applies it only to a group that it forms
+        private.set_group_timeout(timeout)
+    strategy.parallel_devices = [torch.device(d) for d in _node_devices(session.trial, strategy)]
     strategy.accelerator = strategy.cluster_environment = None
     return strategy
+
+
+def _node_devices(trial: CurrentTrial, strategy: Any) -> list[str]:
+    """List a device for each rank on the node. Lightning takes its own from it by local rank."""
+    if trial.device == f"cuda:{trial.local_rank}":
+        return [f"cuda:{rank}" for rank in range(trial.local_world_size)]
+    if trial.device != "cpu" and named(strategy, "DeepSpeedStrategy"):
+        raise UsageError(
+            "DeepSpeed needs each worker on the GPU of its local rank, but local rank "
+            f"{trial.local_rank} has {trial.device}.\nGive each worker one GPU:  resources.gpus=1"
+        )
+    return [trial.device] * trial.local_world_size
 
 
 def asks_for_several(given: Mapping[str, Any]) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cache
 from typing import Any
 
@@ -44,6 +45,18 @@ def forbid_launching(strategy: Any) -> None:
 def ddp_options(strategy: Any) -> dict[str, Any]:
     """The keyword arguments that a strategy will give to DistributedDataParallel."""
     return getattr(strategy, "_ddp_kwargs", {})
+
+
+def timeout(strategy: Any) -> timedelta | None:
+    return getattr(strategy, "_timeout", None)
+
+
+def set_group_timeout(limit: timedelta) -> None:
+    """Limit how long each collective of the default process group may take."""
+    from torch.distributed import distributed_c10d
+
+    if distributed_c10d.is_initialized():
+        patching.require(distributed_c10d, "_set_pg_timeout")(limit)
 
 
 def set_ddp_option(strategy: Any, name: str, value: Any) -> None:
