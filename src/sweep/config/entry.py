@@ -41,9 +41,13 @@ class Script:
     is_module: bool = False
     argv: list[str] = field(default_factory=list)
 
+    @property
+    def started(self) -> bool:
+        return self.target in _started
+
     def hand_over(self, action: Callable[[Task], Any]) -> Any:
         """Call `action` with the script's task function. A script starts once in a process."""
-        if self.target not in _started:
+        if not self.started:
             return self._start(action)
         function, main = _started[self.target]
         main, sys.modules["__main__"] = sys.modules["__main__"], main

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def import_task(job: Job) -> list[str]:
-    """Check in the driver that the task can be found and the space applied.
+    """Check that the task can be found and the space applied.
 
     Puts the launch folder on sys.path. Prints the doubts about the space, and returns them.
     """
@@ -64,12 +64,18 @@ def _dangling(job: Job) -> Iterator[str]:
                 yield f"{key} is {value}, but {target} is not in the config.{hint}"
 
 
-def run_hook(job: Job, name: Literal["check", "prepare"]) -> None:
-    if path := getattr(job.settings.sweep, name):
+def load_hook(job: Job, name: Literal["check", "prepare"]) -> entry.Task:
+    path = getattr(job.settings.sweep, name)
+    hook = _import(job, f"sweep.{name}", path)
+    _check_arguments(hook, f"sweep.{name}", path, "cfg", "space")
+    return hook
+
+
+def run_hook(job: Job, name: Literal["check", "prepare"], loaded: entry.Task | None = None) -> None:
+    if getattr(job.settings.sweep, name):
         from sweep.config.hydra_private import as_current
 
-        hook = _import(job, f"sweep.{name}", path)
-        _check_arguments(hook, f"sweep.{name}", path, "cfg", "space")
+        hook = loaded or load_hook(job, name)
 
         def call(_: Any) -> None:
             config = shell_config(job)
