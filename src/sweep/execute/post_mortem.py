@@ -4,10 +4,15 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from sweep.trial.failure import ATTEMPT_RULE, oom_kills
+from sweep.processes.memory import oom_kills
+from sweep.trial.failure import ATTEMPT_RULE
 from sweep.trial.messages import Outcome
 
-OUT_OF_MEMORY = Outcome("failed", "Out of memory: killed by the system")
+OUT_OF_MEMORY = Outcome("killed_for_memory", "Out of memory: killed by the system")
+# NCCL's watchdog aborts the process. It does so for the task's own CUDA errors too.
+_PEER_SILENT = re.compile(
+    "Watchdog caught collective operation timeout|NCCL error: remote process exited"
+)
 
 
 def from_log(log: Path, oom_kills_before: int) -> Outcome:
@@ -15,6 +20,8 @@ def from_log(log: Path, oom_kills_before: int) -> Outcome:
     with suppress(OSError), log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - 2**16))
         attempt = file.read().decode(errors="replace").rpartition(ATTEMPT_RULE)[2]
+        if silence := _PEER_SILENT.search(attempt):
+            return Outcome("lost", f"NCCL lost touch with another rank ({silence[0]})")
         if crash := re.search("Fatal Python error: (.+)", attempt):
             return Outcome("failed", f"The process crashed: {crash[1]}")
     if oom_kills() > oom_kills_before:
