@@ -17,6 +17,7 @@ from sweep.driver.provenance import driver_started
 from sweep.driver.run import searcher_factory
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
+from sweep.engine.recorder import Clocks
 from sweep.placement.model import Node
 from sweep.placement.planner import plan
 from sweep.record import events as ev
@@ -148,8 +149,9 @@ def simulate(
         journal.append(started)
         scheduler = _Stopwatch(make_scheduler(job, journal.state))
         slots = plan(cluster.nodes(), job.settings)
-        engine = Engine(job, journal, slots, scheduler, _Silent(), clock=lambda: cluster.now)
-        cluster.serve(Dispatcher(engine, cluster, lambda: cluster.now), seconds)
+        clocks = Clocks(lambda: cluster.now, lambda: cluster.now)
+        engine = Engine(job, journal, slots, scheduler, _Silent(), clocks=clocks)
+        cluster.serve(Dispatcher(engine, cluster), seconds)
     return _results(journal.state, task, workers, seconds, scheduler.seconds)
 
 

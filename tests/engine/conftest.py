@@ -11,6 +11,8 @@ from sweep.config.job import RULES
 from sweep.driver.provenance import driver_started
 from sweep.driver.run import searcher_factory
 from sweep.engine.engine import Engine
+from sweep.engine.recorder import Clocks
+from sweep.engine.start import retries
 from sweep.placement.model import Node
 from sweep.placement.planner import plan
 from sweep.record.checkpoints import best_checkpoint
@@ -48,7 +50,9 @@ class Driver:
         self.searcher = SlowSearcher(searcher_factory(job)(), clock=lambda: 0.0)
         scheduler = scheduler or AshaScheduler(job.settings.pruner, self.searcher, self.state)
         slots = plan(nodes or [Node("n", "n", cpus=slots, gpus=slots)], job.settings)
-        self.engine = Engine(job, self.journal, slots, scheduler, self, clock=lambda: self.now)
+        self.slept = 0  # by which the wall clock is ahead
+        clocks = Clocks(lambda: self.now + self.slept, lambda: self.now)
+        self.engine = Engine(job, self.journal, slots, scheduler, self, clocks=clocks)
         self.running, self.printed = {}, []
 
     def notice(self, text):
@@ -63,20 +67,25 @@ class Driver:
     def tick(self, state):
         pass
 
-    def begin(self, gpu=None):
+    def begin(self, gpu=None, host=""):
         work = self.engine.assign()
         gpu = gpu or next(g for g in "0123" if g not in [g for _, g in self.running.values()])
-        self.running[work.number] = work, gpu
-        assert self.engine.hear(work.number, m.Started([Worker(0, "n", [gpu])])).go_on
+        self.running[work.key] = work, gpu
+        assert self.engine.hear(work.key, m.Started([Worker(0, "n", [gpu], host)])).go_on
         return work
 
     def report(self, number, step, loss, checkpoint=True, last=False, name="val/loss", **more):
         path = checkpoint_path(number, step, self.running[number][0].attempt)
         if checkpoint:
             self.journal.folder.write_bytes(f"{path}/step", str(step).encode())
+            more["size"] = self.journal.folder.size(path)
         metrics = loss if isinstance(loss, dict) else {name: loss}
         message = m.Step(step, metrics, path if checkpoint else None, last, **more)
         return self.engine.hear(number, message).go_on
+
+    def work(self, number, seconds, memory=0):
+        self.now += seconds
+        self.engine.hear(number, m.Usage(seconds, memory))
 
     def end(self, number, kind="returned", **details):
         self.engine.hear(number, m.Outcome(kind, **details))
@@ -108,13 +117,16 @@ class Driver:
         return path and int(Path(path, "step").read_text())
 
 
+def resuming(job, state, now):
+    asked = job.settings.sweep.retry_failed
+    return retries(state, Folder(job.dir), asked, now) if state.drivers else []
+
+
 @pytest.fixture
 def drive(tmp_path):
     with ExitStack() as stack:
 
-        def start(
-            slots=1, name="sweep", opening=lambda *_: [], scheduler=None, nodes=None, **config
-        ):
+        def start(slots=1, name="sweep", opening=resuming, scheduler=None, nodes=None, **config):
             own = stack.enter_context(ExitStack())
             return Driver(own, tmp_path / name, slots, config, opening, scheduler, nodes)
 

@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 
 from sweep.engine import start
@@ -47,16 +45,6 @@ def test_time_is_counted_only_while_a_driver_runs(drive):
     assert driver.engine.over
 
 
-def test_a_trial_whose_checkpoint_is_gone_starts_over(drive, tmp_path):
-    driver = drive()
-    driver.report(driver.begin().number, 1, 0.5)
-    driver.kill()
-    shutil.rmtree(tmp_path / "sweep/trials")
-    driver = drive()
-    assert driver.begin().step == 0
-    assert "starts over" in driver.notices[0]
-
-
 def test_a_finite_space_ends_the_sweep(drive):
     driver = drive(slots=2, space={"a": [1, 2], "b": [3, 4]}, sweep={"trials": 10})
     tried = {tuple(driver.run(0.5).params.values()) for _ in range(4)}
@@ -90,7 +78,7 @@ def test_failed_trials_run_again_on_request(drive, asked, again):
     driver.run(0.5)
     driver.end(driver.begin().number, "failed", cause="bug")
     driver.kill()
-    driver = drive(opening=lambda job, state, now: start.retries(state, asked, now))
+    driver = drive(sweep={"retry_failed": asked})
     assert driver.begin().number == again
 
 

@@ -8,6 +8,7 @@ from support.without_ray import FakeCluster
 from sweep.engine.dispatch import Dispatcher
 from sweep.errors import SweepError, UsageError
 from sweep.placement.model import Node
+from sweep.processes.tree import FENCE
 from sweep.record.events import Worker
 from sweep.trial import messages as m
 
@@ -20,7 +21,7 @@ class Rig:
     def __init__(self, driver, nodes):
         self.driver, self.state, self.notices = driver, driver.state, driver.notices
         self.cluster, self._names = FakeCluster(nodes), map(str, count())
-        self.dispatcher = Dispatcher(driver.engine, self.cluster, lambda: driver.now)
+        self.dispatcher = Dispatcher(driver.engine, self.cluster)
         self.hear = self.dispatcher.hear
 
     def requests(self):
@@ -107,10 +108,9 @@ def test_an_overdue_trial_is_halted_and_the_other_goes_on(rig):
     sweep = rig(A, B, sweep={"trial_timeout": 100})
     hung, healthy = sweep.requests()
     sweep.start(hung)
-    sweep.wait(60)
     sweep.start(healthy, "b")
-    sweep.wait(41)
-    assert (sweep.hear(hung, []), sweep.hear(healthy, [])) == ([m.Halt()], [])
+    assert sweep.hear(hung, [m.Usage(101)]) == [m.Halt()]
+    assert sweep.hear(healthy, [m.Usage(99)]) == []
     assert [trial.status for trial in sweep.state.trials] == ["timed_out", "running"]
 
 
@@ -227,7 +227,7 @@ def test_a_trial_on_the_only_node_waits_for_another_and_goes_on_from_its_checkpo
     sweep.cluster.present = []
     for _ in range(2):  # Tune may tell of one death twice
         sweep.dispatcher.lose(name, LOST)
-    sweep.wait()
+    sweep.wait(FENCE)
     sweep.wait(6)
     assert (sweep.requests(), sweep.dispatcher.over) == ({}, False)
     assert "Waiting for a node with 2 CPUs and 1 GPU to join" in sweep.notices[0]
@@ -235,6 +235,23 @@ def test_a_trial_on_the_only_node_waits_for_another_and_goes_on_from_its_checkpo
     sweep.wait()
     again = sweep.start(sweep.places()["b"], "b")
     assert (again.number, again.attempt, again.step, again.checkpoint) == (0, 2, 1, "kept")
+
+
+@pytest.mark.parametrize("answers", [True, False])
+def test_a_lost_trial_and_its_slot_wait_until_its_processes_are_surely_gone(rig, answers):
+    sweep = rig(A)
+    [name] = sweep.requests()
+    sweep.start(name)
+    sweep.cluster.silent = {"a"}
+    sweep.dispatcher.lose(name, LOST)
+    [name] = sweep.requests()
+    sweep.wait(FENCE - 1)
+    assert sweep.hear(name, []) == []
+    if answers:
+        sweep.cluster.silent = set()
+    sweep.wait(0 if answers else 1)
+    again = sweep.start(name)
+    assert (again.number, again.attempt) == (0, 2)
 
 
 def test_an_embedded_ray_that_dies_is_not_waited_for(rig):

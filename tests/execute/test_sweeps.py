@@ -11,6 +11,7 @@ from support.project import Project
 from support.tasks import wait_for
 from sweep.driver import run
 from sweep.engine.engine import Engine
+from sweep.engine.recorder import Clocks
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_ray")]
 LIGHTNING = "support.torch_tasks.lightning"
@@ -87,7 +88,7 @@ def test_max_time_ends_it_and_more_time_continues_it_in_the_other_mode(tmp_path,
     project = Project(
         tmp_path, acts={"0:2": "pause_once"}, sweep={"trials": 1, "stall_timeout": None}
     )
-    monkeypatch.setattr(run, "Engine", partial(Engine, clock=clock))
+    monkeypatch.setattr(run, "Engine", partial(Engine, clocks=Clocks(clock, clock)))
     assert "The time is used up" in project.run_here("sweep.max_time=30m")
     assert (project.status()["state"], project.statuses()) == ("finished", ["interrupted"])
     project.here("resume", project.dir, "sweep.max_time=9h", "mode=torch_trainer")

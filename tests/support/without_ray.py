@@ -31,12 +31,16 @@ class FakeCluster:
 
     def __init__(self, nodes, embedded=False):
         self.present, self.busy, self.embedded = list(nodes), set(), embedded
+        self.silent = set()  # those that are cut off, though Ray does not know it yet
 
     def nodes(self):
         return list(self.present)
 
     def free(self):
         return {n.id: {"CPU": n.cpus} for n in self.present if n.live and n.id not in self.busy}
+
+    def end_tree(self, node, mark):
+        return lambda: node not in self.silent and any(n.id == node for n in self.present)
 
 
 class ForkServers:

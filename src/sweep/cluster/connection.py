@@ -22,6 +22,7 @@ from sweep.cluster.private import HEAD_RESOURCE
 from sweep.config.settings import Settings
 from sweep.errors import SweepError
 from sweep.placement.model import Node
+from sweep.processes import tree
 
 T = TypeVar("T")
 
@@ -79,6 +80,16 @@ class Cluster:
     def free(self) -> dict[str, dict[str, float]]:
         return private.free_resources()
 
+    def end_tree(self, node: str, mark: int) -> Callable[[], bool]:
+        call = start_on_node(node, tree.end_tree, mark)
+
+        def gone() -> bool:
+            with suppress(ray.exceptions.RayError):  # no answer yet, or none to come
+                return bool(ray.get(call, timeout=0))
+            return False
+
+        return gone
+
     @cached_property
     def logical_gpus(self) -> bool:
         """Whether the GPUs are only declared, so that training is on the CPU."""
@@ -114,6 +125,11 @@ def connect(
                 with remote.explained(options["address"]):
                     init(**options)
                 yield Cluster(settings)
+
+
+def head_address() -> tree.Address:
+    host, _, port = ray.get_runtime_context().gcs_address.rpartition(":")
+    return host.strip("[]"), int(port)
 
 
 def on_node(node_id: str, function: Callable[..., T], *args: Any, timeout: float = 60) -> T:

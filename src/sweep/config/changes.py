@@ -14,6 +14,10 @@ from sweep.space import Choice
 _SHOWN = 20
 
 
+def differs(stored: Job, new: Job) -> bool:
+    return _meaning(stored) != _meaning(new)
+
+
 def check_continuation(stored: Job, new: Job) -> None:
     """Refuse, with a diff, a change under which old and new scores would mean different things."""
     before, after = _meaning(stored), _meaning(new)

@@ -32,6 +32,7 @@ def driver_started(job: Job) -> DriverStarted:
         trials=options.trials,
         max_time=options.max_time,
         keep_best=options.keep_best,
+        keep_unfinished=options.keep_unfinished,
         mode=settings.mode,
         isolation=settings.isolation,
         searcher=settings.searcher.name,

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sweep.config.changes import check_continuation
+from sweep.config.changes import check_continuation, differs
 from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.config.task import import_task, run_hook
@@ -122,7 +122,7 @@ def _run(
 ) -> None:
     state = journal.state if journal else SweepState()
     job, libraries, warnings = _checked(job, state)
-    opening = _opening(job, state, points)
+    opening = _opening(job, folder, state, points)
     run_hook(job, "prepare")
 
     from sweep.execute.tuner import run_tuner
@@ -145,11 +145,12 @@ def _run(
         )
         display = Display(folder)
         trackers = Trackers(folder, job.settings.tracker, display.notice)
-        with _closing(job, journal), display, trackers:
+        with _closing(job, journal), display, trackers, ExitStack() as engines:
             scheduler = AshaScheduler(
                 job.settings.pruner, searcher, journal.state, job.last_step_hint
             )
             engine = Engine(job, journal, plan, scheduler, display, cluster.logical_gpus, libraries)
+            engines.callback(engine.close)
             for text in warnings:
                 engine.warner.warn("space", text)
             if changes := code_changes(journal.state):
@@ -188,10 +189,13 @@ def _checked(job: Job, state: SweepState) -> tuple[Job, tuple[str, ...], list[st
     return job, libraries, warnings
 
 
-def _opening(job: Job, state: SweepState, points: Sequence[Point]) -> list[ev.Event]:
+def _opening(
+    job: Job, folder: Folder, state: SweepState, points: Sequence[Point]
+) -> list[ev.Event]:
     options, now = job.settings.sweep, time.time()
     if state.drivers:
-        return start.retries(state, options.retry_failed, now)
+        changed = differs(Job.from_dict(state.driver.job), job)
+        return start.retries(state, folder, options.retry_failed, now, changed)
     events: list[ev.Event] = []
     if options.warm_start:
         events = start.warm_start(job, now)
@@ -245,7 +249,7 @@ def _closing(job: Job, journal: Journal) -> Iterator[None]:
         stopped.time = time.time()
         try:
             journal.append(*doubts.review(job, journal.state, stopped.time), stopped)
-            CheckpointCleaner(folder).tidy_all(journal.state)
+            CheckpointCleaner(folder, to_stderr).tidy_all(journal.state)
             if stopped.state != "interrupted":  # whoever interrupts is in a hurry
                 write_report(folder, journal.state)
         except Exception as error:

@@ -10,8 +10,8 @@ from msgspec import structs
 from sweep.names import likely_direction
 from sweep.objective import Objective, by_fit, fitted_several_times
 from sweep.record import events as ev
-from sweep.record.state import Trial
-from sweep.trial.messages import Outcome
+from sweep.record.state import SweepState, Trial
+from sweep.trial.messages import Outcome, Step
 
 IsKept = Callable[[str], bool]  # takes a checkpoint's path
 
@@ -54,7 +54,7 @@ def completion(
     elif not scored and any(metric in r.metrics for r in reports) and not objective.from_return:
         ended.status, ended.cause = "diverged", f"{metric} was NaN or infinite at every step"
     elif decides:
-        ended.status = "failed"
+        ended.status, ended.ran_out = "failed", True
     return report, ended
 
 
@@ -64,6 +64,32 @@ def is_short(trial: Trial, expected_steps: int) -> bool:
     if last.progress is not None:
         return not last.last and last.progress < 0.999
     return not last.last and last.step < expected_steps
+
+
+def is_trained(state: SweepState, trial: Trial) -> bool:
+    """Say whether a trial has its score, and is known to have reported its last step."""
+    if trial.score is None or not trial.reports:
+        return False
+    last = trial.reports[-1]
+    return (last.last or (last.progress or 0) >= 0.999999) and last.fit >= state.most_fits
+
+
+def fit_of(trial: Trial, step: Step) -> int:
+    """Number the fit that a step belongs to. In plain code, its counters show a new one."""
+    previous = next((report for report in reversed(trial.reports) if report.step < step.step), None)
+    if previous is None or step.fit is not None:
+        return max(step.fit or 0, previous.fit if previous else 0)
+    before = previous.metrics | {"progress": previous.progress}
+    now = step.metrics | {"progress": step.progress}
+
+    def change(name: str) -> float:
+        old, new = before.get(name), now.get(name)
+        return 0 if old is None or new is None else new - old
+
+    again = previous.progress == step.progress == 1
+    return previous.fit + bool(
+        again or change("fold") or min(map(change, ("epoch", "progress"))) < 0
+    )
 
 
 def logged_names(trial: Trial, outcome: Outcome) -> list[str]:

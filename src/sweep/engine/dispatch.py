@@ -1,6 +1,5 @@
 """Asks for slots, gives each its trial, and passes on what their supervisors say."""
 
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from sweep.engine.engine import Engine
 from sweep.engine.slots import ClusterView, Slots
 from sweep.placement.model import Node, Shape, Slot
 from sweep.placement.packing import required_labels
+from sweep.processes.tree import FENCE
 from sweep.trial import messages as m
 
 _REFRESH_EVERY = 2.0
@@ -39,20 +39,29 @@ class _Request:
     heard: float
     granted: bool = False  # it has its resources, though its supervisor may still be starting
     ready: bool = False  # its supervisor has been heard
-    trial: int | None = None
+    trial: int | None = None  # the key of its attempt
+    started: m.Started | None = None
+
+
+@dataclass
+class _Leftover:
+    """An attempt whose supervisor is gone, and whose processes may live."""
+
+    trial: int
+    gone: dict[str, Callable[[], bool]]  # by node
+    fenced: float  # when they will have ended themselves, on a node that is cut off
 
 
 class Dispatcher:
     """Keeps as many slots as the engine can fill. Its caller names each request."""
 
-    def __init__(
-        self, engine: Engine, cluster: ClusterView, clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        self._engine, self._clock = engine, clock
+    def __init__(self, engine: Engine, cluster: ClusterView) -> None:
+        self._engine, self._cluster, self._clock = engine, cluster, engine.awake
         self._slots = Slots(cluster, engine.settings, engine.plan, engine.observer.notice)
         self._requests: dict[str, _Request] = {}
         self._just_left: Slot | None = None
-        self._refreshed = clock()
+        self._leftovers: list[_Leftover] = []
+        self._refreshed = self._clock()
 
     @property
     def over(self) -> bool:
@@ -71,8 +80,9 @@ class Dispatcher:
             self._refreshed = now
             if self._slots.refresh():
                 self._engine.set_plan(self._slots.plan)
+        self._release_leftovers()
         holding = any(request.granted or request.ready for request in self._requests.values())
-        self._slots.note_progress(waiting=not holding, now=now)
+        self._slots.note_progress(waiting=not (holding or self._leftovers), now=now)
 
     def request(self, name: str) -> SlotRequest | None:
         """Make a request under this name, if one more slot is wanted."""
@@ -106,8 +116,15 @@ class Dispatcher:
 
     def lose(self, name: str, outcome: m.Outcome) -> None:
         """Drop a request whose supervisor has died, or could not start."""
-        if request := self._requests.pop(name, None):
-            self._engine.lose(request.trial, outcome)
+        if not (request := self._requests.pop(name, None)):
+            return
+        self._engine.lose(request.trial, outcome)
+        if request.trial is not None:
+            started = request.started or m.Started([])  # before that, no rank may do a thing
+            nodes = {worker.node for worker in started.workers}
+            gone = {node: self._cluster.end_tree(node, started.mark) for node in nodes}
+            self._leftovers.append(_Leftover(request.trial, gone, self._clock() + FENCE))
+            self._release_leftovers()
 
     def withdraw(self, granted: Mapping[str, bool]) -> list[str]:
         """Drop and name the pending requests that are not needed, or are better made elsewhere.
@@ -131,19 +148,30 @@ class Dispatcher:
                 names.append(name)
         return names
 
+    def _release_leftovers(self) -> None:
+        for leftover in list(self._leftovers):
+            leftover.gone = {node: gone for node, gone in leftover.gone.items() if not gone()}
+            if not leftover.gone or self._clock() >= leftover.fenced:
+                self._leftovers.remove(leftover)
+                self._engine.hear(leftover.trial, m.Released())
+
     def _fill(self, request: _Request) -> list[m.Order] | None:
         # A request for a node that was yet to start only made the autoscaler add one. It is given
         # back and made again, pinned to that node.
         pinned = request.slot is None or request.slot in self._slots.plan.slots
         if not pinned or self._surplus() > self.pending:
             return None
+        # Ray may have put this slot where a dead supervisor's trial still is.
+        if any(self._slots.is_live(node) for each in self._leftovers for node in each.gone):
+            return []
         if assignment := self._engine.assign():
-            request.trial = assignment.number
+            request.trial = assignment.key
             return [assignment]
         return []
 
     def _relay(self, request: _Request, news: list[m.News]) -> list[m.Order] | None:
         assert request.trial is not None
+        request.started = next((n for n in news if isinstance(n, m.Started)), request.started)
         verdicts = [self._engine.hear(request.trial, message) for message in news]
         if m.Released() in news:
             self._just_left = request.slot

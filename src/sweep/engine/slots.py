@@ -23,6 +23,9 @@ class ClusterView(Protocol):
     def free(self) -> dict[str, dict[str, float]]:
         """Give the unreserved resources of each node, by its id."""
 
+    def end_tree(self, node: str, mark: int) -> Callable[[], bool]:
+        """Start to end a process tree on a node. Gives a test of whether it is known to be gone."""
+
 
 class Slots:
     def __init__(
@@ -51,6 +54,9 @@ class Slots:
         else:
             self.plan, self.capacity = plan, plan.concurrency
         return True
+
+    def is_live(self, node: str) -> bool:
+        return any(each.id == node and each.live for each in self._nodes)
 
     def exists(self, slot: Slot) -> bool:
         return self.capacity > 0 and (slot in self.plan.slots or slot in self.plan.future_slots)

@@ -1,12 +1,17 @@
-"""The events that open a run: a warm start, and trials that are to run again."""
+"""Opens a run: a warm start, and trials that are to run again, now or later."""
 
 from sweep.config.job import Job
+from sweep.engine.health import worth_a_probe
 from sweep.errors import UsageError
 from sweep.objective import Objective
+from sweep.processes.tree import FENCE
 from sweep.record import events as ev
+from sweep.record.folder import Folder
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
-from sweep.record.state import SweepState
+from sweep.record.state import SweepState, Trial
+
+HEARTBEAT = 15.0  # the most seconds between two records of a running driver
 
 
 def warm_start(job: Job, now: float) -> list[ev.Event]:
@@ -35,12 +40,35 @@ def warm_start(job: Job, now: float) -> list[ev.Event]:
     ]
 
 
-def retries(state: SweepState, asked: bool, now: float) -> list[ev.Event]:
-    """Reset the failed trials: on request, and whenever the sweep had no result at all."""
-    if not asked and state.best is not None:
-        return []
+def retries(
+    state: SweepState, folder: Folder, asked: bool, now: float, changed: bool = False
+) -> list[ev.Event]:
+    """Reset the failed trials: on request, with no result at all, or if they may be blameless.
+
+    They go on from their checkpoints, unless the config has `changed`.
+    """
+    everyone = asked or state.best is None
+    blameless = state.unchecked if worth_a_probe(state) else []
+
+    def goes_on(trial: Trial) -> bool:
+        if changed or trial.ran_out:
+            return False
+        point = trial.resume_point
+        return trial.number in blameless or bool(point and folder.exists(point.checkpoint or ""))
+
     return [
-        ev.TrialReset(trial.number, time=now)
+        ev.TrialReset(trial.number, goes_on(trial), time=now)
         for trial in state.trials
-        if trial.status in ("failed", "timed_out")
+        if (trial.can_be_retried and (everyone or trial.number in blameless))
+        or (changed and trial.reports and not trial.finished)
     ]
+
+
+def held_back(state: SweepState, now: float) -> dict[int, float]:
+    """Say for how many seconds each trial of the last driver's may yet run on a cut-off host."""
+    longest, held = HEARTBEAT + FENCE, {}
+    for trial in state.trials:
+        last = trial.attempts[-1] if trial.attempts and not trial.finished else None
+        if last and not last.released and any(w.host != state.driver.host for w in last.workers):
+            held[trial.number] = min(longest, longest + (last.ended or now) - now)
+    return {number: seconds for number, seconds in held.items() if seconds > 0}

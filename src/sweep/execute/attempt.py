@@ -2,13 +2,18 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
+from sweep.errors import SweepError
 from sweep.execute.link_server import LinkServer
-from sweep.processes.tree import end_tree
+from sweep.execute.meter import Meter
+from sweep.execute.post_mortem import OUT_OF_MEMORY
+from sweep.processes.tree import FENCE, end_tree
 from sweep.trial import messages as m
 from sweep.trial.link import Link, LinkAddress
 from sweep.trial.output import STACK_SIGNAL
@@ -16,8 +21,8 @@ from sweep.trial.workspace import Workspace
 
 _STOP_GRACE = 10.0  # for a pruned task's `finally` blocks
 _SETTLE = 1.0  # for the rank that caused a failure to be heard
-_MAX_LINES = 200  # echoed for one poll; the log has them all
-_BLAME = ("disk_full", "misconfigured", "unused_parameters", "failed", "lost")
+_MAX_LINES = 1000  # kept for a driver that is away; the log has them all
+_BLAME = ("disk_full", "misconfigured", "unused_parameters", "killed_for_memory", "failed", "lost")
 
 
 class Launcher(Protocol):
@@ -56,8 +61,10 @@ class Attempt:
         code_dir: str | None = None,
     ) -> None:
         self._assignment, self._launcher, self._on_node = assignment, launcher, on_node
+        self._lines: deque[str] = deque(maxlen=_MAX_LINES)
+        self._meter = Meter()
         self._inbox: SimpleQueue[tuple[Link | None, Any]] = SimpleQueue()
-        self._server = LinkServer(launcher.host, lambda *heard: self._inbox.put(heard))
+        self._server = LinkServer(launcher.host, self._receive)
         self._ranks: dict[Link, m.Hello] = {}
         self._joining: dict[int, bool] = {}
         self._outcomes: dict[int, m.Outcome] = {}
@@ -66,8 +73,9 @@ class Attempt:
         self._cleared = assignment.step
         self._stopping = self._decided = False
         self._news: list[m.News] = []
-        self._lines: list[str] = []
-        self._deadline: float | None = time.monotonic() + assignment.rendezvous_timeout
+        self._deadline: float | None = self._meter.clock() + assignment.rendezvous_timeout
+        self._unclean: set[str] | None = None  # the nodes where processes may be left
+        self._fenced = 0.0
         launcher.launch(
             assignment,
             self._server.link_address,
@@ -78,16 +86,20 @@ class Attempt:
     def poll(self, timeout: float) -> list[m.News]:
         """Wait for news. Printed lines alone do not end the wait."""
         if self._decided and not self._news:
-            self.release()
-            return [m.Released()]
-        until = time.monotonic() + timeout
+            if self.release():
+                return [m.Released()]
+            time.sleep(timeout)
+            return self._printed()
+        meter, until = self._meter, time.monotonic() + timeout
         while not self._news and (left := until - time.monotonic()) > 0:
             with suppress(Empty):
                 self._hear(*self._inbox.get(timeout=min(left, _SETTLE / 4)))
-            if not self._decided and self._deadline and time.monotonic() > self._deadline:
+            if not self._decided and self._deadline and meter.clock() > self._deadline:
                 self._decide()
-        lines, news, self._lines, self._news = self._lines, self._news, [], []
-        return [m.Printed(lines), *news] if lines else news
+            if meter.sample(self._launcher.mark):
+                break
+        news, self._news = self._news, []
+        return [meter.usage(), *self._printed(), *news]
 
     def tell(self, order: m.Verdict | m.Halt) -> None:
         if isinstance(order, m.Halt):
@@ -103,15 +115,39 @@ class Attempt:
                 self._send(link, m.Go(rendezvous))
         else:
             self._cleared = self._asked
+            self._meter.work(True)
         self._answer_waiting()
 
-    def release(self) -> None:
-        """End the attempt, and wait until none of its processes is left on a node that answers."""
-        self._server.close()
-        self._launcher.finish(orderly=len(self._outcomes) == self._assignment.workers)
-        for node in {hello.worker.node for hello in self._ranks.values()}:
-            with suppress(Exception):  # a lost node has nothing left to clean
-                self._on_node(node, _clean_node, self._launcher.mark, self._assignment)
+    def release(self) -> bool:
+        """End the attempt, and say whether its processes are surely gone. If not, ask again."""
+        if self._unclean is None:
+            self._server.close()
+            self._launcher.finish(orderly=len(self._outcomes) == self._assignment.workers)
+            self._unclean = {hello.worker.node for hello in self._ranks.values()}
+            self._fenced = time.monotonic() + FENCE
+        self._unclean = {node for node in self._unclean if not self._clean(node)}
+        return not self._unclean
+
+    def _clean(self, node: str) -> bool:
+        try:
+            if self._on_node(node, _clean_node, self._launcher.mark, self._assignment):
+                return True
+        except Exception:  # a node that is cut off ends them by itself
+            return time.monotonic() > self._fenced
+        if self._fenced:
+            self._fenced = 0
+            self._lines.append("(A process does not end when killed. Its slot waits for it.)")
+        return False
+
+    def _printed(self) -> list[m.News]:
+        lines = [self._lines.popleft() for _ in range(len(self._lines))]
+        return [m.Printed(lines)] if lines else []
+
+    def _receive(self, link: Link, message: Any) -> None:
+        if isinstance(message, m.Printed):
+            self._lines.extend(message.lines)
+        else:
+            self._inbox.put((link, message))
 
     def _hear(self, link: Link | None, message: Any) -> None:
         if link is None:
@@ -120,7 +156,8 @@ class Attempt:
             self._ranks[link] = message
             if len(self._ranks) == self._assignment.workers:
                 workers = [hello.worker for hello in self._ranks.values()]
-                self._news.append(m.Started(sorted(workers, key=lambda worker: worker.rank)))
+                workers.sort(key=lambda worker: worker.rank)
+                self._news.append(m.Started(workers, self._launcher.mark))
         if link not in self._ranks:
             return
         hello = self._ranks[link]
@@ -130,14 +167,15 @@ class Attempt:
                 self._joining[rank] = done
                 if sum(self._joining.values()) == self._assignment.workers and not self._outcomes:
                     self._deadline = None
+            case m.Working(on_task) if rank == 0:
+                self._meter.work(on_task)
             case m.Step(step):
+                self._meter.work(False)
                 self._asked = self._waiting[link] = step
                 self._news.append(message)
             case m.Waiting(step):
                 self._waiting[link] = step
                 self._answer_waiting()
-            case m.Printed(lines):
-                self._lines += lines[: _MAX_LINES - len(self._lines)]
             case m.Warned() | m.Wrote():
                 self._news.append(message)
             case m.Outcome():
@@ -177,12 +215,19 @@ class Attempt:
             libraries = outcomes[0].libraries if outcomes else ()
             self._news.append(m.Outcome("stopped", libraries=libraries))
         elif blamed:
-            self._news.append(blamed[0])
+            self._news.append(self._explained(blamed[0]))
         elif len(outcomes) == self._assignment.workers:
             self._news.append(self._outcomes[0])
         else:
             self._dump_stacks()
             self._news.append(m.Outcome("failed", self._missing_ranks()))
+
+    def _explained(self, outcome: m.Outcome) -> m.Outcome:
+        """Put a death down to memory, if the kernel has just killed for it. Also a loader's."""
+        killed = outcome.kind == "lost" or "signal" in (outcome.cause or "")
+        if killed and self._meter.saw_oom_kill():
+            return replace(outcome, kind=OUT_OF_MEMORY.kind, cause=OUT_OF_MEMORY.cause)
+        return outcome
 
     def _missing_ranks(self) -> str:
         expected = set(range(self._assignment.workers))
@@ -204,7 +249,7 @@ class Attempt:
                 self._on_node(worker.node, _dump_stack, self._assignment, worker.rank, worker.pid)
 
     def _shorten_deadline(self, seconds: float) -> None:
-        self._deadline = min(self._deadline or float("inf"), time.monotonic() + seconds)
+        self._deadline = min(self._deadline or float("inf"), self._meter.clock() + seconds)
 
     @staticmethod
     def _send(link: Link, message: object) -> None:
@@ -224,6 +269,8 @@ def _dump_stack(assignment: m.Assignment, rank: int, pid: int) -> None:
             return
 
 
-def _clean_node(mark: int, assignment: m.Assignment) -> None:
-    end_tree(mark)
-    Workspace(assignment).close()
+def _clean_node(mark: int, assignment: m.Assignment) -> bool:
+    if gone := end_tree(mark, patience=10):
+        with suppress(SweepError, OSError):  # what counts has been stored already
+            Workspace(assignment).close()
+    return gone

@@ -1,8 +1,11 @@
 """Every use of Ray Tune's private API."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from ray.air.execution._internal.actor_manager import RayActorManager
+from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.progress_reporter import TrialProgressCallback
 
 from sweep import patching
@@ -17,6 +20,18 @@ class NoProgress(TrialProgressCallback):
 
     def log_result(self, *_: Any, **__: Any) -> None:
         pass
+
+
+def surviving_any_death() -> AbstractContextManager[None]:
+    """Have Tune take an unknown error, such as a kill for memory, for an actor's death."""
+    stock = patching.require(RayActorManager, "_actor_task_failed")
+
+    def failed(manager: Any, tracked_actor_task: Any, exception: Exception) -> None:
+        if not isinstance(exception, RayActorError | RayTaskError):
+            exception = RayActorError(error_msg=f"{type(exception).__name__}: {exception}")
+        stock(manager, tracked_actor_task, exception)
+
+    return patching.replaced(RayActorManager, "_actor_task_failed", failed)
 
 
 def actor_of(trial: Any) -> Any:

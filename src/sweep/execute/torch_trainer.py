@@ -10,7 +10,7 @@ from typing import Any
 import ray
 
 from sweep.cluster.code import code_dir
-from sweep.cluster.connection import on_node_or_here
+from sweep.cluster.connection import head_address, on_node_or_here
 from sweep.errors import SweepError
 from sweep.execute.post_mortem import from_log
 from sweep.execute.private_train import TRAIN_VARIABLES, answer_train_calls, placed_trainer
@@ -42,7 +42,8 @@ class TrainLauncher:
         on_exit: Callable[[Outcome], None],
     ) -> None:
         self._assignment = assignment
-        self._tree = ProcessTree()
+        self._tree = ProcessTree(head=head_address())
+        self._ended: Outcome | None = None
         self.mark = self._tree.mark
         self._thread = threading.Thread(
             target=self._fit, args=(assignment, link_address, self.mark, on_exit), daemon=True
@@ -72,14 +73,18 @@ class TrainLauncher:
         except SweepError as error:  # this Ray cannot be patched, which no retry will change
             on_exit(Outcome("misconfigured", str(error)))
         except Exception as error:
-            on_exit(outcome_of_ray_error(str(error)))
+            self._ended = outcome_of_ray_error(str(error))
+            on_exit(self._ended)
 
     def post_mortem(self, node: str, rank: int, oom_kills: int) -> Outcome:
         log = Workspace(self._assignment).log(rank)
         try:
-            return on_node_or_here(node, from_log, log, oom_kills)
+            outcome = on_node_or_here(node, from_log, log, oom_kills)
         except Exception:
             return Outcome("lost", f"The node of rank {rank} was lost")
+        if outcome.kind == "lost":  # only Train hears whether Ray killed it for memory
+            self._thread.join(_SHUTDOWN_GRACE / 4)
+        return self._ended if self._ended and self._ended.kind == "killed_for_memory" else outcome
 
     def finish(self, orderly: bool) -> None:
         if orderly:
@@ -95,7 +100,7 @@ class TrainLauncher:
 
 def outcome_of_ray_error(text: str) -> Outcome:
     if "running low on memory" in text or "OutOfMemoryError" in text:
-        return Outcome("failed", "Out of memory: Ray killed the worker to save its node", text)
+        return Outcome("killed_for_memory", "Out of memory: Ray killed it to save its node", text)
     return Outcome("lost", "The worker or its node was lost", text)
 
 
@@ -107,7 +112,7 @@ def _work(assignment: Assignment, link_address: LinkAddress, mark: int, spans_no
     import ray.train
 
     if spans_nodes:  # the supervisor's reaper does not reach this node
-        ProcessTree(mark)
+        ProcessTree(mark, head_address())
     join_tree(mark)
     environment.clean_variables(assignment.cpus)
     environment.import_libraries(("torch", *assignment.libraries))

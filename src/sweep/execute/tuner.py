@@ -116,6 +116,7 @@ def run_tuner(dispatcher: Dispatcher, on_turn: Callable[[], None]) -> None:
     with (
         tempfile.TemporaryDirectory(prefix="sweep-tune-", ignore_cleanup_errors=True) as storage,
         patch.dict(os.environ, _TUNE_VARIABLES),
+        private_tune.surviving_any_death(),
         suppress(_Over),
     ):
         tune.Tuner(

@@ -27,6 +27,7 @@ import psutil
 
 Address = tuple[str, int]
 LEASE = 15.0  # seconds without the cluster's head, after which a tree ends itself
+FENCE = LEASE + 5  # after which it has surely done so
 RLIMIT_LOCKS = 10
 _LIMITS = (RLIMIT_LOCKS, resource.RLIMIT_RSS)  # gVisor lets only the second be set
 _LEAST_MARK = 2**40

@@ -1,8 +1,14 @@
 """Decides which checkpoints are kept, and removes the rest."""
 
 import re
+import zipfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
+from sweep.errors import SweepError
 from sweep.names import likely_direction
 from sweep.objective import Objective
 from sweep.record.events import Reported
@@ -21,11 +27,43 @@ def best_checkpoint(folder: Folder, trial: Trial) -> str | None:
     return folder.uri(path) if path and folder.exists(path) else None
 
 
-class CheckpointCleaner:
-    """Keeps the best checkpoint of the top finished trials, and what unfinished ones may need."""
+def damage(folder: Folder, report: Reported) -> str | None:
+    """Say what is wrong with a report's checkpoint, if anything. Added files do no harm."""
+    path = report.checkpoint or ""
+    files, size = folder.size(path)
+    if not files and not folder.exists(path):
+        return "is gone"
+    if report.size is None:  # format 1
+        return "is cut short" if not size or _has_torn_archive(folder, path) else None
+    had_files, had = report.size
+    if files < had_files:
+        return f"has {files} of its {had_files} files"
+    if size < had or (size > had and files == had_files):
+        return f"has {size:,} bytes, and was written with {had:,}"
+    return None
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+
+def _has_torn_archive(folder: Folder, path: str) -> bool:
+    """Look for a file of `torch.save` that lacks its end."""
+    for file in Path(folder.uri(path)).rglob("*") if folder.is_local else ():
+        if file.suffix in (".ckpt", ".pt", ".pth") and file.is_file():
+            with file.open("rb") as opened:
+                if b"PK\x03\x04".startswith(opened.read(4)) and not zipfile.is_zipfile(opened):
+                    return True
+    return False
+
+
+class CheckpointCleaner:
+    """Keeps the best checkpoint of the top finished trials, and what other trials may go on from.
+
+    In a bucket it removes the rest in the background.
+    """
+
+    def __init__(self, folder: Folder, notice: Callable[[str], None] = lambda text: None) -> None:
+        self._folder, self._notice = folder, notice
+        self._remover = ThreadPoolExecutor(1, "sweep-checkpoints")
+        self._failure: str | None = None  # of the first removal that failed; "" once it is told
+        self._spared: dict[int, set[str]] = {}  # of failed and timed-out trials
         self._top: list[int] | None = None
         self._kept: dict[int, set[str]] = {}  # of unfinished trials
         self._rules: object = None  # by which `_top` was chosen and cleared
@@ -40,13 +78,19 @@ class CheckpointCleaner:
         elif ranked:
             self._rank(state, [state.trials[number] for number in {*before, trial_number}])
         for number in set(before or ()) - {trial_number, *(() if changed else self._top or ())}:
-            self._clear(state, state.trials[number], writing=False)
-        ended = bool(trial.attempts) and trial.attempts[-1].ended is not None
-        self._clear(state, trial, writing=not (trial.finished and ended))
+            self._clear(state, state.trials[number], _may_write(state.trials[number]))
+        if trial.can_be_retried or trial_number in self._spared:
+            spared = self._spared
+            self._spare(state, [state.trials[number] for number in {*spared, trial_number}])
+            for number in spared.keys() - {trial_number}:
+                if spared[number] != self._spared.get(number):
+                    self._clear(state, state.trials[number], _may_write(state.trials[number]))
+        self._clear(state, trial, _may_write(trial))
 
     def tidy_all(self, state: SweepState) -> None:
         """Remove all needless checkpoints, half-written ones too. Call it while no trial runs."""
         self._rank(state, state.trials)
+        self._spare(state, state.trials)
         trials = state.trials
         if not self._folder.is_local:  # one listing, not one a trial
             files = self._folder.files("trials")
@@ -56,6 +100,26 @@ class CheckpointCleaner:
             trials = [trial for trial in trials if trial_path(trial.number) in having]
         for trial in trials:
             self._clear(state, trial, writing=False)
+        self._remover.submit(lambda: None).result()
+        self._tell()
+
+    def close(self) -> None:
+        """Drop the removals that have not begun. `tidy_all` makes up for them."""
+        self._remover.shutdown(wait=False, cancel_futures=True)
+
+    def _spare(self, state: SweepState, trials: list[Trial]) -> None:
+        """Share out `keep_unfinished`: last checkpoints first, and to the best trials first."""
+
+        def promise(trial: Trial) -> tuple[bool, float, int]:
+            return trial.score is None, state.objective.loss(trial.score or 0), -trial.number
+
+        failed = [t for t in trials if t.can_be_retried and t.number not in state.unchecked]
+        failed.sort(key=promise)
+        wanted = [(t.number, path) for t in failed for path in _paths([t.resume_point])]
+        wanted += [(t.number, path) for t in failed for path in sorted(in_use(state.objective, t))]
+        self._spared = {}
+        for number, path in list(dict.fromkeys(wanted))[: state.driver.keep_unfinished]:
+            self._spared.setdefault(number, set()).add(path)
 
     def _rank(self, state: SweepState, trials: list[Trial]) -> None:
         ranked = state.objective.ranking(trial for trial in trials if trial.finished)
@@ -68,17 +132,40 @@ class CheckpointCleaner:
             self._kept[trial.number] = keep
             if writing and keep == earlier:
                 return
-        home = f"{trial_path(trial.number)}/checkpoints"
-        surplus = {f"{home}/{name}" for name in self._folder.list(home) if _OURS.fullmatch(name)}
-        surplus -= keep
-        if writing:
-            surplus &= earlier | {report.checkpoint for report in trial.reports}
-        for path in surplus:
-            self._folder.remove(path)
+        known = earlier | _paths([*trial.reports]) if writing else None
+        if self._folder.is_local:
+            self._remove(trial.number, keep, known)
+        else:
+            self._remover.submit(self._remove, trial.number, keep, known)
+        self._tell()
+
+    def _remove(self, number: int, keep: set[str], known: set[str] | None) -> None:
+        """Remove the trial's other checkpoints, or only those among `known`."""
+        home = f"{trial_path(number)}/checkpoints"
+        with self._tolerating():
+            ours = {f"{home}/{name}" for name in self._folder.list(home) if _OURS.fullmatch(name)}
+            for path in (ours if known is None else ours & known) - keep:
+                with self._tolerating():
+                    self._folder.remove(path)
+
+    @contextmanager
+    def _tolerating(self) -> Iterator[None]:
+        try:
+            yield
+        except SweepError as error:
+            if self._failure is None:
+                self._failure = str(error).partition("\n")[0]
+
+    def _tell(self) -> None:
+        if self._failure:
+            self._notice(f"Warning: {self._failure} It is no longer needed; the sweep goes on.")
+            self._failure = ""
 
     def _needed(self, state: SweepState, trial: Trial) -> set[str]:
-        if not trial.finished:
+        if not trial.finished or trial.number in state.unchecked:
             return in_use(state.objective, trial)
+        if trial.can_be_retried:
+            return self._spared.get(trial.number, set())
         if trial.number not in (self._top or ()):
             return set()
         reports = [trial.best_report]
@@ -94,6 +181,10 @@ def in_use(objective: Objective, trial: Trial) -> set[str]:
     # A resume would repeat the later steps, and an earlier one may be the best again.
     lasting = [report for report in trial.reports if report.step <= newest.step]
     return _paths([newest, objective.scored_report(lasting), *_candidates(objective, lasting)])
+
+
+def _may_write(trial: Trial) -> bool:
+    return not (trial.finished and trial.attempts and trial.attempts[-1].ended is not None)
 
 
 def _paths(reports: list[Reported | None]) -> set[str]:

@@ -66,6 +66,7 @@ class DriverStarted(_Event, tag="driver_started"):
     git_commit: str | None
     score: Literal["best", "last", "returned", "auto"] = "best"
     code: dict[str, str] = {}  # a hash of each source file of the user's
+    keep_unfinished: int = 0
 
 
 class ClusterSeen(_Event, tag="cluster_seen"):
@@ -108,6 +109,7 @@ class Reported(_Event, tag="reported"):
     last: bool = False  # the task knows that no step follows in this fit
     fit: int = 0  # which of the task's fits
     progress: float | None = None  # the share of that fit which is done
+    size: tuple[int, int] | None = None  # the checkpoint's files and bytes
 
 
 class AttemptEnded(_Event, tag="attempt_ended"):
@@ -116,6 +118,7 @@ class AttemptEnded(_Event, tag="attempt_ended"):
     trial: int
     lost: bool = False  # a node or worker went away; counts against sweep.retries
     cause: str | None = None
+    worked: float = 0  # seconds that count against sweep.trial_timeout, over all attempts
 
 
 class TrialEnded(_Event, tag="trial_ended"):
@@ -124,12 +127,21 @@ class TrialEnded(_Event, tag="trial_ended"):
     cause: str | None = None
     returned: Returned | None = None
     final: Metrics = {}  # what came after training, and is not the score
+    unchecked: bool = False  # it failed, and its point may not be to blame
+    ran_out: bool = False  # it failed by returning without a score, so a retry starts it again
+
+
+class Checked(_Event, tag="checked"):
+    """These failures stand: nothing says that they would befall any point."""
+
+    trials: list[int]
 
 
 class TrialReset(_Event, tag="trial_reset"):
-    """The trial is `pending` again and forgets its reports and lost attempts."""
+    """The trial is to run again, and forgets its ending, lost attempts and working time."""
 
     trial: int
+    keep: bool = False  # its reports, so that it goes on from its checkpoint
 
 
 class UnusedParametersFound(_Event, tag="unused_parameters_found"):
@@ -150,7 +162,15 @@ class Reviewed(_Event, tag="reviewed"):
 
 
 class Heartbeat(_Event, tag="heartbeat"):
-    """Written in quiet spells, so that the time used survives a kill."""
+    """Written every few seconds, so that the time used survives a kill."""
+
+    worked: dict[int, float] = {}  # by running trial, as in `AttemptEnded`
+
+
+class Away(_Event, tag="away"):
+    """The wall clock ran on by these seconds without the driver, or jumped by them."""
+
+    seconds: float
 
 
 class DriverStopped(_Event, tag="driver_stopped"):
@@ -167,10 +187,12 @@ Event = (
     | Reported
     | AttemptEnded
     | TrialEnded
+    | Checked
     | TrialReset
     | UnusedParametersFound
     | Warned
     | Reviewed
     | Heartbeat
+    | Away
     | DriverStopped
 )

@@ -19,6 +19,8 @@ class Attempt:
     workers: list[ev.Worker]
     ended: float | None = None
     cause: str | None = None
+    released: bool = False  # its processes were seen to be gone
+    away: float = 0.0  # seconds in which the driver was
 
 
 @dataclass(slots=True)
@@ -35,10 +37,16 @@ class Trial:
     best_report: ev.Reported | None = None  # whose step and checkpoint go with the score
     returned: ev.Returned | None = None
     final: ev.Metrics = field(default_factory=dict)
+    worked: float = 0.0  # seconds that count against sweep.trial_timeout
+    ran_out: bool = False
 
     @property
     def finished(self) -> bool:
         return self.status not in UNFINISHED
+
+    @property
+    def can_be_retried(self) -> bool:
+        return self.status in ("failed", "timed_out")
 
     @property
     def ended_badly(self) -> bool:
@@ -46,7 +54,9 @@ class Trial:
 
     def running_seconds(self, until: float) -> float:
         """Add up the time of all attempts, as far as it lies before `until`."""
-        return sum(max(0.0, min(a.ended or until, until) - a.started) for a in self.attempts)
+        return sum(
+            max(0.0, min(a.ended or until, until) - a.started - a.away) for a in self.attempts
+        )
 
     @property
     def resume_point(self) -> ev.Reported | None:
@@ -85,6 +95,8 @@ class SweepState:
     # How often each (value, named) was returned after several fits.
     returns: Counter[tuple[float, bool]] = field(default_factory=Counter)
     longest: int = 0  # the steps of the longest completed trial
+    most_fits: int = 0  # the highest fit that any trial has reported from
+    unchecked: list[int] = field(default_factory=list)  # failed, maybe through no fault of theirs
     warned: list[ev.Doubt] = field(default_factory=list)
     reviewed: list[ev.Doubt] = field(default_factory=list)
     find_unused_parameters: bool = False
@@ -109,8 +121,9 @@ class SweepState:
     def apply(self, event: ev.Event) -> None:
         if isinstance(event, ev.DriverStarted):
             self.interrupt()
-        elif event.time > self.updated:
-            self.time_used += event.time - self.updated
+        else:
+            away = event.seconds if isinstance(event, ev.Away) else 0
+            self.time_used += max(0.0, event.time - self.updated - away)
         self.updated = event.time
         match event:
             case ev.Reported():
@@ -124,14 +137,21 @@ class SweepState:
             case ev.AttemptEnded():
                 trial = self.trials[event.trial]
                 trial.lost_attempts += event.lost
-                self._close_attempt(trial, event.cause)
+                trial.worked = max(trial.worked, event.worked)
+                self._close_attempt(trial, event.cause, released=True)
             case ev.TrialEnded():
                 self._end(self.trials[event.trial], event)
             case ev.TrialReset():
-                old = self.trials[event.trial]
-                self.trials[event.trial] = Trial(
-                    old.number, old.params, old.seed, attempts=old.attempts
-                )
+                self._reset(self.trials[event.trial], event.keep)
+            case ev.Checked():
+                self.unchecked = [n for n in self.unchecked if n not in event.trials]
+            case ev.Heartbeat():
+                for number, seconds in event.worked.items():
+                    self.trials[number].worked = seconds
+            case ev.Away():
+                for trial in self.trials:
+                    if trial.attempts and trial.attempts[-1].ended is None:
+                        trial.attempts[-1].away += event.seconds
             case ev.DriverStarted():
                 self.drivers.append(event)
                 self._settle_objective()
@@ -177,9 +197,17 @@ class SweepState:
             for trial in self.trials:
                 self._close_attempt(trial, None)
 
-    def _close_attempt(self, trial: Trial, cause: str | None) -> None:
-        if trial.attempts and trial.attempts[-1].ended is None:
-            trial.attempts[-1].ended, trial.attempts[-1].cause = self.updated, cause
+    def _reset(self, old: Trial, keep: bool) -> None:
+        self.trials[old.number] = trial = Trial(old.number, old.params, old.seed)
+        trial.attempts = old.attempts
+        if keep and old.reports:
+            trial.status, trial.reports = "interrupted", old.reports
+            trial.rescore(self.objective)
+        self.unchecked = [number for number in self.unchecked if number != old.number]
+
+    def _close_attempt(self, trial: Trial, cause: str | None, released: bool = False) -> None:
+        if trial.attempts and (attempt := trial.attempts[-1]).ended is None:
+            attempt.ended, attempt.cause, attempt.released = self.updated, cause, released
         if trial.status == "running":
             trial.status = "interrupted"
 
@@ -189,12 +217,16 @@ class SweepState:
             trial.reports = [r for r in trial.reports if r.step < report.step]
             trial.rescore(objective)
         trial.reports.append(report)
+        if report.fit > self.most_fits:
+            self.most_fits = report.fit
         if objective.rescores(report, trial.score):
             trial.score, trial.best_report = objective.value(report), report
 
     def _end(self, trial: Trial, event: ev.TrialEnded) -> None:
         trial.status, trial.cause = event.status, event.cause
-        trial.returned, trial.final = event.returned, event.final
+        trial.returned, trial.final, trial.ran_out = event.returned, event.final, event.ran_out
+        if event.unchecked:
+            self.unchecked.append(trial.number)
         if event.status == "completed" and trial.reports:
             self.longest = max(self.longest, trial.reports[-1].step)
         if returned := event.returned:

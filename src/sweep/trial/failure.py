@@ -61,14 +61,6 @@ def from_status(status: int) -> Outcome:
     return Outcome("failed", f"The process crashed: {signal.strsignal(-status)}")
 
 
-def oom_kills() -> int:
-    """Count how many processes the kernel has killed for memory on this machine."""
-    with suppress(OSError):
-        if count := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
-            return int(count[1])
-    return 0
-
-
 def _is_disk_full(error: BaseException | None, trial_dir: Path) -> bool:
     while error is not None:
         if isinstance(error, DiskFull) or (

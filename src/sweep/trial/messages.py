@@ -6,6 +6,7 @@ from typing import Any, Literal
 from sweep.config.job import Job
 from sweep.record.events import Metrics, Worker
 
+PROBE = -1
 File = tuple[str, str]  # a host, or "" for a disk that all share; and a path
 
 
@@ -34,6 +35,12 @@ class Assignment:
     variables: dict[str, str]  # those of the driver's environment that the config reads
     libraries: tuple[str, ...]  # worth importing before the trial's clock starts
     set_aside: str | None = None  # an output folder that the task wants to find empty
+    probe: bool = False  # it only shows whether the trial's point still runs, in another folder
+
+    @property
+    def key(self) -> int:
+        """Its name among the attempts that are running."""
+        return PROBE if self.probe else self.number
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,7 @@ class Started:
     """Supervisor to driver: all ranks said hello. They wait for a `Verdict`."""
 
     workers: list[Worker]
+    mark: int = 0  # of their process tree
 
 
 @dataclass(frozen=True)
@@ -78,6 +86,21 @@ class Joining:
 
 
 @dataclass(frozen=True)
+class Working:
+    """Rank 0 turns to the task, or from it to work of ours."""
+
+    on_task: bool
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Supervisor to driver: the seconds of the task's own work since the last such message."""
+
+    seconds: float
+    memory: int = 0  # bytes that it holds on the supervisor's node
+
+
+@dataclass(frozen=True)
 class Step:
     """Rank 0's report. It waits for a `Verdict`."""
 
@@ -88,6 +111,7 @@ class Step:
     fit: int | None = None  # None: no integration counts the task's fits
     progress: float | None = None
     maximised: dict[str, str] = field(default_factory=dict)
+    size: tuple[int, int] | None = None  # the checkpoint's files and bytes
 
 
 @dataclass(frozen=True)
@@ -124,7 +148,14 @@ class Wrote:
 
 
 OutcomeKind = Literal[
-    "returned", "stopped", "failed", "lost", "unused_parameters", "misconfigured", "disk_full"
+    "returned",
+    "stopped",
+    "failed",
+    "lost",
+    "killed_for_memory",
+    "unused_parameters",
+    "misconfigured",
+    "disk_full",
 ]
 
 
@@ -141,6 +172,7 @@ class Outcome:
     maximised: dict[str, str] = field(default_factory=dict)
     unscored: str | None = None
     used_output: str | None = None  # its output folder, if an earlier attempt left files there
+    in_task: bool = False  # the task had been called, so its point may be the cause
 
 
 @dataclass(frozen=True)
@@ -148,5 +180,5 @@ class Released:
     """Supervisor to driver: the attempt's processes are all gone."""
 
 
-News = Started | Step | Printed | Warned | Wrote | Outcome | Released
+News = Started | Usage | Step | Printed | Warned | Wrote | Outcome | Released
 Order = Assignment | Verdict | Halt

@@ -6,12 +6,14 @@ import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 STACK_SIGNAL = signal.SIGUSR2
 _LONGEST_LINE = 2000
+_BURST, _LINES_A_SECOND = 200, 10  # that are echoed; the log has them all
 
 
 class _Echo(io.TextIOWrapper):
@@ -20,6 +22,8 @@ class _Echo(io.TextIOWrapper):
         self._echo = echo
         self._pid = os.getpid()
         self._partial = ""
+        self._allowance, self._counted = float(_BURST), time.monotonic()
+        self._flooded = False
 
     def write(self, text: str) -> int:
         written = super().write(text)
@@ -28,8 +32,19 @@ class _Echo(io.TextIOWrapper):
         # Progress bars redraw with a carriage return, and belong in the log alone.
         lines = [line[:_LONGEST_LINE] for line in lines if line.strip() and "\r" not in line]
         if lines and os.getpid() == self._pid:
-            self._echo(lines)
+            self._pass_on(lines)
         return written
+
+    def _pass_on(self, lines: list[str]) -> None:
+        before, self._counted = self._counted, time.monotonic()
+        self._allowance = min(_BURST, self._allowance + (self._counted - before) * _LINES_A_SECOND)
+        shown = lines[: int(self._allowance)]
+        self._allowance -= len(shown)
+        if len(shown) < len(lines) and not self._flooded:
+            self._flooded = True
+            shown.append("(It prints too much to show here. Its log has all the lines.)")
+        if shown:
+            self._echo(shown)
 
 
 def _stream(descriptor: int) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 
 from sweep.config import tree
 from sweep.config.task import call_task
+from sweep.processes.memory import oom_kills
 from sweep.processes.private import before_hard_exit
 from sweep.record.events import Worker
 from sweep.trial import environment, failure
@@ -65,6 +66,7 @@ class _Rank:
         self._session = Session(CurrentTrial(dir=self.workspace.dir), self._submit)
         self._writes: Writes | None = None
         self._used_output: str | None = None
+        self._in_task = False
 
     def train(self, code_dir: str | None, on_session: Callable[[Session], None]) -> Any:
         a, location = self.assignment, self.location
@@ -75,10 +77,10 @@ class _Rank:
         worker = Worker(
             location.rank, location.node, location.gpus, socket.gethostname(), os.getpid()
         )
-        if a.set_aside and location.rank == 0:  # before any rank may start
-            self.workspace.set_aside(Path(a.set_aside))
+        if location.rank == 0:  # before any rank may start
+            self.workspace.make_room()
         go = self.link.ask(
-            m.Hello(worker, listener.getsockname()[:2] if listener else None, failure.oom_kills())
+            m.Hello(worker, listener.getsockname()[:2] if listener else None, oom_kills())
         )
         self._open_log()
         environment.adopt_variables(a.variables)
@@ -104,6 +106,8 @@ class _Rank:
         self._session, session.warn = session, self._warn
         enter_trial(session, self.workspace.scratch)
         on_session(session)
+        self._in_task = True
+        self.link.send(m.Working(on_task=True))
         result = call_task(
             a.job,
             a.params,
@@ -127,6 +131,7 @@ class _Rank:
                 maximised=session.maximised,
                 unscored=session.unscored,
                 used_output=self._used_output,
+                in_task=self._in_task,
             )
         )
 
@@ -174,9 +179,15 @@ class _Rank:
             return bool(self.link.ask(m.Waiting(step)).go_on)
         self.workspace.bring_back()
         numbers = plain_metrics(metrics, self.assignment.metric)
-        kept = self.workspace.keep_checkpoint(checkpoint, step) if checkpoint else None
+        kept = size = None
+        if checkpoint and not self.assignment.probe:
+            self.link.send(m.Working(on_task=False))
+            try:
+                kept, size = self.workspace.keep_checkpoint(checkpoint, step)
+            finally:
+                self.link.send(m.Working(on_task=True))
         s = self._session
-        report = m.Step(step, numbers, kept, last, s.fit, s.progress, s.maximised)
+        report = m.Step(step, numbers, kept, last, s.fit, s.progress, s.maximised, size)
         return bool(self.link.ask(report).go_on)
 
 

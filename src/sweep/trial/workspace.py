@@ -18,32 +18,29 @@ from sweep.trial.messages import Assignment
 # What we and Hydra put in an output folder before the task starts.
 _NOT_THE_TASKS = re.compile(r"checkpoints|config\.yaml|output\.log|rank-\d+\.log|earlier-\d+")
 
+PROBE_PATH = "logs/probe"
+
 
 class Workspace:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
         self._folder = open_folder(assignment.location)
-        self._trial = trial_path(assignment.number)
-        key = hashlib.sha256(f"{assignment.location} {assignment.number}".encode()).hexdigest()
+        self._trial = PROBE_PATH if assignment.probe else trial_path(assignment.number)
+        key = hashlib.sha256(f"{assignment.location} {assignment.key}".encode()).hexdigest()
         self.scratch = Path(tempfile.gettempdir(), f"sweep-trial-{key[:16]}")  # on this node
         self._root = Path(self._folder.location) if self._folder.is_local else self.scratch
         self.dir = self._root / self._trial
         self._aside: tuple[Path, Path] | None = None
 
     def log(self, rank: int) -> Path:
-        return self._root / log_path(self._assignment.number, rank)
+        return self.dir / PurePosixPath(log_path(self._assignment.number, rank)).name
 
     def open(self, rank: int) -> None:
         """Make the folder. A later attempt adds to the log of the earlier ones."""
-        if self._folder.is_local and not self._root.is_dir():  # a late node has had no checks
-            raise UsageError(
-                f"On {socket.gethostname()}: {self._folder} does not exist, so this trial's "
-                "checkpoints would be lost.\n"
-                "Mount that folder on every node, or use  sweep.dir=s3://BUCKET/NAME"
-            )
+        self._check_folder()
         self.scratch.mkdir(mode=0o700, exist_ok=True)
         self.dir.mkdir(parents=True, exist_ok=True)
-        log = log_path(self._assignment.number, rank)
+        log = f"{self._trial}/{self.log(rank).name}"
         if not self._folder.is_local and not self.log(rank).exists() and self._folder.exists(log):
             self.log(rank).write_bytes(self._folder.read_bytes(log))
 
@@ -56,7 +53,23 @@ class Workspace:
             path.name != ".hydra" and path.suffix != ".log" for path in self._tasks_files(output)
         )
 
-    def set_aside(self, output: Path) -> None:
+    def make_room(self) -> None:
+        """Clear the output folder, for an attempt that is to find it empty."""
+        if self._assignment.probe:
+            shutil.rmtree(self.dir, ignore_errors=True)
+        elif self._assignment.set_aside:
+            self._set_aside(Path(self._assignment.set_aside))
+
+    def _check_folder(self) -> None:
+        """Refuse to make the sweep's folder: it was moved, or this node lacks its mount."""
+        if self._folder.is_local and not self._root.is_dir():
+            raise UsageError(
+                f"On {socket.gethostname()}: {self._folder} does not exist, so this trial's "
+                "checkpoints would be lost.\n"
+                "Mount that folder on every node, or use  sweep.dir=s3://BUCKET/NAME"
+            )
+
+    def _set_aside(self, output: Path) -> None:
         """Move the task's files from its output folder to `earlier-N` in the trial's folder."""
         target = next(p for n in count(1) if not (p := self.dir / f"earlier-{n}").exists())
         for path in self._tasks_files(output):
@@ -83,7 +96,8 @@ class Workspace:
             return None
         return self._folder.fetch(self._assignment.checkpoint, self.scratch / f"resumed-{rank}")
 
-    def keep_checkpoint(self, source: Path, step: int) -> str:
+    def keep_checkpoint(self, source: Path, step: int) -> tuple[str, tuple[int, int]]:
+        """Store a checkpoint, and give its path and its size as stored."""
         if not source.is_dir():
             raise NotADirectoryError(f"A checkpoint is a folder, and {source} is not one.")
         if self.dir.resolve().is_relative_to(source.resolve()):
@@ -91,10 +105,11 @@ class Workspace:
                 f"The checkpoint {source} would contain itself: use a folder inside trial.dir."
             )
         kept = checkpoint_path(self._assignment.number, step, self._assignment.attempt)
+        self._check_folder()
         self._folder.put(source, kept)
         if not self._folder.is_local:
             self._upload(self.log(0))
-        return kept
+        return kept, self._folder.size(kept)
 
     def close(self) -> None:
         """Move a copy's files to the store, once the trial's processes are gone."""

@@ -1,0 +1,73 @@
+"""Writes out the work of an attempt, from a checkpoint that is whole."""
+
+import os
+from collections.abc import Callable
+
+from sweep.config.job import Job
+from sweep.placement.model import Plan
+from sweep.record.checkpoints import damage
+from sweep.record.events import Reported
+from sweep.record.folder import Folder
+from sweep.record.state import SweepState, Trial
+from sweep.trial.messages import Assignment
+
+
+class Assignments:
+    def __init__(
+        self,
+        job: Job,
+        folder: Folder,
+        state: SweepState,
+        logical_gpus: bool,
+        warn: Callable[[str, str], None],
+    ) -> None:
+        self._job, self._folder, self._state, self._warn = job, folder, state, warn
+        self._logical_gpus = logical_gpus
+        self._variables = {n: os.environ[n] for n in job.environment_names if n in os.environ}
+
+    def make(
+        self, trial: Trial, plan: Plan, libraries: tuple[str, ...], probe: bool = False
+    ) -> Assignment:
+        options, cluster = self._job.settings.sweep, self._job.settings.cluster
+        point = None if probe else self._resume_point(trial)
+        find_unused = options.find_unused_parameters
+        return Assignment(
+            job=self._job,
+            location=self._folder.location,
+            mode=plan.mode,
+            metric=options.metric,
+            number=trial.number,
+            params=trial.params,
+            seed=trial.seed,
+            attempt=1 if probe else len(trial.attempts) + 1,
+            step=point.step if point else 0,
+            checkpoint=point.checkpoint if point else None,
+            workers=plan.shape.workers,
+            cpus=plan.shape.cpus,
+            gpus=plan.shape.gpus,
+            logical_gpus=self._logical_gpus,
+            find_unused_parameters=(
+                self._state.find_unused_parameters if find_unused == "auto" else find_unused
+            ),
+            echo=options.echo and not probe,
+            interface=cluster.interface,
+            rendezvous_timeout=cluster.rendezvous_timeout,
+            variables=self._variables,
+            libraries=libraries,
+            probe=probe,
+        )
+
+    def _resume_point(self, trial: Trial) -> Reported | None:
+        newest = trial.resume_point
+        if newest is None or not (fault := damage(self._folder, newest)):
+            return newest
+        kept = self._folder.list(os.path.dirname(newest.checkpoint or ""))
+        earlier = (
+            report
+            for report in reversed(trial.reports)
+            if os.path.basename(report.checkpoint or "") in kept
+        )
+        point = next((report for report in earlier if not damage(self._folder, report)), None)
+        way_on = f"goes on after step {point.step}" if point else "starts over"
+        self._warn("checkpoint", f"Trial {trial.number} {way_on}: {newest.checkpoint} {fault}.")
+        return point

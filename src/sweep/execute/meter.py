@@ -1,0 +1,46 @@
+"""Measures an attempt from its supervisor: the time of the task's own work, and its memory."""
+
+from collections import deque
+
+from sweep.processes import memory
+from sweep.processes.stopwatch import Stopwatch
+from sweep.processes.tree import members
+from sweep.trial.messages import Usage
+
+_EVERY = 0.25  # as often as Ray looks at a node's memory
+_NOTABLE = 128 * 2**20
+_OOM_WINDOW = 10.0  # a loader's death may take this long to show
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.clock = Stopwatch(longest_gap=1.0)  # read only while the driver polls
+        self._since: float | None = None
+        self._worked = self._sampled = 0.0
+        self._held: deque[int] = deque([0], maxlen=8)  # the last may be of a process that is dying
+        self._told = 0
+        self._kills, self._killed = memory.oom_kills(), -_OOM_WINDOW
+
+    def work(self, on_task: bool) -> None:
+        now = self.clock()
+        self._worked += 0 if self._since is None else now - self._since
+        self._since = now if on_task else None
+
+    def sample(self, mark: int) -> bool:
+        """Look at the memory if that is due, and say whether the driver should hear at once."""
+        if (now := self.clock()) - self._sampled < _EVERY:
+            return False
+        self._sampled = now
+        self._held.append(memory.held_by(members(mark)))
+        self.saw_oom_kill()
+        return self._held[-1] > 1.1 * self._told + _NOTABLE
+
+    def saw_oom_kill(self) -> bool:
+        if (kills := memory.oom_kills()) > self._kills:
+            self._kills, self._killed = kills, self.clock()
+        return self.clock() - self._killed < _OOM_WINDOW
+
+    def usage(self) -> Usage:
+        self.work(self._since is not None)
+        seconds, self._worked, self._told = self._worked, 0.0, max(self._held)
+        return Usage(seconds, self._told)
