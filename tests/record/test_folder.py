@@ -1,8 +1,10 @@
+import errno
+import os
 import pickle
 
 import pytest
 
-from sweep.errors import UsageError
+from sweep.errors import SweepError, UsageError
 from sweep.record.folder import Folder
 from sweep.record.location import open_folder
 
@@ -86,3 +88,30 @@ def test_size_is_that_of_what_was_put(folder, tmp_path):
     assert folder.size("step-1") == Folder(source).size("") == (4, 15)
     assert folder.size("step-10") == Folder(source / "linked-file").size("") == (1, 5)
     assert folder.size("step-2") == folder.size("step-10/below") == (0, 0)
+
+
+@pytest.fixture
+def nfs(monkeypatch):
+    """Files named `open-*` cannot be removed, like NFS's stand-ins for files in use."""
+    unlink = os.unlink
+
+    def refuse(path, **options):
+        if os.path.basename(path).startswith("open-"):
+            raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
+        unlink(path, **options)
+
+    monkeypatch.setattr(os, "unlink", refuse)
+
+
+def test_a_file_that_cannot_be_removed_fails_no_write(disk, tmp_path, nfs):
+    disk.put(make_tree(tmp_path / "old", {"open-1": "old"}), "saved")
+    disk.put(make_tree(tmp_path / "new", {"weights": "new"}), "saved")
+    assert disk.files("saved") == ["saved/weights"]
+
+
+def test_remove_takes_all_that_it_can_before_it_fails(disk, tmp_path, nfs):
+    files = {f"{part}/{name}": "" for part in "ab" for name in ("open-1", "weights")}
+    disk.put(make_tree(tmp_path / "old", files), "saved")
+    with pytest.raises(SweepError, match="Cannot remove .*saved: .*busy"):
+        disk.remove("saved")
+    assert disk.files("") == ["saved/a/open-1", "saved/b/open-1"]

@@ -4,6 +4,8 @@ import signal
 import threading
 from typing import Any, Self
 
+from sweep.record import outage
+
 _EXIT_STATUS = {signal.SIGINT: 130, signal.SIGTERM: 75, signal.SIGUSR1: 75, signal.SIGHUP: 75}
 
 
@@ -17,6 +19,7 @@ class Signals:
     """Raises `Interrupted` on a stop signal.
 
     It does so at once until `defer` is called, as nothing is recorded yet. Then only in `check`.
+    A wait for a store that does not answer ends with `outage.Abandoned`, of the same exit status.
     """
 
     def __init__(self) -> None:
@@ -35,6 +38,8 @@ class Signals:
     def __exit__(self, *exception: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, handler or signal.SIG_DFL)
+        if self._received is not None:
+            outage.calm()
 
     def defer(self) -> None:
         self.deferred = True
@@ -48,5 +53,8 @@ class Signals:
 
     def _handle(self, number: int, frame: object) -> None:
         first, self._received = self._received is None, self._received or number
-        if first and not self.deferred:
-            raise Interrupted(number)
+        if first:
+            interruption = Interrupted(number)
+            outage.hurry(str(interruption), interruption.exit_status)
+            if not self.deferred:
+                raise interruption

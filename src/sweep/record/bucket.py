@@ -1,26 +1,35 @@
 """A sweep's folder in S3, or in a store that speaks its protocol."""
 
+import io
 import os
 import posixpath
 import re
-import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from sweep.errors import SweepError, UsageError
 from sweep.record.folder import DiskFull, Folder, Names
+from sweep.record.outage import Patience, T, Unavailable, briefly
 
 _PIECE = 2**25
+_PART = 10 * 2**20  # pyarrow uploads a larger object in parts
 _DENIED = re.compile("ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT_MATCH|HTTP status 403")
+_THROTTLED = re.compile("SLOW_DOWN|THROTTLING|reduce your request rate")
+_PASSING = re.compile(
+    "NETWORK_CONNECTION|REQUEST_TIMEOUT|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|internal error"
+    r"|HTTP status (408|429|5(?!01|05)\d\d)"
+)
+_stores: dict[tuple[str | None, str], Patience] = {}
 
 
 class Bucket(Folder):
     """A sweep's folder in S3.
 
     An object appears whole. A folder does not, so trust one only once it is journalled.
+    Requests are repeated through an outage, and any thread may make them.
     """
 
     is_local = False
@@ -33,6 +42,9 @@ class Bucket(Folder):
                 "An S3 folder is written s3://BUCKET/PATH, with no keys, options or empty parts."
                 " Set AWS_ENDPOINT_URL, AWS_REGION and the credentials in the environment."
             )
+
+    def expect_answers(self) -> None:
+        self._patience.reached = True
 
     def exists(self, rel: str) -> bool:
         return self._info(rel).type.name != "NotFound"
@@ -51,8 +63,11 @@ class Bucket(Folder):
 
     def read_bytes(self, rel: str) -> bytes:
         # pyarrow asks for the size first, and fails obscurely if the object then goes or changes.
-        with suppress(SweepError):
+        try:
             return b"".join(self._pieces(rel))
+        except SweepError as error:
+            if isinstance(error, Unavailable):
+                raise
         return b"".join(self._pieces(rel))
 
     def modified(self, rel: str) -> float | None:
@@ -63,8 +78,7 @@ class Bucket(Folder):
         self.write_bytes(rel, b"")
 
     def write_bytes(self, rel: str, data: bytes) -> None:
-        with self.explained("write", rel), self._output(rel) as stream:
-            stream.write(data)
+        self._write(rel, io.BytesIO(data))
 
     def put(self, source: str | os.PathLike[str], rel: str) -> None:
         if os.path.isdir(source) or self._info(rel).type.name == "Directory":
@@ -86,11 +100,11 @@ class Bucket(Folder):
 
     def remove(self, rel: str) -> None:
         kind = self._info(rel).type.name
-        with suppress(FileNotFoundError), self.explained("remove", rel):
+        with suppress(FileNotFoundError):
             if kind == "File":
-                self._store.delete_file(self._key(rel))
+                self._ask("remove", rel, lambda: self._store().delete_file(self._key(rel)))
             elif kind == "Directory":
-                self._store.delete_dir(self._key(rel))
+                self._ask("remove", rel, lambda: self._store().delete_dir(self._key(rel)))
 
     @contextmanager
     def explained(self, verb: str, rel: str) -> Iterator[None]:
@@ -118,53 +132,78 @@ class Bucket(Folder):
                     f"The bucket is full. {failure}\nWhat was recorded is whole. Free some space,"
                     f" then:  python -m sweep resume {self.location}"
                 ) from error
-            raise SweepError(
-                f"{failure}\nCheck that {_endpoint() or 'AWS'} can be reached, and the values of"
+            failure += (
+                f"\nCheck that {_endpoint() or 'AWS'} can be reached, and the values of"
                 " AWS_ENDPOINT_URL and AWS_REGION."
-            ) from error
+            )
+            if (throttled := bool(_THROTTLED.search(text))) or _PASSING.search(text):
+                raise Unavailable(failure, throttled) from error
+            raise SweepError(failure) from error
 
     @property
     def _bucket(self) -> str:
         return self._root.partition("/")[0]
 
     @property
-    def _store(self) -> Any:
+    def _patience(self) -> Patience:
+        return _stores.setdefault((_endpoint(), self._bucket), Patience())
+
+    def _store(self, attempts: int = 1) -> Any:
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        return _connect(self._bucket, _endpoint(), region, os.getpid())
+        return _connect(self._bucket, _endpoint(), region, attempts, os.getpid())
 
     def _key(self, rel: str) -> str:
         return f"{self._root}/{rel}" if rel else self._root
 
+    def _ask(self, verb: str, rel: str, request: Callable[[], T]) -> T:
+        return self._patience.retry(self.location, self.explained(verb, rel)(request))
+
     def _info(self, rel: str) -> Any:
-        with self.explained("read", rel):
-            return self._store.get_file_info(self._key(rel))
+        return self._ask("read", rel, lambda: self._store().get_file_info(self._key(rel)))
 
     def _listing(self, rel: str, recursive: bool) -> Any:
         from pyarrow.fs import FileSelector
 
         selector = FileSelector(self._key(rel), allow_not_found=True, recursive=recursive)
-        with self.explained("read", rel):
-            return self._store.get_file_info(selector)
-
-    def _output(self, rel: str) -> Any:
-        # By default pyarrow would compress whatever is named *.gz.
-        return self._store.open_output_stream(self._key(rel), compression=None)
+        return self._ask("read", rel, lambda: self._store().get_file_info(selector))
 
     def _pieces(self, rel: str) -> Iterator[bytes]:
-        with self.explained("read", rel), self._store.open_input_file(self._key(rel)) as stream:
-            for start in range(0, size := stream.size(), _PIECE):
-                yield stream.read(min(size - start, _PIECE))
+        with self._ask("read", rel, lambda: self._store().open_input_file(self._key(rel))) as file:
+            for start in range(0, size := file.size(), _PIECE):
+                length = min(size - start, _PIECE)
+                yield self._ask("read", rel, partial(file.read_at, length, start))
 
     def _upload(self, source: Path, rel: str) -> None:
         if not source.is_dir():
-            with open(source, "rb") as file, self.explained("write", rel), self._output(rel) as out:
-                shutil.copyfileobj(file, out, 2**23)
+            with open(source, "rb") as file:
+                self._write(rel, file)
         elif children := sorted(source.iterdir()):
             for child in children:
                 self._upload(child, posixpath.join(rel, child.name))
         else:
-            with self.explained("write", rel):
-                self._store.create_dir(self._key(rel))
+            self._ask("write", rel, lambda: self._store().create_dir(self._key(rel)))
+
+    def _write(self, rel: str, file: BinaryIO) -> None:
+        def send() -> None:
+            file.seek(0)
+            piece = file.read(_PIECE)
+            # Only pyarrow can repeat one part. Without that, a huge file might never get through.
+            store = self._store(attempts=4 if len(piece) > _PART else 1)
+            try:
+                # By default pyarrow would compress whatever is named *.gz.
+                with store.open_output_stream(self._key(rel), compression=None) as stream:
+                    while piece:
+                        stream.write(piece)
+                        stream.flush()  # or the whole file would queue up in memory
+                        piece = file.read(_PIECE)
+            except BaseException as error:
+                # pyarrow cannot abort. Unless the store failed, it has committed what it had.
+                if not (isinstance(error, OSError) and "AWS Error" in str(error)):
+                    with suppress(SweepError), briefly():
+                        self.remove(rel)
+                raise
+
+        self._ask("write", rel, send)
 
 
 def _endpoint() -> str | None:
@@ -172,7 +211,7 @@ def _endpoint() -> str | None:
 
 
 @lru_cache
-def _connect(bucket: str, endpoint: str | None, region: str | None, pid: int) -> Any:
+def _connect(bucket: str, endpoint: str | None, region: str | None, attempts: int, pid: int) -> Any:
     """Make one client a process: a forked child must not share its parent's connections."""
     from pyarrow import fs
 
@@ -180,8 +219,8 @@ def _connect(bucket: str, endpoint: str | None, region: str | None, pid: int) ->
         endpoint_override=endpoint,
         region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
         allow_delayed_open=True,  # a small object is one request, not a multipart upload's three
-        background_writes=False,
+        background_writes=True,  # otherwise an upload with a failed part is completed, cut short
         connect_timeout=10,
-        request_timeout=60,
-        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=4),
+        request_timeout=10,  # of silence; a signal has to wait for it
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=attempts),
     )

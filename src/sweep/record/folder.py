@@ -55,6 +55,9 @@ class Folder:
     def uri(self, rel: str = "") -> str:
         return f"{self.location}/{rel}" if rel else self.location
 
+    def expect_answers(self) -> None:
+        """Note that the driver has reached this storage, so silence is an outage to wait out."""
+
     def exists(self, rel: str) -> bool:
         return os.path.exists(self.uri(rel))
 
@@ -113,6 +116,7 @@ class Folder:
         return Path(self.uri(rel))
 
     def remove(self, rel: str) -> None:
+        """Remove a file or a folder. If some of it must stay, the rest goes before this raises."""
         with self.explained("remove", rel):
             _remove(Path(self.uri(rel)))
 
@@ -151,8 +155,9 @@ class Folder:
                 partial.replace(target)
                 sync(target.parent)
             finally:
-                _remove(partial)
-                _remove(old)
+                for leftover in (partial, old):
+                    with suppress(OSError):  # NFS keeps a file that is open somewhere
+                        _remove(leftover)
 
 
 def sync(path: Path) -> None:
@@ -201,6 +206,7 @@ def _sizes(path: Path) -> Iterator[int]:
 def _remove(path: Path) -> None:
     with suppress(FileNotFoundError, NotADirectoryError):
         if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
+            shutil.rmtree(path, ignore_errors=True)  # all that can go
+            shutil.rmtree(path)  # says why the rest cannot
         else:
             path.unlink()

@@ -106,7 +106,7 @@ class Journal:
             stored = self._readable(events, data)
             if not stored:
                 return
-            self._lock.check()
+            self._lock.check_if_due()
             try:
                 self._writer.append(data)
             except DiskFull:

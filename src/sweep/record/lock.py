@@ -5,6 +5,7 @@ sees none. That needs only storage that lists what was written: no flock, no con
 A claim is never rewritten, so one that was taken away stays away.
 """
 
+import math
 import os
 import random
 import re
@@ -21,10 +22,13 @@ import psutil
 
 from sweep.errors import SweepError, UsageError
 from sweep.record.folder import Folder
+from sweep.record.outage import briefly
 
 LOCKS = ".lock"
 LEASE = 15.0  # seconds without a sign of life after which a driver elsewhere counts as dead
 _BEATS_PER_LEASE = 8
+_PROBE = f"{LOCKS}/probe"
+_left_behind: set[str] = set()  # claims that this process gave up, but could not remove
 
 
 class Claim(msgspec.Struct):
@@ -45,6 +49,7 @@ class Lock:
     def __init__(self, folder: Folder, notice: Callable[[str], None], lease: float = LEASE) -> None:
         self._folder, self._notice, self._lease = folder, notice, lease
         self._name = ""
+        self._confirmed = -math.inf
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._renew, name="sweep-lock", daemon=True)
         self.outwaited = False  # the last holder went silent, and may yet wake
@@ -75,17 +80,29 @@ class Lock:
         self._renewer.start()
 
     def check(self) -> None:
+        asked = time.monotonic()
         if self._folder.modified(f"{self._name}.json") is None:
+            self._confirmed = -math.inf
             others = [str(claim) for claim in _claims(self._folder).values() if claim]
             cause = f"it passed to {others[0]}" if others else "it was taken, moved or deleted"
             raise SweepError(f"This driver lost its lock on {self._folder} and stops: {cause}.")
+        self._confirmed = asked
+
+    def check_if_due(self) -> None:
+        """Check, unless that costs a request and the last check is only a beat or two old."""
+        age = time.monotonic() - self._confirmed
+        if self._folder.is_local or age > 2 * self._lease / _BEATS_PER_LEASE:
+            self.check()
 
     def release(self) -> None:
         self._released.set()
         if self._renewer.is_alive():
             self._renewer.join()
-        with suppress(SweepError):  # a claim that stays behind is taken over like any dead one
-            _withdraw(self._folder, self._name)
+        try:
+            with briefly():
+                _withdraw(self._folder, self._name)
+        except SweepError:  # it is taken over like any dead one
+            _left_behind.add(self._name)
 
     def _evict(self, name: str, claim: Claim | None) -> None:
         alive = _is_alive(self._folder, claim)
@@ -109,17 +126,26 @@ class Lock:
 
     def _beats(self, name: str, lease: float) -> bool:
         """Wait for the holder's heartbeat to change, so that two hosts' clocks need not agree."""
-        first = self._folder.modified(f"{name}.beat")
-        deadline = time.monotonic() + lease
-        while time.monotonic() < deadline and self._folder.exists(f"{name}.json"):
-            time.sleep(lease / _BEATS_PER_LEASE / 4)
-            if self._folder.modified(f"{name}.beat") not in (first, None):
-                return True
-        return False
+        folder, pause, watched = self._folder, lease / _BEATS_PER_LEASE / 4, 0.0
+        first = folder.modified(f"{name}.beat")
+        try:
+            while watched < lease and folder.exists(f"{name}.json"):
+                began = time.monotonic()
+                time.sleep(pause)
+                if not folder.is_local:  # silence means nothing while the store takes no writes
+                    folder.touch(_PROBE)
+                if folder.modified(f"{name}.beat") not in (first, None):
+                    return True
+                watched += min(time.monotonic() - began, lease / _BEATS_PER_LEASE)  # no outage
+            return False
+        finally:
+            with suppress(SweepError), briefly():
+                folder.remove(_PROBE)
 
     def _renew(self) -> None:
         while not self._released.wait(self._lease / _BEATS_PER_LEASE):
-            with suppress(SweepError, OSError):  # the next append says what is wrong
+            # No long back-off: the first beat after an outage must come within a lease.
+            with suppress(SweepError, OSError), briefly():  # the next append says what is wrong
                 self.check()
                 self._folder.touch(f"{self._name}.beat")
 
@@ -141,7 +167,8 @@ def _claims(folder: Folder) -> dict[str, Claim | None]:
         if re.fullmatch(r"[0-9a-f]{16}\.json", file):
             name = f"{LOCKS}/{file.removesuffix('.json')}"
             try:
-                claims[name] = msgspec.json.decode(folder.read_bytes(f"{name}.json"), type=Claim)
+                claim = msgspec.json.decode(folder.read_bytes(f"{name}.json"), type=Claim)
+                claims[name] = None if name in _left_behind else claim
             except FileNotFoundError:
                 continue
             except msgspec.DecodeError:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from sweep.errors import SweepError
 from sweep.record.folder import Folder
+from sweep.record.outage import briefly
 
 SEGMENTS = "journal"
 MERGE = 16  # this many segments of one generation become one of the next
@@ -74,12 +75,11 @@ class SegmentWriter:
         self._folder = folder
         self._last = Segment(max((each.epoch for each in older), default=0) + 1, 0, len(content))
         self._open: list[tuple[int, Segment, bytes]] = []  # with their generation and content
-        self._in_doubt = False
+        self._in_doubt = self._closing = self._given_up = False
         folder.write_bytes(self._last.path, content)
-        # A removal that fails leaves a segment that readers skip and the next driver removes.
         self._cleaner = ThreadPoolExecutor(2, "sweep-segments")
         for segment in older:
-            self._cleaner.submit(folder.remove, segment.path)
+            self._cleaner.submit(self._discard, segment)
 
     def append(self, data: bytes) -> None:
         if self._in_doubt:  # the failed write may have arrived, and other bytes would contradict it
@@ -95,14 +95,24 @@ class SegmentWriter:
         content = b"".join([*(part for _, _, part in merged), data])
         segment = Segment(self._last.epoch, end - len(content), end)
         self._in_doubt = True
-        self._folder.write_bytes(segment.path, content)
+        self._folder.write_bytes(segment.path, content)  # a retry sends the same name and bytes
         self._in_doubt = False
         self._last = segment
         self._open[keep:] = [(generation, segment, content)]
         if len(content) >= FULL:
             self._open.clear()
         for _, old, _ in merged:
-            self._cleaner.submit(self._folder.remove, old.path)
+            self._cleaner.submit(self._discard, old)
 
     def close(self) -> None:
+        self._closing = True
         self._cleaner.shutdown(cancel_futures=self._in_doubt)
+
+    def _discard(self, segment: Segment) -> None:
+        """Remove a segment. One that stays is skipped by readers and removed by the next driver."""
+        try:
+            if not self._given_up:
+                with briefly():
+                    self._folder.remove(segment.path)
+        except SweepError:
+            self._given_up = self._closing  # the others would fail as slowly
