@@ -1,5 +1,6 @@
 """Reads YAML files as people save them, and finds the packaged configs."""
 
+import inspect
 import io
 import re
 from collections.abc import Sequence
@@ -8,12 +9,12 @@ from typing import Any
 
 import yaml
 
+from sweep.config import limits
 from sweep.config.tree import Tree, plain
 from sweep.errors import UsageError
 
 PACKAGED = Path(__file__).parent.parent / "configs"
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16")
-_Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def dump(data: Any) -> str:
@@ -22,24 +23,28 @@ def dump(data: Any) -> str:
 
 
 def undump(text: str) -> Any:
-    return yaml.load(text, _Loader)
+    return yaml.load(text, limits.FastLoader)
 
 
 def read_text(path: Path, encodings: Sequence[str] = UNICODE) -> str:
-    """Read a user's file that is in one of these encodings."""
+    """Read a user's YAML file, if it is in one of these encodings and within the limits."""
     import chardet  # charset-normalizer takes some valid UTF-8 for Windows-1252
 
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(limits.BYTES + 1)
+        limits.check_size(len(data), path)
         found = chardet.detect(
             data, max_bytes=len(data) + 1, include_encodings=encodings, no_match_encoding="utf-8"
         )
-        return data.decode(found["encoding"] or "utf-8")
+        text = data.decode(found["encoding"] or "utf-8")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise UsageError(f"{path}, line {line}, is not UTF-8. Save the file as UTF-8.") from None
+    limits.check_yaml(text, path)
+    return text
 
 
 def package_header(text: str) -> str | None:
@@ -60,8 +65,10 @@ def parse(text: str, path: Path) -> Any:
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
+    # `read_text` has applied our limits. OmegaConf 2.4's own would refuse 5,000 named classes.
+    unlimited: Any = {"max_yaml_expanded_nodes"} & set(inspect.signature(OmegaConf.load).parameters)
     try:
-        return plain(OmegaConf.load(io.StringIO(text)))
+        return plain(OmegaConf.load(io.StringIO(text), **dict.fromkeys(unlimited)))
     except (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError) as error:
         raise unreadable(error, text, path) from None
 

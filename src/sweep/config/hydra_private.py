@@ -9,6 +9,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.basecontainer import BaseContainer
 
 from sweep import patching
-from sweep.config import files
+from sweep.config import files, limits
 from sweep.config.overrides import Line
 from sweep.config.snapshot import ConfigSnapshot
 from sweep.config.tree import Tree, plain
@@ -164,6 +165,7 @@ class _Copier:
 
     def _read(self, name: str, config_path: str) -> Tree:
         if self.adapt is None or self.source.scheme() != "file":
+            self._check_limits(name)
             result = self.source.load_config(config_path)
             return {"package": result.header["package"], "config": plain(result.config)}
         path = Path(self.source.path, f"{name}.yaml")
@@ -171,6 +173,14 @@ class _Copier:
         entry = {"package": files.package_header(text), "config": files.parse(text, path)}
         self.adapt(name, entry)
         return entry
+
+    def _check_limits(self, name: str) -> None:
+        root = {"file": Path, "pkg": resources.files}.get(self.source.scheme())
+        if root and (path := root(self.source.path).joinpath(f"{name}.yaml")).is_file():
+            with path.open("rb") as file:
+                data = file.read(limits.BYTES + 1)
+            limits.check_size(len(data), path)
+            limits.check_yaml(data.decode(errors="replace"), path)
 
 
 class _Repository(ConfigRepository):

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from sweep.config.limits import check_override
 from sweep.config.settings.keys import SETTINGS
 
 _LINE = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>[^=]*)(=(?P<text>.*))?", re.DOTALL)
@@ -47,6 +48,7 @@ def read_line(line: str) -> Line:
     prefix, key, text = match["prefix"], match["key"].strip(), match["text"]
     if not key or (text is None and prefix != "~"):
         raise ValueError(f"{line!r} is not an override. Write KEY=VALUE, with no space around =.")
+    check_override(key, text or "")
     try:
         override = OverridesParser.create().parse_override(line)
     except (HydraException, RecursionError) as error:

@@ -36,6 +36,10 @@ def hydra_errors() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         raise UsageError(_missing(error)) from None
+    except RecursionError:
+        raise UsageError(
+            "The config is nested too deeply, or a defaults list includes itself. Flatten it."
+        ) from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
         parts = (str(part).strip() for part in (error, error.__cause__) if part)
         message = "\n".join(dict.fromkeys(filter(None, parts)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from sweep.config import tree
+from sweep.config import limits, tree
 from sweep.config.compose import raw_settings
 from sweep.config.compose.draft import Draft, needs_resolving
 from sweep.config.overrides import Line, globbed, group_lines, read_line
@@ -31,8 +31,9 @@ class Assembler:
 
     def compose(self, lines: Iterable[Line | str], skip_missing: bool = False) -> Tree:
         with hydra_errors():
-            config = self.loader.compose(list(map(str, lines)), skip_missing)
-        return tree.plain(config)
+            config: Tree = tree.plain(self.loader.compose(list(map(str, lines)), skip_missing))
+        limits.check_interpolations(config)
+        return config
 
     def finish(self, first: Tree | None = None) -> Tree:
         """Complete the snapshot, and give the user's config with each group at its first option.

@@ -81,6 +81,8 @@ def compose_job(argv: Sequence[str]) -> Job:
     except UsageError as error:
         refuse([*draft.faults, str(error) + _yml_hint(str(error), folders)])
         raise
+    if not arguments.cfg and not draft.raw_settings["task"]:
+        draft.faults += _empty_experiments(snapshot, folders)
     return settled(Job(os.getcwd(), {}, {}, config, snapshot, groups=assembler.groups), draft)
 
 
@@ -128,9 +130,21 @@ def _with_our_groups(config: Tree) -> Tree:
     return {**config, "defaults": [*ours, *defaults]}
 
 
+def _empty_experiments(snapshot: ConfigSnapshot, folders: list[Path]) -> list[str]:
+    return [
+        f"{path} is empty, so there is no task. Write `task:` and `space:` in it, and save it."
+        for name, entry in snapshot.files.items()
+        if not entry["config"] and (name.startswith("experiment/") or name == snapshot.config_name)
+        for path in [folder / f"{name}.yaml" for folder in folders]
+        if path.is_file()
+    ]
+
+
 def _yml_hint(message: str, folders: list[Path]) -> str:
     for folder in folders:
-        for path in [*folder.glob("*.yml"), *folder.glob("*/*.yml")]:
+        for path in [*folder.glob("*.*"), *folder.glob("*/*.*")]:
+            if path.suffix == ".yaml" or path.suffix.lower() not in (".yaml", ".yml"):
+                continue
             name = path.relative_to(folder).with_suffix("")
             if f"{name}." in message or f"'{name}'" in message:
                 return f"\nHydra reads only .yaml files: rename {path} to {path.stem}.yaml."
