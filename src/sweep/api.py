@@ -89,7 +89,7 @@ def run(
 
     `config` holds the task's own keys. `settings` are the keys under `sweep` (dir, metric,
     direction, trials, ...), and mode, isolation, searcher, pruner, resources, cluster, tracker.
-    `overrides` are as on the shell, and win.
+    `overrides` are as on the shell, and win. Called on every rank of a launcher, it runs one sweep.
     """
     from sweep.driver.run import run_job, stored_job
     from sweep.launch.ranks import under_launcher
@@ -100,14 +100,15 @@ def run(
         if stored.rules == 1:  # when it began, None stood for the default
             settings["metric"] = stored.settings.sweep.metric
             job = _job(task, space, config, overrides, settings)
-    status = under_launcher(job.settings, lambda: run_job(job))
+    results: list[Result] = []
+    status = under_launcher(job.settings, lambda: run_job(job), lambda at: results.append(load(at)))
     if status == 130:
         raise KeyboardInterrupt
     if status == 75:
         raise SystemExit(status)  # a scheduler's signal: the program must end, to be run again
     if status:
         raise SweepError(f"The sweep in {job.dir} ended with status {status}.")
-    return load(job.dir)
+    return results[0]
 
 
 def _job(

@@ -1,6 +1,13 @@
-from sweep.cluster.autoscaler import future_nodes, guessed_nodes
+import json
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from sweep.cluster.autoscaler import future_nodes, guessed_nodes, running_config
 from sweep.config.settings import Resources, Settings, SweepSettings
-from sweep.placement.model import Node
+from sweep.placement.model import ACCELERATOR_LABEL, Node, Plan
+from sweep.placement.planner import plan
 
 CONFIG = {
     "max_workers": 3,
@@ -20,7 +27,6 @@ def test_every_type_shows_within_the_limits():
         (4, 1, False),
         (8, 0, False),
     ]
-    assert nodes[1].labels["ray.io/accelerator-type"] == "T4"
     assert len({node.id for node in nodes}) == 3
 
 
@@ -28,6 +34,27 @@ def test_running_workers_are_taken_off():
     gpu, cpu = Node("a", "a", 4, 1), Node("b", "b", 7, 0, labels={"ray.io/node-group": "cpu"})
     assert [node.gpus for node in future_nodes(CONFIG, [gpu])] == [0, 0]
     assert future_nodes(CONFIG, [gpu, cpu, cpu]) == []
+
+
+@pytest.mark.parametrize(
+    ("version", "labels", "promised"),
+    [("v2", {}, False), ("v2", {ACCELERATOR_LABEL: "T4"}, True), ("_private", {}, True)],
+)
+def test_an_accelerator_is_promised_only_if_the_autoscaler_would_start_it(
+    tmp_path, monkeypatch, version, labels, promised
+):
+    gpu = CONFIG["available_node_types"]["gpu"] | {"labels": labels}
+    (tmp_path / "file").write_text(json.dumps(CONFIG | {"available_node_types": {"gpu": gpu}}))
+    words = [
+        f"ray/autoscaler/{version}/monitor.py",
+        "--gcs-address=h:1",
+        "--autoscaling-config=file",
+    ]
+    monitor = SimpleNamespace(info={"cmdline": words}, cwd=lambda: tmp_path)
+    monkeypatch.setattr(psutil, "process_iter", lambda _: [monitor])
+    nodes = future_nodes(running_config("1"), [])
+    settings = Settings(resources=Resources(gpus=1, accelerator="T4"))
+    assert isinstance(plan(nodes, settings), Plan) == promised
 
 
 def guess(live, isolation="gpu", **resources):

@@ -3,7 +3,6 @@
 import os
 import shlex
 import subprocess
-from importlib import metadata
 from pathlib import Path
 
 import jsonschema
@@ -17,6 +16,7 @@ from sweep.errors import UsageError
 from sweep.launch import aws, kuberay, slurm
 from sweep.launch.cluster_file import review
 from sweep.launch.request import Launch
+from sweep.placement.packing import required_labels
 
 AWKWARD = ["task=os.getenv", "+x=interval(0,1)", """+note='a "b"  $HOME `id` ; \\' *'"""]
 TWO_WORKERS = {"mode": "torch_trainer", "resources": {"workers": 2, "gpus": 1}}
@@ -26,7 +26,11 @@ TWO_WORKERS = {"mode": "torch_trainer", "resources": {"workers": 2, "gpus": 1}}
 def in_empty_folder(tmp_path, monkeypatch):
     (tmp_path / "a b").mkdir()
     monkeypatch.chdir(tmp_path / "a b")
-    programs(tmp_path, monkeypatch, sinfo="printf 'cpu* (null)\\nbig gpu:a100:4\\n'")
+    programs(
+        tmp_path,
+        monkeypatch,
+        sinfo="printf 'cpu* 64000 (null)\\nbig 10000+ gpu:a100:4\\nbare 1 (null)'",
+    )
 
 
 def programs(folder, monkeypatch, **scripts):
@@ -105,6 +109,27 @@ def test_the_slurm_job_is_sized_from_the_sweep(config, expected):
 
 
 @pytest.mark.parametrize(
+    ("config", "options", "expected"),
+    [
+        ({}, {}, ["--mem=8192M"]),
+        ({}, {"partition": "big"}, ["--mem=9000M"]),
+        ({}, {"partition": "bare"}, []),
+        ({}, {"partition": "unseen"}, ["--mem=8192M"]),
+        ({"isolation": "node"}, {}, ["--mem=0"]),
+        (
+            {"resources": {"memory": "2GiB"}},
+            {"options": ["--mem-per-cpu=1G"]},
+            ["--mem-per-cpu=1G"],
+        ),
+        ({}, {"options": ["--mem-bind=local"]}, ["--mem=8192M", "--mem-bind=local"]),
+    ],
+)
+def test_the_slurm_job_asks_for_memory_that_it_can_get(config, options, expected):
+    text = slurm.write(request(**config, launch={"slurm": options})).text
+    assert [word for word in text.split() if word.startswith("--mem")] == expected
+
+
+@pytest.mark.parametrize(
     ("config", "machine", "workers"),
     [
         ({"resources": {"cpus": 16}, "isolation": "node"}, "g4dn.4xlarge", 2),
@@ -129,6 +154,42 @@ def test_cloud_files_hold_the_sweep_and_pass_rays_own_check(config, machine, wor
         found = review(Path(name), launch.settings)
         assert not found.faults
         assert found.notes[0].startswith("There is room")
+
+
+def test_rays_autoscaler_starts_a_worker_for_the_accelerator_and_labels():
+    from ray.autoscaler._private.kuberay.autoscaling_config import _get_labels_from_group_spec
+    from ray.autoscaler.v2.instance_manager.config import NodeTypeConfig
+    from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingRequest
+    from ray.autoscaler.v2.utils import ResourceRequestUtil
+    from ray.core.generated.common_pb2 import LabelSelectorOperator
+
+    launch = request(resources={"accelerator": "T4", "labels": {"team": "a"}})
+    wanted = required_labels(launch.settings.resources).items()
+    selector = [(key, LabelSelectorOperator.LABEL_OPERATOR_IN, [value]) for key, value in wanted]
+    demand = ResourceRequestUtil.make({"GPU": 1}, label_selectors=[selector])
+
+    def started(labels):
+        resources = {"GPU": 1, "accelerator_type:T4": 1}
+        types = {"worker": NodeTypeConfig("worker", 0, 2, resources=resources, labels=labels)}
+        requests = ResourceRequestUtil.group_by_count([demand])
+        question = SchedulingRequest(True, types, resource_requests=requests)
+        return len(ResourceDemandScheduler().schedule(question).to_launch)
+
+    cluster = yaml.safe_load(aws.write(launch, Path("run.sh")).text)
+    job = yaml.safe_load(kuberay.write(launch).text)
+    [group] = job["spec"]["rayClusterSpec"]["workerGroupSpecs"]
+    assert started({"team": "a"}) == 0
+    assert started(cluster["available_node_types"]["worker"]["labels"]) == 1
+    assert started(_get_labels_from_group_spec(group)) == 1
+    assert "labels" not in group["rayStartParams"]
+
+
+def test_the_drivers_log_outlives_the_rayjob(capsys):
+    assert main(["launch", "kuberay", "task=os.getenv", "launch.kuberay.namespace=n"]) == 0
+    spec, said = yaml.safe_load(Path("sweep-rayjob.yaml").read_text())["spec"], capsys.readouterr()
+    assert spec["ttlSecondsAfterFinished"] == 24 * 3600
+    assert f"sweep-head-svc -n n -c ray-head -- ray job logs --follow {spec['jobId']}" in said.out
+    assert "KubeRay 1.5.1" in said.out
 
 
 def test_the_rayjob_passes_kuberays_schema():
@@ -207,6 +268,20 @@ def test_the_other_traps_are_found():
     assert "too small for a trial" in faults(TWO_WORKERS)
 
 
+def test_labels_that_the_autoscaler_or_kuberay_would_miss_are_found():
+    assert "starts no node of gpu for" in faults({"resources": {"accelerator": "A10G"}})
+    assert "starts no node" not in faults({"resources": {"accelerator": "T4"}})
+    launch = request(resources={"accelerator": "T4"})
+    job = yaml.safe_load(kuberay.write(launch).text)
+    [group] = job["spec"]["rayClusterSpec"]["workerGroupSpecs"]
+    del group["labels"]
+    group["rayStartParams"]["labels"] = "a=b"
+    Path("job.yaml").write_text(yaml.safe_dump(job))
+    rejected, unlabelled = review(Path("job.yaml"), launch.settings).faults
+    assert "labels: {'a': 'b'}" in rejected
+    assert "labels: {ray.io/accelerator-type: T4}" in unlabelled
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -220,16 +295,3 @@ def test_an_unreadable_file_is_explained(text, message):
     Path("cluster.yaml").write_text(text)
     with pytest.raises(UsageError, match=message):
         review(Path("cluster.yaml"), job_from_dict({}).settings)
-
-
-def test_the_aws_file_never_installs_sweep_by_its_name(monkeypatch):
-    launch, ray = request(), metadata.version("ray")
-    read_text = metadata.PathDistribution.read_text
-    monkeypatch.setattr(
-        metadata.PathDistribution,
-        "read_text",
-        lambda self, name: None if name == "direct_url.json" else read_text(self, name),
-    )
-    written = aws.write(launch, Path("run.sh"))
-    assert yaml.safe_load(written.text)["setup_commands"] == [f"pip install ray=={ray}"]
-    assert "launch.setup=" in written.warnings[0]

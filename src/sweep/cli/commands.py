@@ -7,7 +7,7 @@ from sweep.errors import UsageError
 
 def run(argv: list[str]) -> int:
     job = _job_or_config(argv)
-    return drive(job) if job else 0
+    return _launch(job) if job else 0
 
 
 def plan(argv: list[str]) -> int:
@@ -29,16 +29,16 @@ def resume(argv: list[str]) -> int:
         raise UsageError(
             "resume takes no sweep.dir. To move a sweep, move its folder and resume it there."
         )
-    return drive(job)
+    return _launch(job)
+
+
+def _launch(job: Job) -> int:
+    from sweep.launch.ranks import under_launcher
+
+    return under_launcher(job.settings, lambda: drive(job))
 
 
 def drive(job: Job) -> int:
-    from sweep.launch.ranks import under_launcher
-
-    return under_launcher(job.settings, lambda: _drive(job))
-
-
-def _drive(job: Job) -> int:
     from sweep.driver.run import run_job
 
     status = run_job(job)

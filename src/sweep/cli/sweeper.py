@@ -17,6 +17,7 @@ from sweep.config.job import Job
 from sweep.config.point import job_part, trial_config
 from sweep.config.tree import literal
 from sweep.errors import SweepError
+from sweep.launch.ranks import under_launcher
 from sweep.record.journal import holds_sweep, load_state
 from sweep.record.location import open_folder
 from sweep.record.state import Trial
@@ -26,18 +27,23 @@ def multirun(
     loader: ConfigLoader, function: TaskFunction, master: DictConfig
 ) -> list[Sequence[Any]]:
     """Run the sweep, and give its trials as one batch. Exits on any status but 0."""
-    jobs = []
+    batches: list[Sequence[Any]] = []
 
-    def command() -> int:
-        jobs.append(project_job(loader, function, master))
-        status, folder = drive(jobs[0]), open_folder(jobs[0].dir)
+    def run(job: Job) -> int:
+        status, folder = drive(job), open_folder(job.dir)
         if holds_sweep(folder):
             folder.write_bytes("multirun.yaml", OmegaConf.to_yaml(master).encode())
         return status
 
+    def command() -> int:
+        job = project_job(loader, function, master)
+        return under_launcher(
+            job.settings, lambda: run(job), lambda at: batches.append(_Returns(job.with_dir(at)))
+        )
+
     if status := exit_status(command):
         raise SystemExit(status)
-    return [_Returns(jobs[0])]
+    return batches
 
 
 class _Returns(Sequence[Any]):

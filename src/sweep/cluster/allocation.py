@@ -78,6 +78,12 @@ def gpu_ids(text: str) -> list[str]:
     return list(takewhile(re.compile(r"\d+|(GPU|MIG)-.+").fullmatch, parts))
 
 
+def gpu_devices(dev: Path = Path("/dev")) -> list[str]:
+    """List the GPUs' device files that this process may open. `access` obeys device cgroups."""
+    files = [*dev.glob("nvidia[0-9]*"), *dev.glob("nvidia-caps/*"), *dev.glob("dri/renderD*")]
+    return sorted(file.name for file in files if os.access(file, os.R_OK))
+
+
 def _read(path: Path) -> str:
     try:
         return path.read_text()

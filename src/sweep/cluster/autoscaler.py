@@ -30,16 +30,19 @@ def running_config(port: str) -> dict[str, Any] | None:
     for process in psutil.process_iter(["cmdline"]):
         words = process.info["cmdline"] or []
         flags = dict(word.split("=", 1) for word in words if word.startswith("--") and "=" in word)
-        is_monitor = any("autoscaler" in word and word.endswith("/monitor.py") for word in words)
-        if not is_monitor or not flags.get("--gcs-address", "").endswith(f":{port}"):
+        monitor = next((w for w in words if "autoscaler" in w and w.endswith("/monitor.py")), "")
+        if not monitor or not flags.get("--gcs-address", "").endswith(f":{port}"):
             continue
         if "--autoscaling-config" not in flags:
             return None
         try:
             path = Path(process.cwd()) / Path(flags["--autoscaling-config"]).expanduser()
-            return yaml.safe_load(path.read_text())
+            config = yaml.safe_load(path.read_text())
         except (OSError, psutil.Error, yaml.YAMLError):
             return {}
+        if config and not monitor.endswith("/v2/monitor.py"):
+            _add_start_labels(config)  # v1 ignores a request's labels, and starts a node anyway
+        return config
     return {}  # KubeRay runs it in another container
 
 
@@ -89,20 +92,25 @@ def guessed_nodes(workers: Sequence[Node], settings: Settings) -> list[Node]:
 
 
 def node_of_type(name: str, spec: Mapping[str, Any], number: int = 0) -> Node:
+    """Describe a node as autoscaler v2 sees it: without the labels that it gets on starting."""
     resources = spec["resources"]
-    labels = {_GROUP: name, **spec.get("labels", {})}
-    for resource in resources:
-        if resource.startswith("accelerator_type:"):
-            labels[ACCELERATOR_LABEL] = resource.partition(":")[2]
     return Node(
         id=f"{name}#{number}",
         name=f"{name}#{number}",
         cpus=resources.get("CPU", 0),
         gpus=int(resources.get("GPU", 0)),
         memory=int(resources.get("memory", ANY_MEMORY)),
-        labels=labels,
+        labels=spec.get("labels", {}),
         live=False,
     )
+
+
+def _add_start_labels(config: dict[str, Any]) -> None:
+    for name, spec in config.get("available_node_types", {}).items():
+        spec["labels"] = {_GROUP: name, **spec.get("labels", {})}
+        for resource in spec.get("resources", {}):
+            if resource.startswith("accelerator_type:"):
+                spec["labels"][ACCELERATOR_LABEL] = resource.partition(":")[2]
 
 
 def _type_of(node: Node, types: Mapping[str, Any]) -> str | None:

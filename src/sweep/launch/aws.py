@@ -5,20 +5,19 @@ import shlex
 from importlib import metadata
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
+from sweep.config.settings import Settings
 from sweep.errors import UsageError
 from sweep.launch import instances
 from sweep.launch.cloud import as_yaml, image
+from sweep.launch.install import PROJECT, own_package, searcher_commands
 from sweep.launch.request import Launch, LaunchFile, Need, need, shell_lines
 from sweep.placement.model import ACCELERATOR_LABEL, Node, Shape
-from sweep.placement.packing import capacity
+from sweep.placement.packing import capacity, required_labels
 from sweep.placement.wording import count, describe_shape
 
 REMOTE_SCRIPT = "~/run-sweep.sh"
-_PACKAGE = "hydra-ray-sweep"
-_PROJECT = "~/project"
-_HEAD_PROFILE = "ray-autoscaler-v1"  # Ray's launcher creates it, with access to S3
+_HEAD_ROLE = "ray-autoscaler-v1"  # and its profile: `ray up` creates both, with access to S3
 
 
 def write(launch: Launch, script: Path) -> LaunchFile:
@@ -37,14 +36,14 @@ def write(launch: Launch, script: Path) -> LaunchFile:
 
     worker: dict[str, Any] = {"min_workers": 0, "max_workers": workers, "resources": {}}
     worker["node_config"] = config = node_config(machine)
-    if settings.resources.labels:
-        worker["labels"] = settings.resources.labels
+    if labels := required_labels(settings.resources):  # the autoscaler knows no others
+        worker["labels"] = labels
     if options.spot:
         config["InstanceMarketOptions"] = {"MarketType": "spot"}
-    if profile := options.instance_profile or (_HEAD_PROFILE if in_bucket else None):
+    if profile := _worker_profile(settings):
         config["IamInstanceProfile"] = {"Name": profile}
     head = {"resources": {"CPU": 0}, "node_config": node_config(options.head_type)}
-    requirement, mounts = _own_package(launch.launch_dir)
+    requirement, mounts = own_package(settings, launch.launch_dir)
     cluster = {
         "cluster_name": settings.launch.name,
         "max_workers": workers,
@@ -55,7 +54,7 @@ def write(launch: Launch, script: Path) -> LaunchFile:
         "head_node_type": "head",
         "available_node_types": {"head": head, "worker": worker},
         "file_mounts": {
-            _PROJECT: launch.launch_dir,
+            PROJECT: launch.launch_dir,
             REMOTE_SCRIPT: str(script.absolute()),
             **mounts,
         },
@@ -63,6 +62,7 @@ def write(launch: Launch, script: Path) -> LaunchFile:
         "rsync_filter": [".gitignore"],
         "setup_commands": [
             f"pip install ray=={metadata.version('ray')} {requirement}".rstrip(),
+            *searcher_commands(settings),
             *settings.launch.setup,
         ],
     }
@@ -79,6 +79,11 @@ def write(launch: Launch, script: Path) -> LaunchFile:
             f"Every node must mount {settings.sweep.dir}, which this file does not arrange. "
             "Simpler:  sweep.dir=s3://BUCKET/NAME"
         )
+    if profile:
+        warnings.append(
+            f"Ray's role on the head may not start workers with the profile {profile}. "
+            "The `aws iam` command below allows that; it is needed once for the account."
+        )
     if not options.ami and wanted.shape.gpus:
         warnings.append(
             "Ray's default machine image has an old NVIDIA driver. "
@@ -88,8 +93,33 @@ def write(launch: Launch, script: Path) -> LaunchFile:
         as_yaml(cluster),
         f"Up to {workers} x {machine} for {wanted.describe()}.",
         warnings,
-        script=f"#!/bin/bash\ncd {_PROJECT} || exit 2\n{command}\n",
+        script=f"#!/bin/bash\ncd {PROJECT} || exit 2\n{command}\n",
     )
+
+
+def steps(settings: Settings, file: str) -> list[str]:
+    """List the commands that run the sweep from its cluster file, whose name is quoted."""
+    run = shlex.quote(f"bash {REMOTE_SCRIPT}")
+    grant = [pass_role_command(profile)] if (profile := _worker_profile(settings)) else []
+    return [f"ray up {file}", *grant, f"ray exec --tmux {file} {run}", f"ray down {file}"]
+
+
+def pass_role_command(profile: str) -> str:
+    """Give the command that lets Ray's default head start workers with that instance profile."""
+    lookup = ["aws", "iam", "get-instance-profile", "--instance-profile-name", profile]
+    lookup += ["--query", "InstanceProfile.Roles[0].Arn", "--output", "text"]
+    statement = {"Effect": "Allow", "Action": "iam:PassRole", "Resource": "ROLE"}
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [statement]}, separators=(",", ":"))
+    document = shlex.quote(policy).replace('"ROLE"', f"""\"'"$({shlex.join(lookup)})"'\"""")
+    return (
+        f"aws iam put-role-policy --role-name {_HEAD_ROLE} "
+        f"--policy-name {shlex.quote(f'pass-{profile}')} --policy-document {document}"
+    )
+
+
+def _worker_profile(settings: Settings) -> str | None:
+    in_bucket = settings.sweep.dir.startswith("s3://")
+    return settings.launch.aws.instance_profile or (_HEAD_ROLE if in_bucket else None)
 
 
 def _machine(wanted: Need, name: str, accelerator: str | None) -> tuple[str, int]:
@@ -120,19 +150,3 @@ def _machine(wanted: Need, name: str, accelerator: str | None) -> tuple[str, int
             "Take the smallest that fits:  launch.aws.instance_type=auto"
         )
     return name, trials(node)
-
-
-def _own_package(launch_dir: str) -> tuple[str, dict[str, str]]:
-    """Say how the nodes install sweep from where this machine got it, and what to copy for that."""
-    origin = json.loads(metadata.distribution(_PACKAGE).read_text("direct_url.json") or "{}")
-    if not origin:
-        return "", {}  # by its name, an index would give a stranger's package or none
-    url, vcs = urlsplit(origin["url"]), origin.get("vcs_info")
-    if url.scheme != "file":
-        source = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
-        return shlex.quote(source), {}
-    path = Path(unquote(url.path))
-    if path == Path(launch_dir):
-        return _PROJECT, {}
-    remote = f"~/{path.name if path.is_file() else _PACKAGE}"
-    return f"~/{shlex.quote(remote[2:])}", {remote: str(path)}

@@ -16,8 +16,9 @@ from sweep.cluster.autoscaler import ANY_MEMORY, MOST_NODES, node_of_type
 from sweep.config.files import read_text, unreadable
 from sweep.config.settings import Settings
 from sweep.errors import UsageError, did_you_mean
+from sweep.launch.aws import pass_role_command
 from sweep.launch.instances import instance
-from sweep.placement.model import Node, Refusal
+from sweep.placement.model import ACCELERATOR_LABEL, Node, Refusal
 from sweep.placement.planner import plan
 from sweep.placement.wording import count
 
@@ -40,6 +41,7 @@ class _Group:
     node: Node
     most: int
     is_head: bool = False
+    on_demand: bool = False
 
 
 def review(path: Path, settings: Settings) -> Review:
@@ -48,13 +50,15 @@ def review(path: Path, settings: Settings) -> Review:
         _review_launcher_file(document, settings, found)
         return found
     try:
-        groups = list(_pod_groups(document))
+        groups = list(_pod_groups(document, found))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else error
         raise UsageError(
             f"{path} is not a whole {document['kind']}: {problem}.\n"
             "Compare it with what `launch kuberay` writes."
         ) from None
+    growing = {group.node.name: group.node.labels for group in groups if group.on_demand}
+    found.faults += _label_faults(growing, settings)
     _review_sizes(groups, MOST_NODES, "maxReplicas", settings, found)
     return found
 
@@ -96,6 +100,14 @@ def _review_launcher_file(config: dict[str, Any], settings: Settings, found: Rev
             f"max_workers is {most}, but the node types' min_workers add up to {least}.\n"
             f"  Set max_workers: {least}"
         )
+    growing = {
+        name: spec.get("labels", {})
+        for name, spec in types.items()
+        if spec.get("max_workers", 0 if name == head else most) > spec.get("min_workers", 0)
+        and _may_have(settings.resources.accelerator, _launcher_node(name, spec))
+    }
+    found.faults += _label_faults(growing, settings)
+    found.notes += _profile_notes(types, head)
     groups = []
     for name, spec in types.items():
         if (node := _launcher_node(name, spec)) is None:
@@ -154,6 +166,35 @@ def _mount_faults(mounts: dict[Any, Any]) -> Iterator[str]:
             )
 
 
+def _label_faults(growing: dict[str, dict[str, str]], settings: Settings) -> Iterator[str]:
+    """Check the labels of the groups that could grow for the sweep."""
+    wanted = settings.resources.accelerator
+    bare = [name for name, labels in growing.items() if ACCELERATOR_LABEL not in labels]
+    if wanted and bare and all(own.get(ACCELERATOR_LABEL) != wanted for own in growing.values()):
+        yield (
+            f"The autoscaler starts no node of {', '.join(bare)} for resources.accelerator="
+            f"{wanted}: it knows only the labels in this file.\n"
+            f"  Add to the one with that GPU:  labels: {{{ACCELERATOR_LABEL}: {wanted}}}"
+        )
+
+
+def _may_have(accelerator: str | None, node: Node | None) -> bool:
+    return not node or (node.gpus > 0 and node.labels.get(ACCELERATOR_LABEL) in (accelerator, None))
+
+
+def _profile_notes(types: dict[str, Any], head: str | None) -> Iterator[str]:
+    profiles = {
+        name: spec.get("node_config", {}).get("IamInstanceProfile") for name, spec in types.items()
+    }
+    for name, profile in profiles.items():
+        if isinstance(profile, dict) and not profiles[head or ""]:
+            short = str(profile.get("Name") or profile.get("Arn")).rpartition("/")[2]
+            yield (
+                f"Node type {name} has an instance profile, which Ray's default role on the head "
+                f"may not pass on. Allow it once, after `ray up`:\n  {pass_role_command(short)}"
+            )
+
+
 def _launcher_node(name: str, spec: dict[str, Any]) -> Node | None:
     known = instance(str(spec.get("node_config", {}).get("InstanceType")))
     stated = spec.get("resources", {})
@@ -165,22 +206,29 @@ def _launcher_node(name: str, spec: dict[str, Any]) -> Node | None:
     return replace(node, name=name)
 
 
-def _pod_groups(document: dict[str, Any]) -> Iterator[_Group]:
+def _pod_groups(document: dict[str, Any], found: Review) -> Iterator[_Group]:
     spec = document["spec"]["rayClusterSpec"] if document["kind"] == "RayJob" else document["spec"]
-    yield _Group(_pod("head", spec["headGroupSpec"]), 1, is_head=True)
+    yield _Group(_pod("head", spec["headGroupSpec"], found), 1, is_head=True)
     for group in spec.get("workerGroupSpecs") or []:
         most = group.get("maxReplicas", MOST_NODES)
-        if not spec.get("enableInTreeAutoscaling"):
+        if not (scales := spec.get("enableInTreeAutoscaling", False)):
             most = min(most, max(group.get("replicas", 0), group.get("minReplicas", 0)))
-        yield _Group(_pod(group["groupName"], group), int(most) * int(group.get("numOfHosts", 1)))
+        pod = _pod(group["groupName"], group, found)
+        on_demand = scales and pod.gpus > 0 and most > group.get("minReplicas", 0)
+        yield _Group(pod, int(most) * int(group.get("numOfHosts", 1)), on_demand=on_demand)
 
 
-def _pod(name: str, group: dict[str, Any]) -> Node:
+def _pod(name: str, group: dict[str, Any], found: Review) -> Node:
     resources = group["template"]["spec"]["containers"][0].get("resources") or {}
     size = {**(resources.get("requests") or {}), **(resources.get("limits") or {})}
     start = group.get("rayStartParams") or {}
     gpus = next((value for key, value in size.items() if key.endswith("/gpu")), 0)
     pairs = re.findall(r"([^=,]+)=([^,]*)", start.get("labels", ""))
+    if "labels" in start:
+        found.faults.append(
+            f"KubeRay 1.5 and later reject rayStartParams.labels, which group {name} has.\n"
+            f"  Put beside rayStartParams:  labels: {dict(pairs)}"
+        )
     return Node(
         id=name,
         name=name,

@@ -83,11 +83,9 @@ def launch(argv: list[str]) -> int:
     if target == "slurm":
         written, steps = slurm.write(request), [f"sbatch {name}"]
     elif target == "kuberay":
-        written, steps = kuberay.write(request), [f"kubectl apply -f {name}"]
+        written, steps = kuberay.write(request), kuberay.steps(job.settings, name)
     else:
-        written = aws.write(request, _script_beside(path))
-        run = shlex.quote(f"bash {aws.REMOTE_SCRIPT}")
-        steps = [f"ray up {name}", f"ray exec --tmux {name} {run}", f"ray down {name}"]
+        written, steps = aws.write(request, _script_beside(path)), aws.steps(job.settings, name)
     if to_stdout:
         print(written.text, end="")
     else:

@@ -6,11 +6,14 @@ import shlex
 from importlib import metadata
 from typing import Any
 
+from sweep.config.settings import Settings
 from sweep.errors import UsageError
 from sweep.launch.cloud import as_yaml, image
 from sweep.launch.request import Launch, LaunchFile, need
+from sweep.placement.packing import required_labels
 from sweep.placement.wording import count
 
+_OLDEST = "1.5.1"  # the first KubeRay with authOptions
 _GIB_FOR_A_CPU = 4
 _GIB_FOR_RAY = 2
 _USABLE_MEMORY = 0.7  # Ray keeps the rest for its object store
@@ -47,13 +50,14 @@ def write(launch: Launch) -> LaunchFile:
             container["volumeMounts"] = [mount]
         return {"spec": spec}
 
-    labels = ",".join(f"{key}={value}" for key, value in settings.resources.labels.items())
+    labels = required_labels(settings.resources)  # the autoscaler knows no others
     workers = {
         "groupName": "workers",
         "replicas": wanted.span,
         "minReplicas": 0,
         "maxReplicas": pods,
-        "rayStartParams": {"labels": labels} if labels else {},
+        **({"labels": labels} if labels else {}),
+        "rayStartParams": {},
         "template": pod("ray-worker", size | ({"nvidia.com/gpu": node.gpus} if node.gpus else {})),
     }
     arguments = launch.pinned_arguments(*wanted.overrides(settings), "cluster.address=auto")
@@ -66,8 +70,11 @@ def write(launch: Launch) -> LaunchFile:
             "entrypoint": shlex.join(["python", "-m", "sweep", *arguments]),
             # The default mode passes the entry point through two more shells, which eat quotes.
             "submissionMode": "HTTPMode",
+            "jobId": settings.launch.name,
             "backoffLimit": 3,
             "shutdownAfterJobFinishes": True,
+            # In this mode only the head has the driver's log.
+            "ttlSecondsAfterFinished": math.ceil(options.keep_head),
             "rayClusterSpec": {
                 "rayVersion": metadata.version("ray"),
                 "authOptions": {"mode": "token"},
@@ -94,8 +101,18 @@ def write(launch: Launch) -> LaunchFile:
     if settings.resources.accelerator:
         warnings.append(
             f"Add a nodeSelector that puts the workers on {settings.resources.accelerator} nodes; "
-            "its label depends on your Kubernetes."
+            "its label depends on your Kubernetes. Without one, any GPU passes for that type."
         )
-    return LaunchFile(
-        as_yaml(job), f"Up to {count(pods, 'pod')} for {wanted.describe()}.", warnings
-    )
+    needs = f"It needs KubeRay {_OLDEST} or later."
+    summary = f"Up to {count(pods, 'pod')} for {wanted.describe()}. {needs}"
+    return LaunchFile(f"# {needs}\n{as_yaml(job)}", summary, warnings)
+
+
+def steps(settings: Settings, file: str) -> list[str]:
+    """List the commands that start the RayJob, whose file name is quoted, and follow its log."""
+    name, namespace = settings.launch.name, settings.launch.kuberay.namespace
+    head = f"service/{name}-head-svc" + (f" -n {shlex.quote(namespace)}" if namespace else "")
+    return [
+        f"kubectl apply -f {file}",
+        f"kubectl exec {head} -c ray-head -- ray job logs --follow {name}",
+    ]

@@ -9,10 +9,12 @@ import json
 import os
 import secrets
 import socket
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from sweep.errors import SweepError
@@ -56,32 +58,85 @@ class Peer:
     channel: Channel
 
 
+class Lobby:
+    """Admits the other ranks in the background, until all have come or it is closed."""
+
+    def __init__(
+        self, server: socket.socket, secret: str, expected: int, withdraw: Callable[[], None]
+    ) -> None:
+        self._peers: dict[int, Peer] = {}
+        self._closed = False
+        self._thread = threading.Thread(
+            target=self._admit, args=(server, secret, expected, withdraw), daemon=True
+        )
+        self._thread.start()
+
+    def wait(self, seconds: float) -> list[Peer]:
+        """Give the ranks that have come, once all have or the time is up."""
+        self._thread.join(seconds)
+        return [peer for _, peer in sorted(self._peers.copy().items())]
+
+    def close(self) -> None:
+        self._closed = True
+        self._thread.join()
+        for peer in self._peers.values():
+            peer.channel.close()
+
+    def _admit(
+        self, server: socket.socket, secret: str, expected: int, withdraw: Callable[[], None]
+    ) -> None:
+        server.settimeout(0.2)
+        with server:
+            while len(self._peers) < expected and not self._closed:
+                try:
+                    channel = Channel(server.accept()[0])
+                except (TimeoutError, ConnectionError):
+                    continue
+                offer = channel.receive(_HANDSHAKE_SECONDS)
+                if secrets.compare_digest(str(offer.get("secret")).encode(), secret.encode()):
+                    channel.send(welcome=True)
+                    self._peers[offer["rank"]] = Peer(offer, channel)
+                else:
+                    channel.close()
+        with suppress(SweepError):  # a file that stays leads nowhere
+            withdraw()
+
+
 @dataclass(frozen=True)
 class Rendezvous:
     folder: Folder
     rank: Rank
     patience: float
+    turn: int = 0  # how many sweeps this program has begun before
 
     @property
     def _name(self) -> str:
         # Two launches on one machine each may have the same run id and see the same folder.
         machine = socket.gethostname() if self.rank.local_size == self.rank.size else ""
-        key = f"{self.rank.launcher} {self.rank.run} {machine}"
+        key = f"{self.rank.launcher} {self.rank.run} {machine} {self.turn}"
         return f".ranks-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
     @contextmanager
-    def host(self, ip: str, token: str) -> Iterator[list[Peer]]:
-        """On rank 0: wait for all other ranks. They are let go on the way out."""
+    def host(self, ip: str, token: str) -> Iterator[Lobby]:
+        """On rank 0: let the other ranks in. They are let go on the way out."""
         family = socket.AF_INET6 if ":" in ip else socket.AF_INET
-        with ExitStack() as stack:
-            with socket.create_server((ip, 0), family=family, backlog=self.rank.size) as server:
-                secret = secrets.token_hex(16)
-                self._invite(ip=ip, port=server.getsockname()[1], secret=secret, token=token)
-                try:
-                    peers = self._admit(server, secret, stack)
-                finally:
-                    self.folder.remove(self._name)
-            yield peers
+        with socket.create_server((ip, 0), family=family, backlog=self.rank.size) as server:
+            secret = secrets.token_hex(16)
+            self._invite(ip=ip, port=server.getsockname()[1], secret=secret, token=token)
+            withdraw = partial(self.folder.remove, self._name)
+            with closing(Lobby(server, secret, self.rank.size - 1, withdraw)) as lobby:
+                yield lobby
+
+    def everyone(self, lobby: Lobby) -> list[Peer]:
+        """Wait for all other ranks, and name those that do not come."""
+        peers = lobby.wait(self.patience)
+        if missing := sorted(set(range(1, self.rank.size)) - {p.offer["rank"] for p in peers}):
+            raise SweepError(
+                f"{self.rank.launcher} started {self.rank.size} ranks, but these did not join "
+                f"within {self.patience:g} s: {', '.join(map(self.rank.name, missing))}.\n"
+                f"{self._fixes()}"
+            )
+        return peers
 
     @contextmanager
     def attend(self, offer: Message) -> Iterator[tuple[Channel, str]]:
@@ -121,30 +176,10 @@ class Rendezvous:
         finally:
             os.umask(mask)
 
-    def _admit(self, server: socket.socket, secret: str, stack: ExitStack) -> list[Peer]:
-        deadline = time.monotonic() + self.patience
-        peers: dict[int, Peer] = {}
-        while missing := [rank for rank in range(1, self.rank.size) if rank not in peers]:
-            server.settimeout(max(deadline - time.monotonic(), 0.01))
-            try:
-                channel = Channel(server.accept()[0])
-            except TimeoutError:
-                raise SweepError(
-                    f"{self.rank.launcher} started {self.rank.size} ranks, but these did not join "
-                    f"within {self.patience:g} s: {', '.join(map(self.rank.name, missing))}.\n"
-                    f"{self._fixes()}"
-                ) from None
-            stack.callback(channel.close)
-            offer = channel.receive(_HANDSHAKE_SECONDS)
-            if secrets.compare_digest(str(offer.get("secret")).encode(), secret.encode()):
-                peers[offer["rank"]] = Peer(offer, channel)
-                channel.send(welcome=True)
-        return [peers[rank] for rank in sorted(peers)]
-
     def _fixes(self) -> str:
         return (
             "Meet in a folder that all nodes share:   launch.meeting_dir=PATH\n"
             "Use a network that all nodes are on:     cluster.interface=NAME\n"
             f"Wait longer:                             launch.join_timeout={2 * self.patience:g}\n"
-            "If no launcher started this program:     launch.detect=false"
+            "If this rank is meant to run alone:      launch.detect=false"
         )

@@ -5,15 +5,17 @@ import re
 import shlex
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from sweep.config.settings import SlurmSettings
 from sweep.errors import SweepError, UsageError
 from sweep.launch.request import Launch, LaunchFile, Need, need, shell_lines
+from sweep.placement.model import Shape
 from sweep.placement.wording import count
 
 _RAY_MEGABYTES = 4096  # for Ray's own processes and the driver
+_MEGABYTES_FOR_A_CPU = 4096
+_USABLE_MEMORY = 0.9  # a site may keep some for the system
 _LONGEST_WARNING = 65535
 
 _SCRIPT = """\
@@ -52,7 +54,8 @@ def write(launch: Launch) -> LaunchFile:
     settings = launch.settings
     options = settings.launch.slurm
     _check(options)
-    has_gpus = settings.resources.gpus == "auto" and _offers_gpus(options.partition)
+    machines = _machines(options.partition)
+    has_gpus = any("gpu" in resources for _, resources in machines)
     wanted = need(settings, has_gpus)
     trials = wanted.least_trials_on_a_node
     if options.nodes != "auto":
@@ -60,6 +63,7 @@ def write(launch: Launch) -> LaunchFile:
         trials = _trials_on_a_node(wanted, options.nodes, settings.isolation)
     nodes = wanted.nodes(trials) if options.nodes == "auto" else options.nodes
     node = wanted.on_a_node(trials)
+    memory = _memory(node, wanted.exclusive, options, [size for size, _ in machines])
     directives = {
         "job-name": settings.launch.name,
         "partition": options.partition,
@@ -68,7 +72,7 @@ def write(launch: Launch) -> LaunchFile:
         "ntasks-per-node": 1,
         "cpus-per-task": node.cpus,
         "gres": f"gpu:{node.gpus}" if node.gpus else None,
-        "mem": f"{math.ceil(node.memory / 2**20) + _RAY_MEGABYTES}M" if node.memory else None,
+        "mem": memory,
         "time": _clock(options.time),
         "signal": f"B:USR1@{math.ceil(options.warning)}",
         "output": f"{settings.launch.name}-%j.out",
@@ -89,7 +93,10 @@ def write(launch: Launch) -> LaunchFile:
     warnings = []
     if settings.resources.gpus == "auto" and not node.gpus:
         warnings.append("sinfo shows no GPUs, so none are asked for. To ask:  resources.gpus=1")
-    return LaunchFile(text, f"{count(nodes, 'node')} for {wanted.describe()}.", warnings)
+    summary = f"{count(nodes, 'node')} for {wanted.describe()}."
+    if memory not in (None, "0") and not node.memory:
+        summary += f"\nEach node asks for --mem={memory}. To size it:  resources.memory=SIZE"
+    return LaunchFile(text, summary, warnings)
 
 
 def submit(script: Path) -> str:
@@ -133,17 +140,33 @@ def _trials_on_a_node(wanted: Need, nodes: int, isolation: str) -> int:
     return 1 if wanted.exclusive else math.ceil(wanted.concurrency / nodes)
 
 
-def _offers_gpus(partition: str | None) -> bool:
-    """Say whether the partition, or else the default one, has any GPUs."""
-    with suppress(OSError, subprocess.SubprocessError):
+def _memory(node: Shape, exclusive: bool, options: SlurmSettings, sizes: list[int]) -> str | None:
+    """Choose `--mem`, since a site's default may be too little even for Ray."""
+    if any(re.match(r"--mem(-per-[cg]pu)?[= ]", option) for option in options.options):
+        return None  # these exclude each other
+    if node.memory:
+        return f"{math.ceil(node.memory / 2**20) + _RAY_MEGABYTES}M"
+    if exclusive:
+        return "0"  # all that the node has
+    if 1 in sizes:  # a Slurm that was told no sizes counts 1 MB a node, and refuses more
+        return None
+    wanted = int(node.cpus * _MEGABYTES_FOR_A_CPU + _RAY_MEGABYTES)
+    return f"{min([wanted, *(int(size * _USABLE_MEMORY) for size in sizes)])}M"
+
+
+def _machines(partition: str | None) -> list[tuple[int, str]]:
+    """List megabytes and generic resources of the nodes in the partition, or the default one."""
+    try:
         rows = subprocess.check_output(
-            ["sinfo", "-h", "-o", "%P %G"], text=True, timeout=10, stderr=subprocess.DEVNULL
+            ["sinfo", "-h", "-o", "%P %m %G"], text=True, timeout=10, stderr=subprocess.DEVNULL
         )
-        for name, resources in re.findall(r"^(\S+) (.*)$", rows, re.MULTILINE):
-            chosen = name.rstrip("*") in partition.split(",") if partition else name.endswith("*")
-            if chosen and "gpu" in resources:
-                return True
-    return False
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [
+        (int(megabytes), resources)
+        for name, megabytes, resources in re.findall(r"^(\S+) (\d+)\+? (.*)$", rows, re.MULTILINE)
+        if (name.rstrip("*") in partition.split(",") if partition else name.endswith("*"))
+    ]
 
 
 def _clock(seconds: float) -> str:

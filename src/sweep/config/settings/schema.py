@@ -268,6 +268,9 @@ class KubeRaySettings:
         None, _line, "A ReadWriteMany claim, mounted at the folder that holds `sweep.dir`."
     )
     service_account: str | None = setting(None, _line, "The pods' service account.")
+    keep_head: float = setting(
+        "24h", v.duration(), "How long the head, which has the driver's log, outlives the job."
+    )
 
 
 @dataclass(frozen=True)
