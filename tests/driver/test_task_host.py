@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from support import fake_cuda
-from support.project import TESTS, is_gone, python_path
+from support.project import TESTS, Project, is_gone, python_path
 from support.tasks import wait_for
 from sweep.config.compose.build import job_from_dict
 from sweep.driver.task_host import TaskHost
@@ -29,7 +29,8 @@ fake_cuda.start(0)
 OmegaConf.register_new_resolver("twice", lambda x: 2 * x)
 sys.path.append("/extra")
 
-def fit(cfg): ...
+def fit(cfg):
+    return 1.0
 
 def prepare(cfg, space):
     print("prepared", cfg.y, list(space.dimensions), "é" * 10**5)
@@ -164,3 +165,10 @@ def test_a_hook_ends_with_a_driver_that_is_killed():
         helper = psutil.Process(int(process.stdout.readline()))
         process.kill()
         wait_for(lambda: is_gone(helper))
+
+
+@pytest.mark.slow
+def test_the_driver_of_a_whole_sweep_never_imports_the_task(tmp_path, without_ray):
+    project = Project(tmp_path, task="on_gpu.fit", y=1, sweep={"prepare": "on_gpu.prepare"})
+    assert "prepared 1" in project.run_here("sweep.trials=1")
+    assert "on_gpu" not in sys.modules

@@ -63,9 +63,10 @@ class Project:
         return self.here(*self.arguments(*overrides), status=status)
 
     @contextmanager
-    def started(self, *arguments, cwd=None, env=None, ray=True):
+    def started(self, *arguments, cwd=None, env=None, ray=True, host=None):
+        python = [*(host.enter(self.root) if host else []), sys.executable]
         with subprocess.Popen(
-            [sys.executable, *([] if ray else [WITHOUT_RAY]), "-m", "sweep", *map(str, arguments)],
+            [*python, *([] if ray else [WITHOUT_RAY]), "-m", "sweep", *map(str, arguments)],
             cwd=cwd or self.root,
             env=os.environ | (env or {}),
             stdout=subprocess.PIPE,

@@ -5,6 +5,7 @@ import json
 import os
 import random
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ LEFT_BY_EARLIER_TRIAL = []
 def note(cfg, event, **facts):
     trial = sweep.current_trial()
     line = {"event": event, "trial": trial.number, "rank": trial.rank, "pid": os.getpid()}
+    line["host"] = socket.gethostname()
     with open(cfg.side_log, "a") as log:
         log.write(json.dumps(line | {"time": time.time()} | facts) + "\n")
 
@@ -133,6 +135,27 @@ def pause_once(cfg):
     """Stands still until the test ends this process."""
     if first_time(cfg, "paused"):
         sleep_for_ever(cfg)
+
+
+def beat_once(cfg):
+    """Shows that it is alive, until something ends this process."""
+    if first_time(cfg, "beating"):
+        while True:
+            note(cfg, "beat")
+            time.sleep(0.1)
+
+
+def take_memory(cfg):
+    held = []
+    for _ in range(cfg.most_memory // 2**26):
+        held.append(b"x" * 2**26)
+        time.sleep(0.1)
+    raise AssertionError("nothing stopped this trial")
+
+
+def flood(cfg):
+    for line in range(100_000):
+        print("line", line)
 
 
 def stop_driver_once(cfg):

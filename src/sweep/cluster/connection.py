@@ -127,9 +127,9 @@ def connect(
                 yield Cluster(settings)
 
 
-def head_address() -> tree.Address:
+def own_lease() -> tree.Lease:
     host, _, port = ray.get_runtime_context().gcs_address.rpartition(":")
-    return host.strip("[]"), int(port)
+    return tree.Lease(host.strip("[]"), int(port), private.raylet_pid())
 
 
 def on_node(node_id: str, function: Callable[..., T], *args: Any, timeout: float = 60) -> T:

@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
 from ray._private import (
     accelerators,
@@ -160,6 +161,12 @@ def installed_gpus() -> tuple[int, str]:
     if not manager or not variable:
         return 0, "CUDA_VISIBLE_DEVICES"
     return manager.get_current_node_num_accelerators(), variable
+
+
+def raylet_pid() -> int:
+    """Give the process id of this worker's raylet, or 0 if it is out of sight."""
+    pid = int(os.environ.get("RAY_RAYLET_PID") or 0)
+    return pid if psutil.pid_exists(pid) else 0
 
 
 def submitted_job() -> str | None:

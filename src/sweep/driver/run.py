@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any
 from sweep.config.changes import check_continuation, differs
 from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
-from sweep.config.task import import_task, run_hook
 from sweep.driver.describe_search import describe_search
+from sweep.driver.head_watch import exiting_without_head
 from sweep.driver.provenance import code_changes, driver_started
 from sweep.driver.signals import Interrupted, Signals
+from sweep.driver.task_host import TaskHost
 from sweep.engine import doubts, start
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
@@ -37,7 +38,6 @@ from sweep.schedule.asha import AshaScheduler
 from sweep.schedule.searcher_process import SearcherProcess
 from sweep.search.base import Searcher
 from sweep.search.registry import make_searcher, resolve_name
-from sweep.trial.environment import imported_libraries
 from sweep.views.display import Display
 from sweep.views.html import write_report
 from sweep.views.summary import summary
@@ -87,10 +87,12 @@ def searcher_factory(job: Job) -> Callable[[], Searcher]:
 
 def plan_job(job: Job) -> int:
     folder = open_folder(job.settings.sweep.dir)
-    job, *_ = _checked(job, load_state(folder) if holds_sweep(folder) else SweepState())
+    state = load_state(folder) if holds_sweep(folder) else SweepState()
+    with TaskHost() as host:
+        job, libraries, _ = _checked(job, state, host)
 
-    with _logs(None) as logs, _connect(job, logs) as cluster:
-        _plan(job, cluster)
+    with _logs(None) as logs, _connect(job, logs, ExitStack()) as cluster:
+        _plan(job, cluster, libraries)
     return 0
 
 
@@ -121,9 +123,10 @@ def _run(
     stack: ExitStack,
 ) -> None:
     state = journal.state if journal else SweepState()
-    job, libraries, warnings = _checked(job, state)
-    opening = _opening(job, folder, state, points)
-    run_hook(job, "prepare")
+    with TaskHost() as host:
+        job, libraries, warnings = _checked(job, state, host)
+        opening = _opening(job, folder, state, points)
+        host.run_hook(job, "prepare")
 
     from sweep.execute.tuner import run_tuner
 
@@ -131,8 +134,8 @@ def _run(
     with ExitStack() as running:
         searcher = SearcherProcess(searcher_factory(job), logs / "searcher.log")
         running.callback(searcher.close)
-        cluster = running.enter_context(_connect(job, logs))
-        plan = _plan(job, cluster)
+        cluster = running.enter_context(_connect(job, logs, stack))
+        plan = _plan(job, cluster, libraries)
         signals.defer()
         if journal is None:
             journal = stack.enter_context(Journal(folder))
@@ -145,29 +148,25 @@ def _run(
         )
         display = Display(folder)
         trackers = Trackers(folder, job.settings.tracker, display.notice)
-        with _closing(job, journal), display, trackers, ExitStack() as engines:
-            scheduler = AshaScheduler(
-                job.settings.pruner, searcher, journal.state, job.last_step_hint
-            )
-            engine = Engine(job, journal, plan, scheduler, display, cluster.logical_gpus, libraries)
-            engines.callback(engine.close)
-            for text in warnings:
-                engine.warner.warn("space", text)
-            if changes := code_changes(journal.state):
-                engine.warner.warn("code_changed", changes)
-            with running.pop_all():  # the GPUs are given back before the report is written
-                if not engine.over:
-                    run_tuner(Dispatcher(engine, cluster), signals.check)
-            if engine.exhausted:
-                display.notice("Every point of the space has been tried.")
-            elif engine.out_of_time:
-                display.notice(
-                    f"The time is used up. For more: {_resume(folder)} sweep.max_time=..."
-                )
-            engine.conclude()
+        for context in (_closing(job, journal), display, trackers):
+            stack.enter_context(context)  # these end after Ray: the GPUs are given back first
+        scheduler = AshaScheduler(job.settings.pruner, searcher, journal.state, job.last_step_hint)
+        engine = Engine(job, journal, plan, scheduler, display, cluster.logical_gpus, libraries)
+        stack.callback(engine.close)
+        for text in warnings:
+            engine.warner.warn("space", text)
+        if changes := code_changes(journal.state):
+            engine.warner.warn("code_changed", changes)
+        if not engine.over:
+            run_tuner(Dispatcher(engine, cluster), signals.check)
+    if engine.exhausted:
+        display.notice("Every point of the space has been tried.")
+    elif engine.out_of_time:
+        display.notice(f"The time is used up. For more: {_resume(folder)} sweep.max_time=...")
+    engine.conclude()
 
 
-def _checked(job: Job, state: SweepState) -> tuple[Job, tuple[str, ...], list[str]]:
+def _checked(job: Job, state: SweepState, host: TaskHost) -> tuple[Job, tuple[str, ...], list[str]]:
     """Check all that needs no Ray.
 
     Gives the job with its searcher settled, the heavy libraries that its task imports, and the
@@ -182,10 +181,9 @@ def _checked(job: Job, state: SweepState) -> tuple[Job, tuple[str, ...], list[st
         check_resumable(stored, job, state)
     check_policy(job.settings)
     check_tracker(job.settings.tracker)
-    warnings = import_task(job)
-    libraries = imported_libraries()
+    warnings, libraries = host.import_task(job)
     searcher_factory(job)()
-    run_hook(job, "check")
+    host.run_hook(job, "check")
     return job, libraries, warnings
 
 
@@ -203,13 +201,18 @@ def _opening(
     return events + [ev.TrialCreated(n, *point, time=now) for n, point in enumerate(points)]
 
 
-def _connect(job: Job, logs: Path) -> AbstractContextManager["Cluster"]:
-    from sweep.cluster.connection import connect
+@contextmanager
+def _connect(job: Job, logs: Path, closers: ExitStack) -> Iterator["Cluster"]:
+    from sweep.cluster.connection import connect, own_lease
 
-    return connect(job.settings, logs, job.launch_dir, job.environment_names)
+    with (
+        connect(job.settings, logs, job.launch_dir, job.environment_names) as cluster,
+        exiting_without_head(own_lease(), closers),
+    ):
+        yield cluster
 
 
-def _plan(job: Job, cluster: "Cluster") -> Plan:
+def _plan(job: Job, cluster: "Cluster", libraries: tuple[str, ...]) -> Plan:
     from sweep.cluster.checks import preflight
 
     plan = make_plan(cluster.nodes(), job.settings)
@@ -220,7 +223,7 @@ def _plan(job: Job, cluster: "Cluster") -> Plan:
         )
     if isinstance(plan, Refusal):
         raise UsageError(plan.message)
-    preflight(job, cluster, [node for node in plan.nodes if node.live], to_stderr)
+    preflight(job, cluster, [node for node in plan.nodes if node.live], to_stderr, libraries)
     print(
         describe_plan(plan, cluster.logical_gpus),
         describe_search(job),

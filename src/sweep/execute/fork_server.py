@@ -16,7 +16,7 @@ from sweep.processes import cuda
 from sweep.processes.helper import start_afresh, start_helper
 from sweep.processes.private import clear_exit_handlers, run_exit_handlers
 from sweep.processes.program import become_trial
-from sweep.processes.tree import Address, ProcessTree, end_tree, join_tree
+from sweep.processes.tree import Lease, ProcessTree, end_tree, join_tree
 from sweep.trial import environment, failure
 from sweep.trial.link import LinkAddress
 from sweep.trial.messages import Assignment, Outcome, RankLocation
@@ -40,10 +40,10 @@ class ForkServer:
         location: RankLocation,
         cpus: float,
         libraries: tuple[str, ...],
-        head: Address | None = None,
+        lease: Lease | None = None,
     ) -> None:
         self._location, self._cpus = location, cpus
-        self._tree = ProcessTree(head=head)
+        self._tree = ProcessTree(lease=lease)
         self.mark = self._tree.mark
         self._exited = threading.Event()
         self._start(libraries)

@@ -7,7 +7,7 @@ import ray
 from ray import tune
 
 from sweep.cluster.code import code_dir
-from sweep.cluster.connection import head_address, on_node_or_here
+from sweep.cluster.connection import on_node_or_here, own_lease
 from sweep.engine.dispatch import SlotRequest
 from sweep.execute.attempt import Attempt, Launcher
 from sweep.execute.fork_server import ForkServer
@@ -33,7 +33,7 @@ class Supervisor(tune.Trainable):
             location = m.RankLocation(
                 runtime.get_node_id(), runtime.get_accelerator_ids().get("GPU", [])
             )
-            self._launcher = ForkServer(location, bundle["CPU"], request.libraries, head_address())
+            self._launcher = ForkServer(location, bundle["CPU"], request.libraries, own_lease())
         else:
             self._launcher = TrainLauncher(bundle, spans_nodes=len(request.nodes) > 1)
         self._attempt: Attempt | None = None

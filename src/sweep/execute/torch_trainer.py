@@ -10,7 +10,7 @@ from typing import Any
 import ray
 
 from sweep.cluster.code import code_dir
-from sweep.cluster.connection import head_address, on_node_or_here
+from sweep.cluster.connection import on_node_or_here, own_lease
 from sweep.errors import SweepError
 from sweep.execute.post_mortem import from_log
 from sweep.execute.private_train import TRAIN_VARIABLES, answer_train_calls, placed_trainer
@@ -42,7 +42,7 @@ class TrainLauncher:
         on_exit: Callable[[Outcome], None],
     ) -> None:
         self._assignment = assignment
-        self._tree = ProcessTree(head=head_address())
+        self._tree = ProcessTree(lease=own_lease())
         self._ended: Outcome | None = None
         self.mark = self._tree.mark
         self._thread = threading.Thread(
@@ -112,7 +112,7 @@ def _work(assignment: Assignment, link_address: LinkAddress, mark: int, spans_no
     import ray.train
 
     if spans_nodes:  # the supervisor's reaper does not reach this node
-        ProcessTree(mark, head_address())
+        ProcessTree(mark, own_lease())
     join_tree(mark)
     environment.clean_variables(assignment.cpus)
     environment.import_libraries(("torch", *assignment.libraries))

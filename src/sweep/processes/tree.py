@@ -17,15 +17,15 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
-Address = tuple[str, int]
 LEASE = 15.0  # seconds without the cluster's head, after which a tree ends itself
 FENCE = LEASE + 5  # after which it has surely done so
 RLIMIT_LOCKS = 10
@@ -34,16 +34,24 @@ _LEAST_MARK = 2**40
 _VARIABLE = "SWEEP_PROCESS_TREE"
 
 
+class Lease(NamedTuple):
+    """What a process needs to count as part of a Ray cluster."""
+
+    host: str  # of the head
+    port: int
+    raylet: int  # its process id, or 0 if that is unknown
+
+
 class ProcessTree:
     """A set of processes that ends with `close`, or when the process that made it dies.
 
-    With `head`, it also ends whenever that address has not answered for `LEASE` seconds.
+    With a lease, it also ends with the raylet, and whenever the head has been silent for `LEASE`.
     """
 
-    def __init__(self, mark: int | None = None, head: Address | None = None) -> None:
+    def __init__(self, mark: int | None = None, lease: Lease | None = None) -> None:
         self.mark = mark or _LEAST_MARK + secrets.randbits(40)
         watched, self._lifeline = os.pipe()
-        arguments = [os.getpid(), self.mark, watched, *(head or ())]
+        arguments = [os.getpid(), self.mark, watched, *(lease or ())]
         # Not our child: when a raylet dies, its workers kill their children on the way out.
         detach = ["/bin/sh", "-c", '"$@" >/dev/null & echo $!', "sh"]
         reaper = subprocess.check_output(
@@ -149,37 +157,45 @@ def _register(mark: int) -> Path:
     return Path(tempfile.gettempdir(), f"sweep-tree-{mark}")
 
 
-def answers(address: Address) -> bool:
-    try:
-        socket.create_connection(address, timeout=2).close()
-    except OSError:
-        return False
-    return True
+def watch_head(lease: Lease, on_silence: Callable[[], object]) -> Callable[[], None]:
+    """Call `on_silence` from a thread, each second that the lease is over. Gives a way to stop."""
+    stopped = threading.Event()
+
+    def watch() -> None:
+        heard = time.monotonic()
+        while not stopped.wait(1):
+            asked = time.monotonic()
+            try:
+                socket.create_connection((lease.host, lease.port), timeout=2).close()
+                heard = asked
+            except OSError:
+                if time.monotonic() - heard > LEASE and not stopped.is_set():
+                    on_silence()
+
+    threading.Thread(target=watch, daemon=True).start()
+    return stopped.set
 
 
-def _end_when_cut_off(mark: int, head: Address) -> None:
-    heard = time.monotonic()
-    while True:
-        asked = time.monotonic()
-        if answers(head):
-            heard = asked
-        elif time.monotonic() - heard > LEASE:
-            end_tree(mark)
-        time.sleep(1)
+def _lives(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return bool(process.status() != psutil.STATUS_ZOMBIE and process.is_running())
+    return False
 
 
-def _reap(owner: int, mark: int, lifeline: int, head: Address | None) -> None:
-    if head:
-        threading.Thread(target=_end_when_cut_off, args=(mark, head), daemon=True).start()
+def _reap(owner: int, mark: int, lifeline: int, lease: Lease | None) -> None:
+    if lease:
+        watch_head(lease, lambda: end_tree(mark))
     with suppress(psutil.Error):
         process = psutil.Process(owner)
+        raylet = psutil.Process(lease.raylet) if lease and lease.raylet else process
         pipe = Connection(lifeline)  # tells at once, unless a fork of the owner holds it open
-        while process.status() != psutil.STATUS_ZOMBIE and process.is_running():
-            if pipe.poll(0.2):
-                break
+        while _lives(process) and not pipe.poll(0.2):
+            if not _lives(raylet):  # Ray's own check takes a zombie for a live raylet
+                process.kill()
     end_tree(mark)
 
 
 if __name__ == "__main__":
     _owner, _mark, _lifeline = map(int, sys.argv[1:4])
-    _reap(_owner, _mark, _lifeline, (sys.argv[4], int(sys.argv[5])) if sys.argv[4:] else None)
+    _lease = Lease(sys.argv[4], *map(int, sys.argv[5:])) if sys.argv[4:] else None
+    _reap(_owner, _mark, _lifeline, _lease)

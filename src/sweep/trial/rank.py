@@ -95,7 +95,7 @@ class _Rank:
             local_rank=location.local_rank,
             local_world_size=location.local_world_size,
             node_rank=location.node_rank,
-            device=environment.claim_device(a, location),
+            device=environment.claim_device(a, location, self._warn),
         )
         if grouped:
             self.link.send(m.Joining(done=False))

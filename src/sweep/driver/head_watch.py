@@ -1,0 +1,37 @@
+"""Ends the driver in good order when the head of its Ray cluster is gone."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from sweep.errors import SweepError
+from sweep.processes.tree import LEASE, Lease, watch_head
+
+
+@contextmanager
+def exiting_without_head(lease: Lease, closers: ExitStack) -> Iterator[None]:
+    """When the lease runs out, close `closers` with an error, show it, and end the process.
+
+    Nothing can be raised: the main thread is by then stuck in a call to Ray, which ends the process
+    after a minute, with no word of the sweep.
+    """
+
+    def leave() -> None:
+        error = SweepError(
+            f"The head of the Ray cluster, at {lease.host}:{lease.port}, has not answered for "
+            f"{LEASE:g} s. All that trials have reported is kept.\nStart the cluster again, if it "
+            "is your own; a new address goes in cluster.address."
+        )
+        try:
+            with suppress(SweepError), closers:
+                raise error
+            print(error, file=sys.stderr, flush=True)
+        finally:
+            os._exit(error.exit_status)
+
+    stop = watch_head(lease, leave)
+    try:
+        yield
+    finally:
+        stop()
