@@ -145,3 +145,11 @@ def test_a_rendezvous_that_does_not_form_names_the_missing_ranks(tmp_path):
     outcome = supervise(OnlyRankZero(), assignment(tmp_path, workers=3, rendezvous_timeout=1))[-2]
     assert outcome.kind == "failed"
     assert "within 1 s (cluster.rendezvous_timeout): rank 1, 2 did not join" in outcome.cause
+
+
+def test_a_flood_of_lines_is_logged_whole_and_passed_on_in_part(server, tmp_path):
+    heard = supervise(server, assignment(tmp_path, act="flood"))
+    lines = [line for news in heard if isinstance(news, m.Printed) for line in news.lines]
+    assert sum("too much to show" in line for line in lines) == 1
+    assert len(lines) < 5000
+    assert (tmp_path / "trials/0000/output.log").read_text().count("\nline ") == 100_000

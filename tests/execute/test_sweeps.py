@@ -93,3 +93,14 @@ def test_max_time_ends_it_and_more_time_continues_it_in_the_other_mode(tmp_path,
     assert (project.status()["state"], project.statuses()) == ("finished", ["interrupted"])
     project.here("resume", project.dir, "sweep.max_time=9h", "mode=torch_trainer")
     assert [line["step"] for line in project.side("step")] == [1, 2, 2, 3]
+
+
+def test_a_sweep_without_its_data_stops_and_goes_on_from_its_checkpoints(tmp_path):
+    project = Project(tmp_path, acts={"1:3": "unmount_once"}, sweep={"trials": 7, "concurrency": 1})
+    output = project.run_here(status=1)
+    assert "its environment is broken" in output
+    assert output.count("Traceback") == 1
+    (tmp_path / "unmounted").unlink()
+    project.here("resume", project.dir)
+    assert project.statuses() == ["completed"] * 7
+    assert [line["step"] for line in project.side("step", trial=1)] == [1, 2, 3, 3]

@@ -11,7 +11,6 @@ Needs root and iproute2.
 import os
 import secrets
 import shlex
-import signal
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, suppress
@@ -26,13 +25,13 @@ _MOST = 250
 
 
 def _holder(stack, spaces, script):
-    """Start a shell in new namespaces, and give its process. They end with this process."""
+    """Start a shell in new namespaces. Gives its process, and a way to end them all at once."""
     command = ["unshare", *(f"--{space}" for space in spaces), "--fork", "--kill-child"]
     shell = ["bash", "-ec", f"{script}\necho ready\nread || true"]
     outer = subprocess.Popen([*command, *shell], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     stack.enter_context(outer)
     assert outer.stdout.readline() == b"ready\n", "could not make namespaces"
-    return psutil.Process(outer.pid).children()[0]
+    return psutil.Process(outer.pid).children()[0], outer.stdin.close
 
 
 class Host:
@@ -54,7 +53,7 @@ class Host:
             "touch /tmp/resolv.conf",
             *(f"mount --bind /tmp/{name} /etc/{name}" for name in ("hosts", "resolv.conf")),
         ]
-        self._init = _holder(stack, _SPACES, "\n".join(script))
+        self._init, self._kill = _holder(stack, _SPACES, "\n".join(script))
         lan.ip(f"link add {self._port} type veth peer name eth0 netns {self._init.pid}")
         lan.ip(f"link set {self._port} master switch up")
         up = f"ip link set lo up; ip address add {self.ip}/24 dev eth0; ip link set eth0 up"
@@ -65,13 +64,13 @@ class Host:
         spaces = (f"--{space}" for space in _SPACES)
         return ["nsenter", f"--target={self._init.pid}", *spaces, f"--wdns={folder}"]
 
-    def start_ray(self, cpus, gpus):
+    def start_ray(self, cpus, gpus, env):
         """Start a node. The first of a LAN is its head."""
         lan = self._lan
         arguments = [self.ip, self.name, cpus, gpus, lan.address or ""]
         node = subprocess.Popen(
             [*self.enter(TESTS), sys.executable, "-m", "support.hosts", *map(str, arguments)],
-            env=lan.env,
+            env=lan.env | env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -110,10 +109,6 @@ class Host:
                 if process.name() == name:
                     process.kill()
 
-    def _kill(self):
-        with suppress(psutil.NoSuchProcess):
-            self._init.send_signal(signal.SIGKILL)
-
 
 class Lan:
     def __init__(self, stack, shared):
@@ -121,7 +116,7 @@ class Lan:
         self.address, self._hosts = None, 0
         self.env = os.environ | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         self.env["TMPDIR"] = "/tmp"
-        self._switch = _holder(stack, ["net"], "ip link add switch up type bridge")
+        self._switch, _ = _holder(stack, ["net"], "ip link add switch up type bridge")
 
     @property
     def setting(self):
@@ -131,10 +126,10 @@ class Lan:
         command = ["nsenter", f"--target={self._switch.pid}", "--net", "ip", *words.split()]
         subprocess.run(command, check=True)
 
-    def add(self, cpus=1, gpus=0):
+    def add(self, cpus=1, gpus=0, env=None):
         """Add a host with a Ray node."""
         host, self._hosts = Host(self, self._hosts), self._hosts + 1
-        host.start_ray(cpus, gpus)
+        host.start_ray(cpus, gpus, env or {})
         return host
 
 

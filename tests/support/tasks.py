@@ -54,6 +54,7 @@ def curve(cfg):
     `acts` maps "TRIAL:STEP" to the name of something below, done before that step's report.
     """
     trial = sweep.current_trial()
+    read_data(cfg)
     if trial.checkpoint:
         assert (trial.checkpoint / "step").read_text() == str(trial.step)
     note(
@@ -145,12 +146,15 @@ def beat_once(cfg):
             time.sleep(0.1)
 
 
-def take_memory(cfg):
-    held = []
-    for _ in range(cfg.most_memory // 2**26):
-        held.append(b"x" * 2**26)
-        time.sleep(0.1)
-    raise AssertionError("nothing stopped this trial")
+def unmount_once(cfg):
+    if first_time(cfg, "unmounting"):
+        Path(cfg.side_log).with_name("unmounted").touch()
+        read_data(cfg)
+
+
+def read_data(cfg):
+    if Path(cfg.side_log).with_name("unmounted").exists():
+        raise FileNotFoundError("the data")
 
 
 def flood(cfg):
