@@ -210,7 +210,7 @@ class SweepSettings:
     prepare: str | None = setting(
         None,
         _text,
-        "Dotted path of `prepare(cfg, space)`, called in the driver before Ray starts, on each "
+        "Dotted path of `prepare(cfg, space)`, called by the driver before Ray starts, on each "
         "run and resume.",
         per_trial=True,
     )
