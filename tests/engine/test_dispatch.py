@@ -209,6 +209,13 @@ def test_a_node_that_joins_is_journalled_and_used(rig):
     assert [seen.concurrency for seen in sweep.state.clusters] == [1, 2]
 
 
+def test_a_trial_may_start_on_a_node_that_joined_since_the_last_look(rig):
+    sweep = rig(A, COMING)
+    _, name = sweep.requests()
+    sweep.cluster.present = [A, B]
+    assert sweep.start(name, "b").number == 0
+
+
 def test_a_request_for_a_lost_node_is_withdrawn(rig):
     sweep = rig(A, B, isolation="node")
     places = sweep.places()

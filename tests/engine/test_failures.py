@@ -1,6 +1,7 @@
 """Failures that a point causes, and those that would befall any point."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -70,6 +71,53 @@ def test_failures_that_a_kill_left_unchecked_are_tried_again(drive):
         driver.end(driver.begin().number, "failed", **NO_DATA)
     driver.kill()
     assert drive(**PLAIN).begin().number == 1
+
+
+def test_a_kill_as_a_broken_sweep_stops_leaves_no_failure_standing(drive, monkeypatch):
+    driver = drive(**PLAIN)
+    driver.run(0.5)
+    while not driver.engine.over:
+        driver.end(driver.begin().key, "failed", **NO_DATA)
+    monkeypatch.setattr(driver, "event", lambda *_: sys.exit())  # after the next append
+    with pytest.raises(SystemExit):
+        driver.engine.conclude()
+    assert statuses(driver) == ["completed", "pending", "pending", "pending"]
+
+
+def test_a_clock_that_is_set_back_does_not_make_old_reports_speak_for_a_resume(drive):
+    driver = drive(**PLAIN, sweep={"trials": 2})
+    driver.slept = 86_400
+    driver.run(0.5)
+    driver.slept = 0
+    driver.begin()
+    driver.kill()
+    with pytest.raises(SweepError, match="environment is broken"):
+        play(drive(**PLAIN, sweep={"trials": 2}), fails=lambda work: True)
+
+
+def probing_beside_a_trial(drive, **options):
+    """Let trial 1 run, trial 2 fail, and a probe start."""
+    driver = drive(slots=2, **PLAIN, sweep={"max_initial_failures": 1} | options)
+    driver.run(0.5)
+    driver.work(driver.begin().number, 1, 2**32)
+    driver.end(driver.begin().number, "failed", **NO_DATA)
+    assert driver.begin().probe
+    return driver
+
+
+def test_a_probe_does_not_speak_for_a_failure_that_came_after_its_start(drive):
+    driver = probing_beside_a_trial(drive)
+    driver.end(1, "failed", **NO_DATA)
+    driver.report(m.PROBE, 1, 0.5, checkpoint=False)
+    assert driver.state.unchecked == [1]
+
+
+def test_a_probe_that_is_killed_for_a_neighbours_memory_shows_nothing(drive):
+    driver = probing_beside_a_trial(drive, retries=0)
+    for key in (m.PROBE, 1):
+        driver.end(key, "killed_for_memory", cause="Out of memory")
+    assert not driver.engine.over
+    assert driver.begin().probe
 
 
 def test_a_bad_region_stands_and_probes_get_rarer(drive):
@@ -230,6 +278,18 @@ def test_the_trial_that_took_the_memory_fails_and_its_neighbour_goes_on_for_free
         (0, 1),
         (2, 0),
     ]
+
+
+@pytest.mark.parametrize("heard_since", [False, True])
+def test_readings_from_before_the_driver_was_away_blame_nobody(drive, heard_since):
+    driver = drive(slots=2, pruner="none")
+    for held in (2**32, 2**27):
+        driver.work(driver.begin().number, 1, held)
+    driver.slept = 60  # in which the small one may have grown
+    if heard_since:
+        driver.work(1, 0, 2**27)
+    driver.end(0, "killed_for_memory", cause="Out of memory")
+    assert statuses(driver) == ["interrupted", "running"]
 
 
 def test_trials_that_fit_only_alone_take_turns(drive):

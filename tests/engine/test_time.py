@@ -1,9 +1,10 @@
 import pytest
 
-from sweep.engine.start import HEARTBEAT
 from sweep.processes.stopwatch import Stopwatch
 from sweep.processes.tree import FENCE
+from sweep.record.events import DriverStopped
 from sweep.record.journal import load_state
+from sweep.trial import messages as m
 
 
 def test_the_trial_timeout_counts_every_attempt_and_run(drive):
@@ -87,16 +88,27 @@ def test_the_last_step_of_an_early_fit_is_not_the_last(drive):
     assert (driver.state.trials[1].status, driver.state.best.number) == ("failed", 0)
 
 
-def test_a_resume_waits_for_a_trial_that_may_still_run_on_another_host(drive):
-    def at_once(job, state, now):
-        state.trials[0].attempts[-1].ended = now
-        return []
+def test_a_driver_that_is_stopped_as_it_wakes_has_used_no_time(drive):
+    driver = drive(sweep={"max_time": 100})
+    driver.work(driver.begin().number, 20)
+    driver.slept = 86_400
+    driver.engine.close()
+    driver.journal.append(DriverStopped("interrupted", time=driver.now + driver.slept))
+    assert driver.state.time_used == 20
 
-    driver = drive(sweep={"trials": 1})
+
+@pytest.mark.parametrize("ended", [False, True])
+def test_a_resume_starts_nothing_while_a_trial_may_still_run_on_another_host(drive, ended):
+    driver = drive()
     driver.begin(host="elsewhere")
+    if ended:  # but its processes may hold the slot
+        driver.engine.hear(0, m.Outcome("returned", returned=0.5))
+    for _ in range(2):  # however old the last record looks, and though a resume came between
+        driver.kill()
+        driver = drive()
+        driver.now += FENCE - 1
+        assert (driver.engine.assign(), driver.engine.over) == (None, False)
+    driver.now += 1
+    assert driver.begin(host=driver.state.driver.host).number == int(ended)
     driver.kill()
-    driver = drive(sweep={"trials": 1}, opening=at_once)
-    assert (driver.engine.assign(), driver.engine.over) == (None, False)
-    driver.now += HEARTBEAT + FENCE
-    driver.engine.tick()
-    assert driver.begin().attempt == 2
+    assert drive().engine.assign()

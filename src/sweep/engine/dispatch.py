@@ -77,9 +77,7 @@ class Dispatcher:
         self._engine.tick()
         now = self._clock()
         if now - self._refreshed > _REFRESH_EVERY:
-            self._refreshed = now
-            if self._slots.refresh():
-                self._engine.set_plan(self._slots.plan)
+            self._refresh()
         self._release_leftovers()
         holding = any(request.granted or request.ready for request in self._requests.values())
         self._slots.note_progress(waiting=not (holding or self._leftovers), now=now)
@@ -148,6 +146,11 @@ class Dispatcher:
                 names.append(name)
         return names
 
+    def _refresh(self) -> None:
+        self._refreshed = self._clock()
+        if self._slots.refresh():
+            self._engine.set_plan(self._slots.plan)
+
     def _release_leftovers(self) -> None:
         for leftover in list(self._leftovers):
             leftover.gone = {node: gone for node, gone in leftover.gone.items() if not gone()}
@@ -171,7 +174,10 @@ class Dispatcher:
 
     def _relay(self, request: _Request, news: list[m.News]) -> list[m.Order] | None:
         assert request.trial is not None
-        request.started = next((n for n in news if isinstance(n, m.Started)), request.started)
+        if started := next((n for n in news if isinstance(n, m.Started)), None):
+            request.started = started
+            if not all(self._slots.is_live(worker.node) for worker in started.workers):
+                self._refresh()  # its node may have joined since the last look
         verdicts = [self._engine.hear(request.trial, message) for message in news]
         if m.Released() in news:
             self._just_left = request.slot

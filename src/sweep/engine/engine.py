@@ -11,7 +11,7 @@ from sweep.engine.endings import Endings
 from sweep.engine.health import Health, worth_a_probe
 from sweep.engine.memory import Memory
 from sweep.engine.recorder import Clocks, Observer, Recorder
-from sweep.engine.start import HEARTBEAT, held_back
+from sweep.engine.start import fence
 from sweep.engine.timeouts import Timeouts
 from sweep.engine.warner import Warner
 from sweep.errors import SweepError
@@ -26,6 +26,7 @@ from sweep.schedule.base import Continue, Scheduler, Start, State
 from sweep.trial import messages as m
 
 _SAY_SILENT_AFTER = 1800.0
+_HEARTBEAT = 7.5  # seconds
 
 
 class Engine:
@@ -54,18 +55,18 @@ class Engine:
         self._record, self._now, self.awake = recorder.record, recorder.now, recorder.awake
         self.warner = Warner(job, state, recorder.record, recorder.now)
         self._assignments = Assignments(job, journal.folder, state, logical_gpus, self.warner.warn)
-        self._timeouts, self._memory = Timeouts(options), Memory(self.awake)
+        self._timeouts, self._memory = Timeouts(options), Memory(self.awake, self._now)
         self._health = Health(
             state, self._objective.metric, options.max_initial_failures, options.retries
         )
         self._endings = Endings(job, recorder, self._health, self.warner)
-        self._held = {n: self.awake() + wait for n, wait in held_back(state, self._now()).items()}
-        self._waiting = [
-            t.number for t in state.trials if not (t.finished or t.number in self._held)
-        ]
+        self._waiting = [trial.number for trial in state.trials if not trial.finished]
+        self._fenced = self.awake() + (wait := fence(state))
         self._runs: dict[int, Run] = {}
         self._failed_starts, self._beat = 0, self.awake()
         self.set_plan(plan)
+        if wait and not self.over:
+            observer.notice(f"Waiting {wait:g} s, in case a trial still runs on another host.")
 
     @property
     def slots_wanted(self) -> int:
@@ -94,8 +95,9 @@ class Engine:
         state, health, now = self._state, self._health, self._now()
         if health.broken(self._runs):
             error = health.why_broken()
-            for trial in [state.trials[number] for number in state.unchecked]:
-                self._record(ev.TrialReset(trial.number, not trial.ran_out, time=now))
+            # In one append: a kill between two would leave a lone failure, and that one stands.
+            if failed := [state.trials[number] for number in state.unchecked]:
+                self._record(*(ev.TrialReset(t.number, not t.ran_out, time=now) for t in failed))
             raise error
         if health.hopeless or (state.best is None and health.failures):
             raise health.why_hopeless()
@@ -110,13 +112,10 @@ class Engine:
     def tick(self) -> None:
         self.warner.tick()
         now, awake = self._now(), self.awake()
-        for number in [number for number, until in self._held.items() if awake >= until]:
-            del self._held[number]
-            self._waiting.insert(0, number)
-        if awake - self._beat > HEARTBEAT / 2:
+        if awake - self._beat > _HEARTBEAT:
             self._beat = awake
             worked = {n: round(r.worked, 1) for n, r in self._runs.items() if r.worked and n >= 0}
-            if worked or now - self._state.updated > HEARTBEAT / 2:
+            if worked or now - self._state.updated > _HEARTBEAT:
                 self._record(ev.Heartbeat(worked, time=now))
         self.observer.tick(self._state)
 
@@ -127,7 +126,8 @@ class Engine:
 
     def assign(self) -> m.Assignment | None:
         """Give a free slot the work that the scheduler chooses, if it has any now."""
-        if self._stalled or len(self._runs) >= (self._memory.most_trials or math.inf):
+        full = len(self._runs) >= (self._memory.most_trials or math.inf)
+        if full or self._stalled or self.awake() < self._fenced:
             return None
         if trial := self._reference():
             self.observer.notice(
@@ -175,7 +175,7 @@ class Engine:
         if key is not None:
             if self._runs[key].outcome is None:
                 self.hear(key, outcome)
-        elif not (outcome.kind == "killed_for_memory" and self._is_excused(None)):
+        elif not self._is_excused(None, outcome):
             self._failed_starts += 1
             if self._failed_starts > 3 * (self._options.retries + self.plan.concurrency):
                 raise SweepError(f"Ray keeps failing to start a worker.\n{outcome.traceback}")
@@ -208,7 +208,7 @@ class Engine:
 
     @property
     def _demand(self) -> int:
-        return len(self._held) + self._scheduler.demand(self._scheduler_state())
+        return self._scheduler.demand(self._scheduler_state())
 
     def _reference(self) -> Trial | None:
         if m.PROBE in self._runs or not self._state.unchecked:
@@ -235,7 +235,9 @@ class Engine:
         work, run.workers, run.heard = run.assignment, workers, self.awake()
         self._failed_starts = 0
         self._memory.started(work.key, workers[0].node)
-        if not work.probe:
+        if work.probe:
+            run.suspects = list(self._state.unchecked)
+        else:
             run.suspects = self._health.checked_by(workers)
             self._record(ev.AttemptStarted(work.number, work.step, workers, time=self._now()))
             self.warner.started(work.number)
@@ -249,8 +251,8 @@ class Engine:
             if isinstance(message, m.Step) or (outcome and _gave_a_result(outcome)):
                 run.reported = True
                 self._health.note_probe(run.assignment.number, None)
-                self._check(self._state.unchecked)
-            elif outcome:
+                self._check(run.suspects)
+            elif outcome and not self._is_excused(m.PROBE, outcome):
                 self._endings.stop_if_fatal(run, outcome)
                 self._health.note_probe(run.assignment.number, outcome)
                 if self._health.broken(self._runs) and len(self._runs) > 1:
@@ -312,7 +314,7 @@ class Engine:
         if _gave_a_result(outcome):
             self._note_working(run)
         if outcome.kind == "killed_for_memory":
-            if self._is_excused(trial.number):
+            if self._is_excused(trial.number, outcome):
                 return self.observer.notice(
                     f"Trial {trial.number} was killed for memory that other trials hold too. It "
                     "goes on when there is room."
@@ -323,8 +325,9 @@ class Engine:
             run.outcome = outcome = replace(outcome, kind=kind, cause=cause, used_output=None)
         self._endings.settle(run, trial, outcome)
 
-    def _is_excused(self, victim: int | None) -> bool:
-        return self._memory.excuses(victim, others=len(self._runs.keys() - {victim}))
+    def _is_excused(self, victim: int | None, outcome: m.Outcome) -> bool:
+        others = len(self._runs.keys() - {victim})
+        return outcome.kind == "killed_for_memory" and self._memory.excuses(victim, others)
 
     def _release(self, run: Run) -> None:
         key = run.assignment.key

@@ -19,7 +19,7 @@ def worth_a_probe(state: SweepState) -> bool:
     """Say whether the unchecked failures, with nothing to follow them, hint at a common cause."""
     if len(state.unchecked) != 1:
         return bool(state.unchecked)
-    return not any(_reported_in_this_run(state, trial) for trial in state.trials)
+    return not state.heard
 
 
 class Health:
@@ -77,8 +77,7 @@ class Health:
         def preference(trial: Trial) -> tuple[bool, bool, bool, float]:
             # Not the winner: a task may write to a path that it makes from its point.
             seconds = trial.running_seconds(until=trial.reports[0].time)
-            stale = not _reported_in_this_run(state, trial)
-            return trial is best, trial.ended_badly, stale, seconds
+            return trial is best, trial.ended_badly, trial.number not in state.heard, seconds
 
         return min(self._references(running), key=preference, default=None)
 
@@ -149,7 +148,3 @@ class Health:
 def _details(outcome: Outcome | None) -> str:
     """Give what an outcome says beyond the first line of its cause."""
     return (outcome.traceback or (outcome.cause or "").partition("\n")[2]) if outcome else ""
-
-
-def _reported_in_this_run(state: SweepState, trial: Trial) -> bool:
-    return bool(trial.reports) and trial.reports[-1].time >= state.driver.time

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
+from sweep.errors import SweepError
 from sweep.processes.stopwatch import Stopwatch
 from sweep.record import events as ev
 from sweep.record.checkpoints import CheckpointCleaner
@@ -57,4 +59,6 @@ class Recorder:
             self._cleaner.tidy(state, last.trial)
 
     def close(self) -> None:
+        with suppress(SweepError):  # the last record says what is wrong with the journal
+            self.now()  # a driver may be stopped as it wakes, and that time is not used either
         self._cleaner.close()

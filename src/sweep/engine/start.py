@@ -1,4 +1,4 @@
-"""Opens a run: a warm start, and trials that are to run again, now or later."""
+"""Opens a run: a warm start, trials that are to run again, and the wait for earlier ones."""
 
 from sweep.config.job import Job
 from sweep.engine.health import worth_a_probe
@@ -10,8 +10,6 @@ from sweep.record.folder import Folder
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState, Trial
-
-HEARTBEAT = 15.0  # the most seconds between two records of a running driver
 
 
 def warm_start(job: Job, now: float) -> list[ev.Event]:
@@ -64,11 +62,9 @@ def retries(
     ]
 
 
-def held_back(state: SweepState, now: float) -> dict[int, float]:
-    """Say for how many seconds each trial of the last driver's may yet run on a cut-off host."""
-    longest, held = HEARTBEAT + FENCE, {}
-    for trial in state.trials:
-        last = trial.attempts[-1] if trial.attempts and not trial.finished else None
-        if last and not last.released and any(w.host != state.driver.host for w in last.workers):
-            held[trial.number] = min(longest, longest + (last.ended or now) - now)
-    return {number: seconds for number, seconds in held.items() if seconds > 0}
+def fence(state: SweepState) -> float:
+    """Say for how many seconds an earlier driver's trials may yet run on a cut-off host.
+
+    The journal cannot say how long ago that driver ended: it may have been frozen, and clocks jump.
+    """
+    return FENCE if state.left_on - {state.driver.host} else 0.0

@@ -19,7 +19,6 @@ class Attempt:
     workers: list[ev.Worker]
     ended: float | None = None
     cause: str | None = None
-    released: bool = False  # its processes were seen to be gone
     away: float = 0.0  # seconds in which the driver was
 
 
@@ -97,6 +96,9 @@ class SweepState:
     longest: int = 0  # the steps of the longest completed trial
     most_fits: int = 0  # the highest fit that any trial has reported from
     unchecked: list[int] = field(default_factory=list)  # failed, maybe through no fault of theirs
+    heard: set[int] = field(default_factory=set)  # the trials that reported to the latest driver
+    # The hosts of attempts that outlived their driver, until a later driver has waited for them.
+    left_on: set[str] = field(default_factory=set)
     warned: list[ev.Doubt] = field(default_factory=list)
     reviewed: list[ev.Doubt] = field(default_factory=list)
     find_unused_parameters: bool = False
@@ -132,13 +134,13 @@ class SweepState:
                 self.trials.append(Trial(event.trial, event.params, event.seed))
             case ev.AttemptStarted():
                 trial = self.trials[event.trial]
-                trial.status = "running"
+                trial.status, self.left_on = "running", set()
                 trial.attempts.append(Attempt(event.time, event.step, event.workers))
             case ev.AttemptEnded():
                 trial = self.trials[event.trial]
                 trial.lost_attempts += event.lost
                 trial.worked = max(trial.worked, event.worked)
-                self._close_attempt(trial, event.cause, released=True)
+                self._close_attempt(trial, event.cause)
             case ev.TrialEnded():
                 self._end(self.trials[event.trial], event)
             case ev.TrialReset():
@@ -156,6 +158,7 @@ class SweepState:
                 self.drivers.append(event)
                 self._settle_objective()
                 self.state, self.cause = "running", None
+                self.heard = set()
             case ev.DriverStopped():
                 self.interrupt()
                 self.state, self.cause = event.state, event.cause
@@ -195,6 +198,8 @@ class SweepState:
         if self.state == "running":
             self.state = "interrupted"
             for trial in self.trials:
+                if trial.attempts and (attempt := trial.attempts[-1]).ended is None:
+                    self.left_on |= {worker.host for worker in attempt.workers if worker.host}
                 self._close_attempt(trial, None)
 
     def _reset(self, old: Trial, keep: bool) -> None:
@@ -205,9 +210,9 @@ class SweepState:
             trial.rescore(self.objective)
         self.unchecked = [number for number in self.unchecked if number != old.number]
 
-    def _close_attempt(self, trial: Trial, cause: str | None, released: bool = False) -> None:
+    def _close_attempt(self, trial: Trial, cause: str | None) -> None:
         if trial.attempts and (attempt := trial.attempts[-1]).ended is None:
-            attempt.ended, attempt.cause, attempt.released = self.updated, cause, released
+            attempt.ended, attempt.cause = self.updated, cause
         if trial.status == "running":
             trial.status = "interrupted"
 
@@ -217,6 +222,7 @@ class SweepState:
             trial.reports = [r for r in trial.reports if r.step < report.step]
             trial.rescore(objective)
         trial.reports.append(report)
+        self.heard.add(trial.number)
         if report.fit > self.most_fits:
             self.most_fits = report.fit
         if objective.rescores(report, trial.score):
