@@ -1,158 +1,312 @@
-"""Kills the driver, a worker or a node at random moments, and checks that nothing is lost.
+"""Strikes a sweep with faults at random moments, and checks that nothing is lost.
 
-    python benchmarks/faults.py [--faults 50] [--seed 0]
+    python benchmarks/faults.py [--faults 100] [--seed 0] [--kinds worker,driver]
 
-One sweep runs on a two-node Ray. After each kill of its driver it is resumed, in the mode that has
-had fewer faults. The verdict comes from the task's own side log.
+One sweep runs on three hosts, which needs root and iproute2. A second, in a bucket, takes the
+store's outages. Each round has every kind of fault once, and rounds change between the modes.
 """
 
 import argparse
 import os
 import random
 import signal
-import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
+import psutil
+from faults_task import MARGIN, ORDERS, STEP_SECONDS, alive, complaints
 from workloads import HERE, note, notes
 
-STEPS, STEP_SECONDS = 4, 0.4
-NODE = {"cpus": 1, "gpus": 1}
-
-
-def trial(cfg: Any) -> None:
-    import sweep
-
-    me = sweep.current_trial()
-    note(cfg.log, "start", trial=me.number, step=me.step, x=cfg.x)
-    if me.checkpoint and (me.checkpoint / "state").read_text() != f"{me.number} {me.step}":
-        raise ValueError("resumed from the wrong checkpoint")
-    for step in range(me.step + 1, STEPS + 1):
-        note(cfg.log, "working", trial=me.number, step=step)
-        time.sleep(STEP_SECONDS)
-        with tempfile.TemporaryDirectory(dir=os.path.dirname(cfg.log)) as folder:
-            Path(folder, "state").write_text(f"{me.number} {step}")
-            sweep.report({"val/loss": cfg.x + 1 / step}, checkpoint=folder)
-        note(cfg.log, "acknowledged", trial=me.number, step=step)
+MODES = ("single", "torch_trainer")
+KINDS = (
+    *("worker", "driver", "move", "damage", "node", "raylet", "cut", "head"),
+    *("freeze", "clock", "environment", *ORDERS, "outage"),
+)
+STALL = 10  # seconds
+# The driver, with a wall clock that SIGUSR2 turns a day forward, then two back, and so on.
+DRIVER = """
+import itertools, runpy, signal, time
+real, jumps, offset = time.time, itertools.cycle([86400, -86400]), [0]
+time.time = lambda: real() + offset[-1]
+signal.signal(signal.SIGUSR2, lambda *_: offset.append(next(jumps)))
+runpy.run_module("sweep", run_name="__main__")
+"""
 
 
 class Run:
-    def __init__(self, home: Path, cluster: Any, rng: random.Random, trials: int) -> None:
-        self.home, self.cluster, self.rng, self.trials = home, cluster, rng, trials
-        self.log = home / "side.jsonl"
-        self.log.touch()
-        self.nodes = list(cluster.node_ids[1:])
-        self.faults: Counter[tuple[str, str]] = Counter()
-        self.drive("single")
+    """A sweep, and the faults that need no hosts."""
 
-    def drive(self, mode: str) -> None:
-        self.mode = mode
-        settings = [
-            *("task=faults.trial", "searcher=random", "pruner=none", "+x=interval(0,1)"),
-            *(f"+log={self.log}", f"sweep.dir={self.home}/sweep", f"sweep.trials={self.trials}"),
-            *(f"mode={mode}", f"cluster.address={self.cluster.address}", "sweep.retries=1000"),
-        ]
-        with open(self.home / "driver.log", "a") as output:
-            command = [sys.executable, "-m", "sweep", *settings]
-            self.driver = subprocess.Popen(command, cwd=HERE, stdout=output, stderr=output)
+    def __init__(self, home: Path, location: str, rng: random.Random) -> None:
+        self.home, self.location, self.rng = home, location, rng
+        self.log, self.output = home / "side.jsonl", home / "driver.log"
+        for name in ("locks", "orders"):
+            (home / name).mkdir(parents=True)
+        for name in ("data", "side.jsonl"):
+            (home / name).touch()
+        self.mode, self.trials, self.found = "", 100_000, []
+        self.driver: Any = None
 
-    def strike(self, kind: str) -> None:
-        seen, deadline = len(notes(self.log, "working")), time.monotonic() + 300
-        while len(notes(self.log, "working")) == seen:
-            if self.driver.poll() is not None or time.monotonic() > deadline:
-                raise SystemExit(f"The sweep stopped:\n{(self.home / 'driver.log').read_text()}")
-            time.sleep(0.02)
+    def start(self, command: list[str]) -> Any:
+        with self.output.open("a") as output:
+            return psutil.Popen(
+                [*command, "cluster.cpus=2"], cwd=HERE, stdout=output, stderr=output
+            )
+
+    def send(self, number: int) -> None:
+        self.driver.send_signal(number)
+
+    def drive(self) -> None:
+        self.driver = self.start(
+            [
+                *(sys.executable, "-c", DRIVER, "task=faults_task.trial", "+x=interval(0,1)"),
+                *("searcher=random", "pruner=none", f"mode={self.mode}", f"+home={self.home}"),
+                *(f"sweep.dir={self.location}", f"sweep.trials={self.trials}"),
+                *("sweep.retries=20", f"sweep.stall_timeout={STALL}", "sweep.keep_unfinished=100"),
+            ]
+        )
+
+    def stop(self, number: int = signal.SIGKILL) -> None:
+        if self.driver and self.driver.poll() is None:
+            self.send(number)
+            self.driver.wait(120)
+
+    def wait(self, condition: Callable[[], Any], driven: bool = True) -> None:
+        deadline = time.monotonic() + 240
+        while not condition():
+            if time.monotonic() > deadline or (driven and self.driver.poll() is not None):
+                raise SystemExit(f"The sweep stopped or hangs:\n{self.output.read_text()[-4000:]}")
+            time.sleep(0.05)
+
+    def at_work(self) -> dict[str, Any]:
+        """Wait for a report, and then a random moment. Gives the latest note of work."""
+        seen = len(notes(self.log, "acknowledged"))
+        self.wait(lambda: len(notes(self.log, "acknowledged")) > seen)
         time.sleep(self.rng.uniform(0, 2 * STEP_SECONDS))
-        mode = self.mode
-        if kind == "worker":
-            try:
-                os.kill(notes(self.log, "working")[-1]["pid"], signal.SIGKILL)
-            except ProcessLookupError:  # it has just finished
-                return self.strike(kind)
-        elif kind == "node":
-            self.cluster.kill_node(self.nodes.pop(self.rng.randrange(len(self.nodes))))
-            self.nodes.append(self.cluster.add_node(**NODE))
-        self.faults[mode, kind] += 1
-        if kind == "driver":
-            self.restart()
+        return notes(self.log, "working")[-1]
 
-    def restart(self, mode: str | None = None) -> None:
-        self.driver.kill()
-        self.driver.wait()
-        had = Counter(mode for mode, _ in self.faults.elements())
-        self.drive(mode or min(("single", "torch_trainer"), key=had.__getitem__))
+    def strike(self, kind: str, mode: str) -> None:
+        if mode != self.mode:
+            self.stop(signal.SIGTERM)
+            self.mode = mode
+            self.drive()
+        fault = partial(self.order, kind) if kind in ORDERS else getattr(self, f"strike_{kind}")
+        while fault(self.at_work()) is False:  # it came too late
+            pass
 
-    def finish(self) -> None:
-        """Leave a few trials beyond those begun, and let the sweep end."""
-        self.driver.kill()
-        self.driver.wait()
-        self.trials = len(self.state().trials) + 3
-        self.restart("single")
-        if self.driver.wait(600):
-            raise SystemExit(f"The sweep failed:\n{(self.home / 'driver.log').read_text()}")
+    def order(self, kind: str, _: Any) -> None:
+        orders = self.home / "orders"
+        before = set(orders.iterdir())
+        (orders / "draft").write_text(kind)
+        waiting = (orders / "draft").rename(orders / "next")
+        self.wait(lambda: not waiting.exists())
+        (taken,) = set(orders.iterdir()) - before
+        self.wait(lambda: self.state().trials[int(taken.name)].finished)
 
     def state(self) -> Any:
-        from sweep.record.folder import Folder
         from sweep.record.journal import load_state
+        from sweep.record.location import open_folder
 
-        return load_state(Folder(self.home / "sweep"))
+        return load_state(open_folder(self.location))
 
-    def complaints(self) -> list[str]:
-        trials, found = self.state().trials, []
-        starts, working = notes(self.log, "start"), notes(self.log, "working")
-        if (
-            not {s["trial"] for s in starts}
-            == set(range(self.trials))
-            == {t.number for t in trials}
-        ):
-            found.append(f"The total is not {self.trials}")
-        for done in notes(self.log, "acknowledged"):
-            if any(
-                (w["trial"], w["step"]) == (done["trial"], done["step"])
-                and w["time"] > done["time"]
-                for w in working
-            ):
-                found.append(f"Trial {done['trial']} ran step {done['step']} again")
-        for each in trials:
-            tried = {start["x"] for start in starts if start["trial"] == each.number}
-            history = [report.metrics["val/loss"] for report in each.reports]
-            expected = [[x + 1 / step for step in range(1, STEPS + 1)] for x in tried]
-            if each.status != "completed" or [history] != expected:
-                found.append(f"Trial {each.number} is {each.status} ({each.cause}) with {history}")
-        return found
+    def finish(self) -> Iterator[str]:
+        """Leave a few trials beyond those begun, let the sweep end, and judge it."""
+        self.at_work()
+        self.stop(signal.SIGTERM)
+        self.mode, self.trials = "single", len(self.state().trials) + 3
+        self.drive()
+        if self.driver.wait(600):
+            raise SystemExit(f"The sweep failed:\n{self.output.read_text()[-4000:]}")
+        yield from self.found
+        yield from complaints(self.home, self.location, self.trials)
+
+
+class InBucket(Run):
+    def __init__(self, home: Path, rng: random.Random, stack: ExitStack) -> None:
+        from support import s3
+
+        self.store = stack.enter_context(s3.flaky(stack.enter_context(s3.serve())))
+        stack.enter_context(self.store.environment())
+        super().__init__(home, self.store.url("faults"), rng)
+        stack.callback(self.stop)
+
+    def strike_outage(self, _: Any) -> None:
+        self.store.fail(seconds=self.rng.uniform(4, 2 * STALL)).sit_out()
+
+
+class OnHosts(Run):
+    """A sweep on a head, a host with one slot, and a host with two and a limit on its memory."""
+
+    def __init__(self, home: Path, rng: random.Random, stack: ExitStack) -> None:
+        from support.hosts import hosts
+
+        super().__init__(home, str(home / "sweep-0"), rng)
+        self.lan, self.moves = stack.enter_context(hosts(home)), 0
+        self.workers: dict[str, tuple[Any, int]] = {}
+        self.form()
+
+    def form(self) -> None:
+        self.lan.address = None
+        self.head = self.lan.add(cpus=0)
+        for slots in (1, 2):
+            self.add(slots)
+
+    def add(self, slots: int) -> None:
+        memory = psutil.virtual_memory()
+        limit = {"RAY_memory_usage_threshold": str(1 - (memory.available - MARGIN) / memory.total)}
+        host = self.lan.add(slots, slots, limit if slots > 1 else {})
+        self.workers[host.name] = host, slots
+
+    def replace(self, name: str) -> None:
+        host, slots = self.workers.pop(name)
+        host.power_off()
+        self.add(slots)
+
+    def start(self, command: list[str]) -> Any:
+        words = [*self.head.enter(HERE), *command, self.lan.setting]
+        with self.output.open("a") as output:
+            return psutil.Popen(words, env=self.lan.env, stdout=output, stderr=output)
+
+    def send(self, number: int) -> None:
+        self.wait(self.driver.children)
+        self.driver.children()[0].send_signal(number)  # its parent is nsenter
+
+    def process_of(self, work: dict[str, Any]) -> Any:
+        host, _ = self.workers.get(work["host"], (None, 0))
+        return host and host.processes().get(work["pid"])
+
+    def must_end(self, what: str, seconds: float, gone: Callable[[], bool]) -> None:
+        began = time.monotonic()
+        self.wait(gone, driven=False)
+        if (took := time.monotonic() - began) > seconds:
+            self.found.append(f"A trial outlived {what} by {took:.0f} s")
+
+    def must_stop(self, saying: str) -> None:
+        before = self.output.stat().st_size
+        self.wait(lambda: self.driver.poll() is not None, driven=False)
+        said = self.output.read_bytes()[before:].decode()
+        if self.driver.returncode != 1 or saying not in said:
+            self.found.append(f"Status {self.driver.returncode} after:\n{said[-2000:]}")
+
+    def strike_worker(self, work: dict[str, Any]) -> bool:
+        with suppress(psutil.NoSuchProcess, AttributeError):
+            self.process_of(work).kill()
+            return True
+        return False
+
+    def strike_driver(self, _: Any) -> None:
+        self.stop()
+        self.drive()
+
+    def strike_move(self, _: Any) -> None:
+        self.stop()
+        self.moves += 1
+        old = Path(self.location)
+        self.location = str(old.rename(self.home / f"sweep-{self.moves}"))
+        self.drive()
+        self.must_end("its driver", 15, lambda: not alive(self.home))
+        if old.exists():
+            self.found.append(f"{old} was made again")
+
+    def strike_damage(self, _: Any) -> bool:
+        self.stop()
+        victims = [t for t in self.state().trials if not t.finished and t.resume_point]
+        for victim in victims[:1]:
+            self.wait(lambda: not alive(self.home), driven=False)
+            note(str(self.log), "damaged", trial=victim.number)
+            file = Path(self.location, victim.resume_point.checkpoint, "state")
+            self.rng.choice([file.unlink, *(partial(os.truncate, file, n) for n in (0, 1))])()
+        self.drive()
+        return bool(victims)
+
+    def strike_node(self, work: dict[str, Any]) -> bool:
+        if struck := bool(self.process_of(work)):
+            self.replace(work["host"])
+        return struck
+
+    def strike_raylet(self, work: dict[str, Any]) -> bool:
+        if struck := bool(self.process_of(work)):
+            self.workers[work["host"]][0].kill("raylet")
+            self.must_end("its raylet", 15, lambda: not self.process_of(work))
+            self.replace(work["host"])
+        return struck
+
+    def strike_cut(self, work: dict[str, Any]) -> bool:
+        if struck := bool(self.process_of(work)):
+            self.workers[work["host"]][0].cut()
+            self.wait(lambda: self.state().trials[work["trial"]].finished)
+            self.replace(work["host"])
+        return struck
+
+    def strike_head(self, _: Any) -> None:
+        self.head.kill("gcs_server")
+        self.must_stop("The head of the Ray cluster")
+        self.must_end("its driver", 15, lambda: not alive(self.home))
+        for host in (self.head, *(host for host, _ in self.workers.values())):
+            host.power_off()
+        self.workers = {}
+        self.form()
+        self.drive()
+
+    def strike_freeze(self, _: Any) -> None:
+        def attempts() -> list[int]:
+            return [len(trial.attempts) for trial in self.state().trials]
+
+        self.send(signal.SIGSTOP)
+        working, before = {name for name in alive(self.home) if "trial" in name}, attempts()
+        time.sleep(self.rng.uniform(2 * STALL, 5 * STALL))
+        self.driver.resume()  # nsenter stops and goes on with its child
+        numbers = [int(name.split()[1]) for name in working]
+        self.wait(lambda: all(self.state().trials[number].finished for number in numbers))
+        if any(attempts()[number] > before[number] for number in numbers):
+            self.found.append(f"A frozen driver lost one of the trials {numbers}")
+
+    def strike_clock(self, _: Any) -> None:
+        for _ in range(2):
+            self.send(signal.SIGUSR2)
+            self.at_work()
+
+    def strike_environment(self, _: Any) -> None:
+        (self.home / "data").unlink()
+        self.must_stop("its environment is broken")
+        (self.home / "data").touch()
+        self.drive()
 
 
 def main() -> None:
     sys.path.append(str(HERE.parent / "tests"))
-    from support.cluster import local_cluster
-
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=50)
+    parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--kinds", type=lambda text: text.split(","), default=KINDS)
+    parser.add_argument("--modes", type=lambda text: text.split(","), default=MODES)
+    parser.add_argument("--keep", type=Path, help="a new folder for the sweep and its logs")
     args = parser.parse_args()
-    rng = random.Random(args.seed)
-    kinds: list[str] = []
-    while len(kinds) < args.faults:
-        kinds += [*rng.sample(["worker", "node"], 2), "driver"]
-    with tempfile.TemporaryDirectory() as name, local_cluster({"cpus": 0}, NODE, NODE) as cluster:
-        run = Run(Path(name), cluster, rng, trials=100_000)
-        try:
-            for kind in kinds[: args.faults]:
-                run.strike(kind)
-            run.finish()
-        finally:
-            with suppress(ProcessLookupError):
-                run.driver.kill()
-        for (mode, kind), times in sorted(run.faults.items()):
-            print(f"{mode:<14} {kind:<7} killed {times} times")
-        if complaints := run.complaints():
-            raise SystemExit("\n".join(complaints))
-        print(f"{run.trials} trials completed; no acknowledged step was lost or run again.")
+    rng, kinds = random.Random(args.seed), args.kinds
+    rounds = ((kind, mode) for mode in cycle(args.modes) for kind in rng.sample(kinds, len(kinds)))
+    drawn, found, trials = list(islice(rounds, args.faults)), [], 0
+    for place in (OnHosts, InBucket):
+        faults = [fault for fault in drawn if (fault[0] == "outage") == (place is InBucket)]
+        with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
+            if faults:
+                run = place((args.keep or Path(temporary)) / place.__name__, rng, stack)
+                for kind, mode in faults:
+                    print(time.strftime("%X"), mode, kind, *run.found[-1:], file=sys.stderr)
+                    run.strike(kind, mode)
+                found += run.finish()
+                trials += run.trials
+    for (kind, mode), times in sorted(Counter(drawn).items()):
+        print(f"{kind:<12} {mode:<14} {times} times")
+    if found:
+        raise SystemExit("\n".join(found))
+    print(f"{trials} trials ended as they should. Nothing was lost, left or run twice at once.")
 
 
 if __name__ == "__main__":
