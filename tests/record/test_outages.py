@@ -3,6 +3,7 @@ import io
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +14,7 @@ from sweep.errors import SweepError, UsageError
 from sweep.record import bucket as bucket_module
 from sweep.record import lock, outage
 from sweep.record.journal import Journal, load_state
+from sweep.trial.workspace import Workspace
 
 pytestmark = pytest.mark.slow
 NOTICE = "The store is not answering. Trying for up to 10 minutes."
@@ -66,6 +68,19 @@ def test_a_store_that_never_answered_is_not_waited_for(s3, bucket, how):
     with pytest.raises(SweepError, match=r"(?s)^Cannot read.*AWS_ENDPOINT_URL"):
         bucket.list()
     assert failing.hits == 1
+
+
+def test_a_first_request_that_is_throttled_without_a_word_is_repeated(s3, bucket):
+    s3.fail(methods="HEAD", times=2)
+    assert not bucket.exists("journal.jsonl")
+
+
+def test_a_trial_that_starts_during_an_outage_waits(s3, bucket):
+    work = SimpleNamespace(location=bucket.location, probe=False, number=0, key=0)
+    failing, workspace = s3.fail(how="reset", times=3), Workspace(work)
+    workspace.open(rank=0)
+    workspace.close()
+    assert failing.hits == 3
 
 
 def test_a_refusal_is_not_repeated(s3, bucket, journal):

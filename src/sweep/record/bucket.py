@@ -17,7 +17,7 @@ from sweep.record.outage import Patience, T, Unavailable, briefly
 _PIECE = 2**25
 _PART = 10 * 2**20  # pyarrow uploads a larger object in parts
 _DENIED = re.compile("ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT_MATCH|HTTP status 403")
-_THROTTLED = re.compile("SLOW_DOWN|THROTTLING|reduce your request rate")
+_THROTTLED = re.compile("SLOW_DOWN|THROTTLING|reduce your request rate|HTTP status (429|503)")
 _PASSING = re.compile(
     "NETWORK_CONNECTION|REQUEST_TIMEOUT|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|internal error"
     r"|HTTP status (408|429|5(?!01|05)\d\d)"

@@ -25,6 +25,7 @@ class Workspace:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
         self._folder = open_folder(assignment.location)
+        self._folder.expect_answers()  # the driver has had some
         self._trial = PROBE_PATH if assignment.probe else trial_path(assignment.number)
         key = hashlib.sha256(f"{assignment.location} {assignment.key}".encode()).hexdigest()
         self.scratch = Path(tempfile.gettempdir(), f"sweep-trial-{key[:16]}")  # on this node
