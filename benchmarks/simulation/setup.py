@@ -1,0 +1,98 @@
+"""Draws a sweep: its settings, its cluster, and how each point of its space behaves."""
+
+from dataclasses import dataclass, fields
+from functools import cache
+from pathlib import Path
+from random import Random
+
+from sweep.config.compose.build import job_from_dict
+from sweep.config.job import Job
+
+POINTS = 12
+JOBS = 499  # composing one takes longer than a schedule does, so schedules share them
+HOST_MEMORY, HEAVY = 100 * 2**30, 60 * 2**30  # a heavy trial fits, but not beside another
+
+
+@dataclass(frozen=True)
+class Point:
+    losses: list[float]  # by step
+    seconds: int  # of a step
+    memory: int
+    flaw: str | None = None
+    flaw_at: int = 0  # the step in which it shows; the one after the last is the task's exit
+
+
+@dataclass(frozen=True)
+class Setup:
+    job: Job
+    points: list[Point]
+    hosts: int
+    gpus: int  # of a host
+    autoscales: bool  # whether a request may wait for a host that is yet to come back
+    steps: int
+    save_every: int
+    marks_last: bool  # whether the task says which report is its last
+
+
+class _QuickJob(Job):
+    @property
+    def environment_names(self) -> list[str]:
+        """It reads none. Finding that out at each resume would take a third of the time."""
+        return []
+
+
+def draw_setup(seed: int, folder: Path, rng: Random) -> Setup:
+    job, steps = _job(seed % JOBS, folder), rng.randint(2, 5)
+    options = job.settings.sweep
+    flaws = ["raises", "raises", "crashes", "hogs", "hogs", "diverges", "refuses"]
+    flaws += ["hangs"] * bool(options.trial_timeout or options.stall_timeout != "auto")
+    flaws += ["crawls"] * bool(options.trial_timeout)
+    start, regional = rng.choice([0, rng.randrange(POINTS)]), rng.choice(flaws)
+    region = range(start, start + rng.choice([0, 0, 3, 7]))
+    scattered, heavy = rng.choice([0, 0.1, 0.3]), rng.choice([0, 0, 0, 0.5])
+    points = []
+    for x in range(POINTS):
+        flaw = regional if x in region else rng.choice(flaws) if rng.random() < scattered else None
+        level = rng.random()
+        points.append(
+            Point(
+                losses=[level + 1 / step + rng.random() / 2 for step in range(1, steps + 1)],
+                seconds=9 if flaw == "crawls" else rng.choice([1, 1, 2, 4]),
+                memory=HEAVY if rng.random() < heavy else rng.choice([5, 12]) * 2**30,
+                flaw=flaw,
+                flaw_at=rng.choice([1, rng.randint(1, steps + (flaw != "diverges"))]),
+            )
+        )
+    hosts, gpus = rng.choice([(1, 4), (2, 1), (2, 2), (2, 2), (2, 3), (4, 1)])
+    autoscales, marks_last = rng.random() < 0.5, rng.random() < 0.5
+    return Setup(job, points, hosts, gpus, autoscales, steps, rng.choice([1, 1, 2]), marks_last)
+
+
+@cache
+def _job(number: int, folder: Path) -> Job:
+    pick = Random(f"job {number}").choice
+    options = {
+        "trials": pick([2, 4, 6, 8, 10]),
+        "concurrency": pick([1, 2, 3, 4]),
+        "seed": number,
+        "retries": pick([0, 1, 3, 3]),
+        "max_initial_failures": pick([0, 1, 2, 3, 3, 3]),
+        "keep_best": pick([1, 3]),
+        "keep_unfinished": pick([0, 2, 16]),
+        "trial_timeout": pick([None, 25]),
+        "stall_timeout": pick(["auto", 10]),
+        "max_time": pick([None, 20_000]),  # which only a sweep that is charged for a jump reaches
+        "direction": pick(["min", "max"]),
+        "score": pick(["auto", "auto", "last"]),
+    }
+    config = {
+        "task": "simulated.fit",
+        "space": {"x": f"range(0, {POINTS})"},
+        "searcher": pick(["grid", "random"]),
+        "pruner": pick(["none", {"name": "asha", "grace": 1, "factor": 2}]),
+        "isolation": pick(["gpu", "gpu", "node"]),
+        "resources": {"gpus": 1},
+        "sweep": options,
+    }
+    job = job_from_dict(config).with_dir(folder)
+    return _QuickJob(**{field.name: getattr(job, field.name) for field in fields(job)})

@@ -1,0 +1,45 @@
+"""The quick part of `python -m benchmarks.simulation`, which also replays a seed."""
+
+import importlib
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from sweep.engine import dispatch, engine
+from sweep.record import checkpoints
+
+
+@pytest.fixture
+def schedule(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    return importlib.import_module("benchmarks.simulation.schedule")
+
+
+@pytest.fixture(scope="module")
+def folder():
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as path:
+        yield Path(path, "sweep")
+
+
+def test_the_invariants_hold_under_random_faults(schedule, folder):
+    counts, violations = schedule.play_all(range(80), folder)
+    assert violations == {}
+    common = [fault for fault, weight in schedule.FAULTS.items() if weight > 1]
+    assert [fault for fault in common if not any(n.startswith(fault) for n in +counts)] == []
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "value", "violation"),
+    [
+        (dispatch, "FENCE", 0, "runs twice at once|is given out too soon"),
+        (engine, "fence", lambda state: 0, "runs twice at once|is given out too soon"),
+        (checkpoints, "in_use", lambda *_: set(), "a needed checkpoint is deleted"),
+    ],
+)
+def test_a_faulty_engine_is_caught(schedule, folder, monkeypatch, module, name, value, violation):
+    monkeypatch.setattr(module, name, value)
+    with pytest.raises(schedule.Violation, match=violation):
+        for seed in range(1000):
+            schedule.Schedule(seed, folder).play()
