@@ -5,12 +5,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from sweep.driver.signals import Interrupted, Signals
 from sweep.errors import SweepError
 from sweep.processes.tree import LEASE, Lease, watch_head
 
 
 @contextmanager
-def exiting_without_head(lease: Lease, closers: ExitStack) -> Iterator[None]:
+def exiting_without_head(lease: Lease, closers: ExitStack, signals: Signals) -> Iterator[None]:
     """When the lease runs out, close `closers` with an error, show it, and end the process.
 
     Nothing can be raised: the main thread is by then stuck in a call to Ray, which ends the process
@@ -18,15 +19,17 @@ def exiting_without_head(lease: Lease, closers: ExitStack) -> Iterator[None]:
     """
 
     def leave() -> None:
-        error = SweepError(
+        # A signal to a whole job, as from `scancel`, ends the head too.
+        error = signals.interruption or SweepError(
             f"The head of the Ray cluster, at {lease.host}:{lease.port}, has not answered for "
             f"{LEASE:g} s. All that trials have reported is kept.\nStart the cluster again, if it "
             "is your own; a new address goes in cluster.address."
         )
         try:
-            with suppress(SweepError), closers:
+            with suppress(SweepError, Interrupted), closers:
                 raise error
-            print(error, file=sys.stderr, flush=True)
+            if isinstance(error, SweepError):
+                print(error, file=sys.stderr, flush=True)
         finally:
             os._exit(error.exit_status)
 

@@ -91,7 +91,7 @@ def plan_job(job: Job) -> int:
     with TaskHost() as host:
         job, libraries, _ = _checked(job, state, host)
 
-    with _logs(None) as logs, _connect(job, logs, ExitStack()) as cluster:
+    with _logs(None) as logs, _connect(job, logs, ExitStack(), Signals()) as cluster:
         _plan(job, cluster, libraries)
     return 0
 
@@ -134,7 +134,7 @@ def _run(
     with ExitStack() as running:
         searcher = SearcherProcess(searcher_factory(job), logs / "searcher.log")
         running.callback(searcher.close)
-        cluster = running.enter_context(_connect(job, logs, stack))
+        cluster = running.enter_context(_connect(job, logs, stack, signals))
         plan = _plan(job, cluster, libraries)
         signals.defer()
         if journal is None:
@@ -202,12 +202,12 @@ def _opening(
 
 
 @contextmanager
-def _connect(job: Job, logs: Path, closers: ExitStack) -> Iterator["Cluster"]:
+def _connect(job: Job, logs: Path, closers: ExitStack, signals: Signals) -> Iterator["Cluster"]:
     from sweep.cluster.connection import connect, own_lease
 
     with (
         connect(job.settings, logs, job.launch_dir, job.environment_names) as cluster,
-        exiting_without_head(own_lease(), closers),
+        exiting_without_head(own_lease(), closers, signals),
     ):
         yield cluster
 

@@ -48,8 +48,12 @@ class Signals:
         for number in self._before:
             if signal.getsignal(number) != self._handle:  # Tune takes SIGUSR1 for itself
                 signal.signal(number, self._handle)
-        if self._received is not None:
-            raise Interrupted(self._received)
+        if interruption := self.interruption:
+            raise interruption
+
+    @property
+    def interruption(self) -> Interrupted | None:
+        return None if self._received is None else Interrupted(self._received)
 
     def _handle(self, number: int, frame: object) -> None:
         first, self._received = self._received is None, self._received or number
