@@ -14,6 +14,8 @@ from support.stock_ray import ADDRESS, RAY, autoscaling_head, stock_head
 from support.tasks import wait_for
 
 pytestmark = [pytest.mark.ray, pytest.mark.cluster]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+TORCHRUN += ["--master-addr=127.0.0.1", "--master-port=29500"]
 
 
 def run(project, *command):
@@ -31,8 +33,7 @@ def test_two_ranks_give_one_sweep(tmp_path, launcher):
         start = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
         start += ["--mca", "oob_tcp_if_include", "lo", sys.executable]
     else:
-        start = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-        start += ["--master-addr=127.0.0.1", "--master-port=29500"]
+        start = TORCHRUN
     # With the default folder, which each rank names differently.
     project = Project(tmp_path, steps=1, sweep={"trials": 2, "dir": None})
     with own_network():
@@ -40,6 +41,19 @@ def test_two_ranks_give_one_sweep(tmp_path, launcher):
     [project.dir] = (tmp_path / "sweeps").iterdir()
     assert project.statuses() == ["completed"] * 2
     assert sorted(line["trial"] for line in project.side("start")) == [0, 1]
+
+
+def test_sweep_run_on_every_rank_is_one_sweep_with_one_result(tmp_path):
+    project = Project(tmp_path)
+    (tmp_path / "program.py").write_text(
+        "import os, pathlib, sweep\n"
+        "result = sweep.run(lambda cfg: cfg.x, {'x': [0.3, 0.2]}, searcher='grid')\n"
+        "pathlib.Path('said-' + os.environ['RANK']).write_text(str(result.best.params))\n"
+    )
+    with own_network():
+        run(project, *TORCHRUN, "program.py")
+    assert len(list((tmp_path / "sweeps").iterdir())) == 1
+    assert [(tmp_path / f"said-{rank}").read_text() for rank in (0, 1)] == ["{'x': 0.2}"] * 2
 
 
 def test_a_slurm_job_runs_on_both_nodes_is_requeued_and_outlives_another_job(tmp_path):
