@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from contextlib import closing
 from functools import cache
@@ -7,6 +8,9 @@ import pytest
 
 # Whatever a test starts, no AWS client may go looking for an instance's credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+# A shell starts a background job with Ctrl-C ignored, and the tests' processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # What no package supplies, by the words that name it in the reason for a skip.
 MAY_BE_ABSENT = (
