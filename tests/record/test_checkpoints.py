@@ -34,6 +34,7 @@ class Run:
         )
 
     def kept(self):
+        self.cleaner.wait()
         return set(self.folder.files("trials"))
 
 

@@ -100,6 +100,10 @@ class CheckpointCleaner:
             trials = [trial for trial in trials if trial_path(trial.number) in having]
         for trial in trials:
             self._clear(state, trial, writing=False)
+        self.wait()
+
+    def wait(self) -> None:
+        """Wait for the removals in the background."""
         self._remover.submit(lambda: None).result()
         self._tell()
 
