@@ -30,7 +30,6 @@ KINDS = (
     *("worker", "driver", "move", "damage", "node", "raylet", "cut", "head"),
     *("freeze", "clock", "environment", *ORDERS, "outage"),
 )
-STALL = 10  # seconds
 # The driver, with a wall clock that SIGUSR2 turns a day forward, then two back, and so on.
 DRIVER = """
 import itertools, runpy, signal, time
@@ -44,8 +43,8 @@ runpy.run_module("sweep", run_name="__main__")
 class Run:
     """A sweep, and the faults that need no hosts."""
 
-    def __init__(self, home: Path, location: str, rng: random.Random) -> None:
-        self.home, self.location, self.rng = home, location, rng
+    def __init__(self, home: Path, location: str, rng: random.Random, stall: float) -> None:
+        self.home, self.location, self.rng, self.stall = home, location, rng, stall
         self.log, self.output = home / "side.jsonl", home / "driver.log"
         for name in ("locks", "orders"):
             (home / name).mkdir(parents=True)
@@ -69,7 +68,8 @@ class Run:
                 *(sys.executable, "-c", DRIVER, "task=faults_task.trial", "+x=interval(0,1)"),
                 *("searcher=random", "pruner=none", f"mode={self.mode}", f"+home={self.home}"),
                 *(f"sweep.dir={self.location}", f"sweep.trials={self.trials}"),
-                *("sweep.retries=20", f"sweep.stall_timeout={STALL}", "sweep.keep_unfinished=100"),
+                *("sweep.retries=20", "sweep.keep_unfinished=100"),
+                f"sweep.stall_timeout={self.stall}",
             ]
         )
 
@@ -129,25 +129,25 @@ class Run:
 
 
 class InBucket(Run):
-    def __init__(self, home: Path, rng: random.Random, stack: ExitStack) -> None:
+    def __init__(self, home: Path, rng: random.Random, stall: float, stack: ExitStack) -> None:
         from support import s3
 
         self.store = stack.enter_context(s3.flaky(stack.enter_context(s3.serve())))
         stack.enter_context(self.store.environment())
-        super().__init__(home, self.store.url("faults"), rng)
+        super().__init__(home, self.store.url("faults"), rng, stall)
         stack.callback(self.stop)
 
     def strike_outage(self, _: Any) -> None:
-        self.store.fail(seconds=self.rng.uniform(4, 2 * STALL)).sit_out()
+        self.store.fail(seconds=self.rng.uniform(4, 1.5 * self.stall)).sit_out()
 
 
 class OnHosts(Run):
     """A sweep on a head, a host with one slot, and a host with two and a limit on its memory."""
 
-    def __init__(self, home: Path, rng: random.Random, stack: ExitStack) -> None:
+    def __init__(self, home: Path, rng: random.Random, stall: float, stack: ExitStack) -> None:
         from support.hosts import hosts
 
-        super().__init__(home, str(home / "sweep-0"), rng)
+        super().__init__(home, str(home / "sweep-0"), rng, stall)
         self.lan, self.moves = stack.enter_context(hosts(home)), 0
         self.workers: dict[str, tuple[Any, int]] = {}
         self.form()
@@ -261,7 +261,7 @@ class OnHosts(Run):
 
         self.send(signal.SIGSTOP)
         working, before = {name for name in alive(self.home) if "trial" in name}, attempts()
-        time.sleep(self.rng.uniform(2 * STALL, 5 * STALL))
+        time.sleep(self.stall * self.rng.uniform(1.2, 2.5))
         self.driver.resume()  # nsenter stops and goes on with its child
         numbers = [int(name.split()[1]) for name in working]
         self.wait(lambda: all(self.state().trials[number].finished for number in numbers))
@@ -287,6 +287,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--kinds", type=lambda text: text.split(","), default=KINDS)
     parser.add_argument("--modes", type=lambda text: text.split(","), default=MODES)
+    parser.add_argument("--stall", type=float, default=20, help="sweep.stall_timeout")
     parser.add_argument("--keep", type=Path, help="a new folder for the sweep and its logs")
     args = parser.parse_args()
     rng, kinds = random.Random(args.seed), args.kinds
@@ -296,11 +297,11 @@ def main() -> None:
         faults = [fault for fault in drawn if (fault[0] == "outage") == (place is InBucket)]
         with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
             if faults:
-                run = place((args.keep or Path(temporary)) / place.__name__, rng, stack)
+                run = place((args.keep or Path(temporary)) / place.__name__, rng, args.stall, stack)
                 for kind, mode in faults:
                     print(time.strftime("%X"), mode, kind, *run.found[-1:], file=sys.stderr)
                     run.strike(kind, mode)
-                found += run.finish()
+                found += (f"{place.__name__}: {complaint}" for complaint in run.finish())
                 trials += run.trials
     for (kind, mode), times in sorted(Counter(drawn).items()):
         print(f"{kind:<12} {mode:<14} {times} times")

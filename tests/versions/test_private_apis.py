@@ -10,8 +10,10 @@ import pytest
 SOURCE = Path(__file__).parents[2] / "src"
 # By module: the imports that it alone may make.
 HOMES = {
-    "cluster/private.py": r"ray\.(?!train|tune)(experimental\b|(.*\.)?_)",
-    "execute/private_tune.py": r"ray\.tune\.(execution|experiment|progress_reporter|(.*\.)?_)",
+    "cluster/private.py": r"ray\.(?!train|tune|air)(experimental\b|(.*\.)?_)",
+    "execute/private_tune.py": (
+        r"ray\.(tune|air)\.(execution|experiment|progress_reporter|(.*\.)?_)"
+    ),
     "execute/private_train.py": r"ray\.train\.(v2|backend|(.*\.)?_)",
     "config/hydra_private.py": (
         r"hydra\.(version|core\.(?!config_loader|config_store|override_parser)|(.*\.)?_)"
