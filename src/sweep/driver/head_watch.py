@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from sweep.driver.signals import Interrupted, Signals
 from sweep.errors import SweepError
-from sweep.processes.tree import LEASE, Lease, watch_head
+from sweep.processes.tree import Lease, watch_head
 
 
 @contextmanager
@@ -21,9 +21,9 @@ def exiting_without_head(lease: Lease, closers: ExitStack, signals: Signals) -> 
     def leave() -> None:
         # A signal to a whole job, as from `scancel`, ends the head too.
         error = signals.interruption or SweepError(
-            f"The head of the Ray cluster, at {lease.host}:{lease.port}, has not answered for "
-            f"{LEASE:g} s. All that trials have reported is kept.\nStart the cluster again, if it "
-            "is your own; a new address goes in cluster.address."
+            f"The head of the Ray cluster, at {lease.host}:{lease.port}, no longer answers. "
+            "All that trials have reported is kept.\nStart the cluster again, if it is your own; "
+            "a new address goes in cluster.address."
         )
         try:
             with suppress(SweepError, Interrupted), closers:
@@ -36,5 +36,11 @@ def exiting_without_head(lease: Lease, closers: ExitStack, signals: Signals) -> 
     stop = watch_head(lease, leave)
     try:
         yield
+    except Exception as error:  # a call that was under way as the head died fails at once
+        if not isinstance(error, SweepError):
+            if not lease.head_answers():
+                leave()
+            signals.check()
+        raise
     finally:
         stop()

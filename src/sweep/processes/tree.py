@@ -41,6 +41,11 @@ class Lease(NamedTuple):
     port: int
     raylet: int  # its process id, or 0 if that is unknown
 
+    def head_answers(self) -> bool:
+        with suppress(OSError), socket.create_connection((self.host, self.port), timeout=2):
+            return True
+        return False
+
 
 class ProcessTree:
     """A set of processes that ends with `close`, or when the process that made it dies.
@@ -165,12 +170,10 @@ def watch_head(lease: Lease, on_silence: Callable[[], object]) -> Callable[[], N
         heard = time.monotonic()
         while not stopped.wait(1):
             asked = time.monotonic()
-            try:
-                socket.create_connection((lease.host, lease.port), timeout=2).close()
+            if lease.head_answers():
                 heard = asked
-            except OSError:
-                if time.monotonic() - heard > LEASE and not stopped.is_set():
-                    on_silence()
+            elif time.monotonic() - heard > LEASE and not stopped.is_set():
+                on_silence()
 
     threading.Thread(target=watch, daemon=True).start()
     return stopped.set
