@@ -66,7 +66,7 @@ test-hydra-next: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(HYDRA_NEXT) --no-deps \
 		hydra-core==1.4.0rc3 omegaconf==2.4.1rc2
 	$(BIN)/python -c 'import hydra; assert hydra.__version__.startswith("1.4.")'
-	$(BIN)/python -m pytest $(BESIDE_RAY) tests/config tests/space tests/formats -m "not cluster" $(ARGS)
+	$(BIN)/python -m pytest tests/config tests/space tests/formats -m "not (ray or cluster)" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
