@@ -190,3 +190,32 @@ def test_a_signal_ends_the_wait(s3, bucket, tmp_path):
         output = finish(driver, 75)
     assert f"Stopped by SIGTERM while {bucket} was not answering" in output
     assert "Traceback" not in output
+
+
+@pytest.mark.parametrize("size", [10, 10_000])  # pyarrow needs room for the error's text, too
+@pytest.mark.parametrize("then", [None, b"short", b"long" * 5000], ids=["gone", "short", "long"])
+def test_a_file_that_goes_or_changes_during_a_read_is_no_outage(
+    s3, bucket, monkeypatch, size, then
+):
+    monkeypatch.setattr(outage, "PATIENCE", 10.0)
+    bucket.write_bytes("claim", b"x" * size)
+    held = s3.fail(methods="GET", path="/claim$")
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(bucket.read_bytes, "claim")
+        held.wait()
+        if then:
+            bucket.write_bytes("claim", then)
+            held.wait(held.hits + 1)  # the try that knew the old size
+            held.end()
+            assert reading.result() == then
+        else:
+            bucket.remove("claim")
+            held.end()
+            assert isinstance(reading.exception(), FileNotFoundError)
+
+
+@pytest.mark.parametrize("size", [0, 3, 4, 5, 12])
+def test_a_file_read_in_pieces_is_whole(s3, bucket, monkeypatch, size):
+    bucket.write_bytes("weights", bytes(range(size)))
+    monkeypatch.setattr(bucket_module, "_PIECE", 4)
+    assert bucket.read_bytes("weights") == bytes(range(size))

@@ -168,10 +168,16 @@ class Bucket(Folder):
         return self._ask("read", rel, lambda: self._store().get_file_info(selector))
 
     def _pieces(self, rel: str) -> Iterator[bytes]:
-        with self._ask("read", rel, lambda: self._store().open_input_file(self._key(rel))) as file:
-            for start in range(0, size := file.size(), _PIECE):
-                length = min(size - start, _PIECE)
-                yield self._ask("read", rel, partial(file.read_at, length, start))
+        def read(start: int) -> tuple[bytes, int]:
+            # Each try opens anew: to an open file, an object that has gone looks like an outage.
+            with self._store().open_input_file(self._key(rel)) as file:
+                return file.read_at(min(file.size() - start, _PIECE), start), file.size()
+
+        start, size = 0, 1
+        while start < size:
+            piece, size = self._ask("read", rel, partial(read, start))
+            start += _PIECE
+            yield piece
 
     def _upload(self, source: Path, rel: str) -> None:
         if not source.is_dir():
