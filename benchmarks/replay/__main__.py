@@ -5,6 +5,7 @@ import hashlib
 import json
 import sys
 import warnings
+import zlib
 from dataclasses import asdict
 from functools import partial
 from importlib.util import find_spec
@@ -12,57 +13,72 @@ from pathlib import Path
 
 from benchmarks.replay import figures, tasks
 from benchmarks.replay.peers import PEERS
-from benchmarks.replay.simulate import Run, simulate
+from benchmarks.replay.simulate import OURS, UNTIMED, Run, simulate
+from threadpoolctl import threadpool_limits
 
 import sweep
 
-OURS = ["random", "tpe", "gp", "hebo"]
-NEEDS = {"stock-hebo": "hebo", "hebo": "hebo", "syne-cqr": "syne_tune"}
+NEEDS = {"stock-hebo": "hebo", "hebo": "hebo"} | {n: "syne_tune" for n in PEERS if "syne" in n}
 
 
-def arguments(argv: list[str] | None) -> argparse.Namespace:
+def arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[tasks.Task]]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.replay", description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds lcbench/ and taskset/")
-    parser.add_argument("--suite", choices=["lcbench", "taskset"], default="lcbench")
+    parser.add_argument("data", type=Path, help="the folder that holds a folder for each suite")
+    parser.add_argument("--suite", choices=tasks.SUITES, default="lcbench")
     parser.add_argument(
         "--searchers",
         nargs="+",
         default=[*PEERS, *OURS],
-        choices=[*PEERS, *OURS, "gp-untimed", "hebo-untimed"],
-        help="-untimed: not told what trials cost, as in a sweep without sweep.max_time",
+        choices=[*PEERS, *OURS, f"gp{UNTIMED}", f"hebo{UNTIMED}"],
     )
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--tasks", type=int, help="only the first so many")
+    parser.add_argument("--only", metavar="ID,ID", help="these tasks: any of LCBench's 34")
     parser.add_argument("--workers", type=int, default=4)
-    parser.add_argument("--budget", type=float, default=6.0, help="in median full trainings")
+    limit = parser.add_mutually_exclusive_group()
+    limit.add_argument("--budget", type=float, help="of time, in median full trainings")
+    limit.add_argument("--trials", type=int, help="a budget of trials, and none of time")
     parser.add_argument("--cache", type=Path, default=Path(__file__).parents[1] / ".cache")
     parser.add_argument("--plot", type=Path, help="write regret over time to this image")
+    parser.add_argument("--json", type=Path, help="write each run's reports to this file")
     args = parser.parse_args(argv)
     if not (args.data / args.suite).is_dir():
         parser.error(f"{args.data} has no folder {args.suite}; see docs/search-benchmark.md")
-    if min(args.seeds, args.workers, args.budget, 1 if args.tasks is None else args.tasks) <= 0:
-        parser.error("--seeds, --tasks, --workers and --budget must be above zero")
+    for name in ("seeds", "tasks", "workers", "budget", "trials"):
+        if (value := getattr(args, name)) is not None and value <= 0:
+            parser.error(f"--{name} must be above zero")
+    if args.plot and args.trials:
+        parser.error("--plot needs a budget of time: drop --trials")
+    args.budget = None if args.trials else args.budget or tasks.SUITES[args.suite]
     needs = [NEEDS[name] for name in args.searchers if name in NEEDS]
     needs += ["onnxruntime"] * (args.suite == "lcbench") + ["matplotlib"] * bool(args.plot)
     if missing := sorted({module for module in needs if not find_spec(module)}):
         parser.error(f"{', '.join(missing)} not installed; see benchmarks/requirements.txt")
-    return args
+    try:
+        only = args.only and [name.strip() for name in args.only.split(",")]
+        return args, tasks.load(args.data, args.suite, only)[: args.tasks]
+    except KeyError as error:
+        parser.error(f"--only: {args.suite} has no task {error}")
 
 
 def run_once(args: argparse.Namespace, name: str, task: tasks.Task, seed: int) -> Run:
     """Runs are kept on disk; ours only for as long as the deciding source stays the same."""
     folder = args.cache / "replay" / (name if name in PEERS else f"{name}-{source_digest()}")
-    path = folder / f"{task.name}-{seed}-{args.workers}-{args.budget:g}.json"
+    limit = f"{args.trials}trials" if args.trials else f"{args.budget:g}units"
+    path = folder / f"{task.name}-{seed}-{args.workers}-{limit}.json"
     if path.exists():
         return Run(**json.loads(path.read_text()))
     print(f"{name} on {task.name}, seed {seed}", file=sys.stderr)
-    sweep_of = partial(simulate, task, args.workers, args.budget, seed)
+    # A seed of its own for each task, or all would share their first random points.
+    seed = zlib.crc32(f"{task.name} {seed}".encode()) % 2**31
+    sweep_of = partial(simulate, task, args.workers, args.budget, seed, trials=args.trials)
     if name in PEERS:
         with warnings.catch_warnings(action="ignore"):
-            peer = PEERS[name](name, task.space, seed, args.workers)
-            run = sweep_of(make_scheduler=lambda job, record: peer)
+            peer = PEERS[name](name, task, seed, args.workers)
+            with threadpool_limits(1):
+                run = sweep_of(peer=peer)
     else:
-        run = sweep_of(name.removesuffix("-untimed"), timed=not name.endswith("-untimed"))
+        run = sweep_of(name)
     folder.mkdir(parents=True, exist_ok=True)
     path.with_suffix(".part").write_text(json.dumps(asdict(run)))
     path.with_suffix(".part").replace(path)
@@ -76,19 +92,22 @@ def source_digest() -> str:
 
 
 def main(argv: list[str] | None = None) -> None:
-    args = arguments(argv)
-    chosen = tasks.load(args.data, args.suite)[: args.tasks]
+    args, chosen = arguments(argv)
     results: figures.Results = {name: [] for name in args.searchers}
+    reports = []
     for seed in range(args.seeds):
-        for index, task in enumerate(chosen):
+        for task in chosen:
             for name, runs in results.items():
-                # A seed of its own for each task, or all would share their first random points.
-                runs.append(run_once(args, name, task, 1000 * seed + index))
+                runs.append(run := run_once(args, name, task, seed))
+                about = {"searcher": name, "task": task.name, "seed": seed}
+                reports.append(about | {"seconds": run.seconds, "losses": run.losses})
     peers = sorted((n for n in results if n in PEERS), key=lambda n: figures.final(results[n])[0])
     baselines = [name for name in peers[::-1] if name in ("stock-hebo", peers[0])]
-    print(figures.table(results, baselines, args.budget))
+    print(figures.table(results, baselines if args.budget else [], args.budget))
     if args.plot:
         figures.plot(results, args.budget, args.plot)
+    if args.json:
+        args.json.write_text(json.dumps(reports))
 
 
 if __name__ == "__main__":

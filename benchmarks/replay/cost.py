@@ -2,16 +2,19 @@
 
 import statistics
 import time
+from dataclasses import replace
 
 import numpy as np
 from benchmarks.replay.simulate import ASHA
 
 from sweep.config.settings import SearcherSettings
 from sweep.search.base import Observation, Params
+from sweep.search.planner import Planner
+from sweep.search.plans import Question
 from sweep.search.registry import BUILT_IN, make_searcher
 from sweep.space import Space, parse_space
 
-SIZES = (100, 2_000, 10_000)
+SIZES = (200, 2_000, 10_000)
 
 
 def observe(params: Params, number: int) -> Observation:
@@ -32,6 +35,20 @@ def measure(name: str, space: Space, history: list[Observation]) -> float:
     return statistics.median(seconds[1:])
 
 
+def measure_adaptive(space: Space, history: list[Observation]) -> list[float]:
+    """Time 20 plans, with four trials running and 16 paused. Some of them fit the kernel anew."""
+    planner, seconds = Planner(make_searcher(SearcherSettings("gp"), space, 0, ASHA), 0), []
+    unfinished = [at for at, seen in enumerate(history) if seen.status == "pruned"][-20:]
+    changes = dict(enumerate(history))
+    changes |= {at: replace(history[at], status="running") for at in unfinished}
+    for _ in range(21):
+        before = time.process_time()
+        planner.ask(Question(changes, unfinished[4:], [2, 6, 18], 50, 0.25, 1e4, 0.5, True))
+        seconds.append(time.process_time() - before)
+        changes = {}
+    return seconds[1:]
+
+
 def main() -> None:
     smooth = parse_space({f"x{i}": "interval(0, 1)" for i in range(10)})
     stepped = parse_space({f"x{i}": "range(0, 1, 0.1)" for i in range(10)})
@@ -46,6 +63,9 @@ def main() -> None:
         space = stepped if name == "grid" else smooth
         costs = [measure(name, space, histories[id(space)][:size]) for size in SIZES]
         print(f"| {name} |", " | ".join(f"{cost:.4f}" for cost in costs), "|", flush=True)
+    plans = [measure_adaptive(smooth, histories[id(smooth)][:size]) for size in SIZES]
+    for name, pick in ("median", statistics.median), ("slowest", max):
+        print(f"| adaptive, {name} |", " | ".join(f"{pick(each):.4f}" for each in plans), "|")
 
 
 if __name__ == "__main__":

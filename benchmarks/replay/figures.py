@@ -24,12 +24,24 @@ def time_to(runs: list[Run], regret: float) -> float:
 
 def final(runs: list[Run]) -> tuple[float, float]:
     """The mean regret at the end, and its standard error."""
-    last = np.array([run.regrets[-1] if run.regrets else np.inf for run in runs])
-    return last.mean(), last.std(ddof=1) / np.sqrt(len(last)) if len(last) > 1 else np.nan
+    return _with_error(np.array([run.regrets[-1] if run.regrets else np.inf for run in runs]))
 
 
-def table(results: Results, baselines: list[str], budget: float) -> str:
+def mean_regret(runs: list[Run], budget: float) -> tuple[float, float]:
+    """The regret over the budget, less its first twelfth, and its standard error."""
+    curves = regrets(runs, np.linspace(budget / 12, budget, 111))
+    return _with_error(np.minimum(curves, 1).mean(1))
+
+
+def _with_error(values: np.ndarray) -> tuple[float, float]:
+    error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
+    return values.mean(), error
+
+
+def table(results: Results, baselines: list[str], budget: float | None) -> str:
+    """Compare the searchers. With no `budget` of time, the runs had one of trials."""
     head = ["Searcher", "Runs", "Trials", "Busy", "Repeats", "CPU s a trial", "Final regret"]
+    head.append("Mean regret" if budget else "Training time")
     head += [f"Speed-up over {name}" for name in baselines]
     rows = [head, ["---"] * len(head)]
     for name, runs in results.items():
@@ -43,6 +55,10 @@ def table(results: Results, baselines: list[str], budget: float) -> str:
             f"{sum(run.thinking for run in runs) / trials:.3f}",
             "{:.3f} ± {:.3f}".format(*final(runs)),
         ]
+        trained = np.array([run.trained for run in runs])
+        row.append(
+            "{:.3f} ± {:.3f}".format(*mean_regret(runs, budget) if budget else _with_error(trained))
+        )
         for baseline in baselines:
             when = budget if baseline == name else time_to(runs, final(results[baseline])[0])
             row.append(f"{budget / when:.1f}" if np.isfinite(when) else "not reached")

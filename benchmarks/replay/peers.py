@@ -7,14 +7,14 @@ from datetime import datetime
 
 import numpy as np
 from benchmarks.replay.simulate import ASHA
-from benchmarks.replay.tasks import STEPS
+from benchmarks.replay.tasks import Task
 
 from sweep.record.events import Reported
-from sweep.schedule.base import Action, Decision, Start, State, Wait
+from sweep.schedule.base import Action, Continue, Decision, Pause, Start, State, Wait
+from sweep.schedule.history import observe
 from sweep.schedule.rungs import Rungs
-from sweep.schedule.suggestions import observe
 from sweep.search.base import Observation, Params
-from sweep.space import Space
+from sweep.space import Choice, Space
 
 
 class Peer:
@@ -29,20 +29,20 @@ class Peer:
         raise NotImplementedError
 
     def finish(self, number: int, trial: Observation) -> None:
-        """Tell the peer that a trial has ended."""
+        """Tell the peer that a trial has ended. In a pool, its point is not the one suggested."""
 
     def demand(self, state: State) -> int:
-        return state.slots
+        return min(state.slots, state.record.driver.trials - len(state.record.trials))
 
     def next(self, state: State) -> Action:
         trials = state.record.trials
         for number in [number for number in self._running if trials[number].finished]:
             self._running.remove(number)
             self.finish(number, observe(state.record, trials[number]))
-        if (params := self.suggest(len(trials))) is None:
+        if not self.demand(state) or (params := self.suggest(len(trials))) is None:
             return Wait()
         self._running.append(len(trials))
-        return Start({k: v.item() if isinstance(v, np.generic) else v for k, v in params.items()})
+        return Start(_plain(params))
 
     def judge(self, state: State, report: Reported) -> Decision:
         return self._rungs.judge(state.record, report)
@@ -52,6 +52,9 @@ def _domains(space: Space, library, integer_end: int) -> dict:
     """The space in the vocabulary that Ray Tune and Syne Tune share."""
     domains = {}
     for key, d in space.dimensions.items():
+        if isinstance(d, Choice):
+            domains[key] = library.choice(list(d.values))
+            continue
         make = getattr(library, "log" * d.log + ("randint" if d.integer else "uniform"))
         domains[key] = make(d.low, d.high + integer_end * d.integer)
     return domains
@@ -60,13 +63,13 @@ def _domains(space: Space, library, integer_end: int) -> dict:
 class StockHebo(Peer):
     """Ray's HEBOSearch as a plain object; no Ray is started."""
 
-    def __init__(self, name: str, space: Space, seed: int, workers: int) -> None:
+    def __init__(self, name: str, task: Task, seed: int, workers: int) -> None:
         from ray import tune
         from ray.tune.search.hebo import HEBOSearch
 
         super().__init__()
         self._search = HEBOSearch(
-            HEBOSearch.convert_search_space(_domains(space, tune, integer_end=1)),
+            HEBOSearch.convert_search_space(_domains(task.space, tune, integer_end=1)),
             metric="loss",
             mode="min",
             random_state_seed=seed,
@@ -79,6 +82,8 @@ class StockHebo(Peer):
 
     def finish(self, number: int, trial: Observation) -> None:
         failed = trial.status == "failed"
+        asked = self._search._live_trial_mapping[str(number)]
+        self._search._live_trial_mapping[str(number)] = asked.assign(**trial.params)
         result = None if failed else {"loss": trial.losses[-1]}
         self._search.on_trial_complete(str(number), result, error=failed)
 
@@ -86,35 +91,43 @@ class StockHebo(Peer):
 class Optuna(Peer):
     """As under Ray's OptunaSearch, a stopped trial is complete, with its last value."""
 
-    def __init__(self, name: str, space: Space, seed: int, workers: int) -> None:
+    def __init__(self, name: str, task: Task, seed: int, workers: int) -> None:
         import optuna
-        from optuna.distributions import FloatDistribution, IntDistribution
+        from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
         super().__init__()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         sampler = optuna.samplers.GPSampler if name == "optuna-gp" else optuna.samplers.TPESampler
         self._study = optuna.create_study(sampler=sampler(seed=seed))
+        self._asked = {}
         self._distributions = {
-            key: (IntDistribution if d.integer else FloatDistribution)(d.low, d.high, log=d.log)
-            for key, d in space.dimensions.items()
+            key: CategoricalDistribution(d.values)
+            if isinstance(d, Choice)
+            else (IntDistribution if d.integer else FloatDistribution)(d.low, d.high, log=d.log)
+            for key, d in task.space.dimensions.items()
         }
 
     def suggest(self, number: int) -> Params | None:
-        return self._study.ask(self._distributions).params
+        self._asked[number] = self._study.ask(self._distributions)
+        return self._asked[number].params
 
     def finish(self, number: int, trial: Observation) -> None:
-        from optuna.trial import TrialState
+        from optuna.trial import TrialState, create_trial
 
-        if trial.status == "failed":
-            self._study.tell(number, state=TrialState.FAIL)
-        else:
-            self._study.tell(number, trial.losses[-1])
+        asked = self._asked.pop(number)
+        if trial.status != "failed" and trial.params == asked.params:
+            self._study.tell(asked, trial.losses[-1])
+            return
+        self._study.tell(asked, state=TrialState.FAIL)
+        if trial.status != "failed":
+            point = {"params": trial.params, "distributions": self._distributions}
+            self._study.add_trial(create_trial(value=trial.losses[-1], **point))
 
 
 class SyneCqr(Peer):
     """Syne Tune's ASHA-CQR, with its own ASHA on the same rungs."""
 
-    def __init__(self, name: str, space: Space, seed: int, workers: int) -> None:
+    def __init__(self, name: str, task: Task, seed: int, workers: int) -> None:
         from syne_tune import config_space
         from syne_tune.optimizer.baselines import ASHACQR
 
@@ -123,10 +136,10 @@ class SyneCqr(Peer):
         np.random.seed(seed)
         self._trials = []
         self._scheduler = ASHACQR(
-            _domains(space, config_space, integer_end=0),
+            _domains(task.space, config_space, integer_end=0),
             metric="loss",
             time_attr="step",
-            max_t=STEPS,
+            max_t=task.steps or 1000,
             grace_period=ASHA.grace,
             reduction_factor=ASHA.factor,
             random_seed=seed,
@@ -142,8 +155,72 @@ class SyneCqr(Peer):
 
     def judge(self, state: State, report: Reported) -> Decision:
         result = {"loss": state.record.objective.value(report), "step": report.step}
+        self._trials[report.trial].config = state.record.trials[report.trial].params
         answer = self._scheduler.on_trial_result(self._trials[report.trial], result)
         return "stop" if answer == "STOP" else "go_on"
 
 
-PEERS = {"stock-hebo": StockHebo, "optuna-tpe": Optuna, "optuna-gp": Optuna, "syne-cqr": SyneCqr}
+class SynePromoting:
+    """Syne Tune's MOBSTER or Hyper-Tune, which pause every trial at every rung."""
+
+    def __init__(self, name: str, task: Task, seed: int, workers: int) -> None:
+        from syne_tune import config_space
+        from syne_tune.optimizer import legacy_baselines
+
+        logging.getLogger("syne_tune").setLevel(logging.ERROR)
+        kind = legacy_baselines.MOBSTER if name == "syne-mobster" else legacy_baselines.HyperTune
+        self._scheduler = kind(
+            _domains(task.space, config_space, integer_end=0),
+            metric="loss",
+            resource_attr="step",
+            mode="min",
+            type="promotion",
+            max_t=task.steps or 100,
+            grace_period=ASHA.grace,
+            reduction_factor=ASHA.factor,
+            brackets=1 if name == "syne-mobster" else 4,
+            search_options={"debug_log": False},
+            random_seed=seed,
+        )
+        self._trials, self._running, self._done = [], set(), False
+
+    def demand(self, state: State) -> int:
+        return 0 if self._done else state.slots
+
+    def next(self, state: State) -> Action:
+        from syne_tune.backend.trial_status import Trial
+
+        trials = state.record.trials
+        for number in [number for number in self._running if trials[number].ended_badly]:
+            self._running.remove(number)
+            self._scheduler.on_trial_error(self._trials[number])
+        suggestion = None if self._done else self._scheduler.suggest(len(trials))
+        if suggestion and not suggestion.spawn_new_trial_id:
+            number = suggestion.checkpoint_trial_id
+            return Continue(number) if number in state.waiting else Wait()
+        if suggestion is None or len(trials) == state.record.driver.trials:
+            self._done = True
+            return Wait()
+        self._running.add(len(trials))
+        self._trials.append(Trial(len(trials), suggestion.config, datetime.now()))
+        self._scheduler.on_trial_add(self._trials[-1])
+        return Start(_plain(suggestion.config))
+
+    def judge(self, state: State, report: Reported) -> Decision:
+        result = {"loss": state.record.objective.value(report), "step": report.step}
+        answer = self._scheduler.on_trial_result(self._trials[report.trial], result)
+        return {"CONTINUE": "go_on", "STOP": "stop", "PAUSE": Pause(1, "stop")}[answer]
+
+
+def _plain(params: Params) -> Params:
+    return {k: v.item() if isinstance(v, np.generic) else v for k, v in params.items()}
+
+
+PEERS = {
+    "stock-hebo": StockHebo,
+    "optuna-tpe": Optuna,
+    "optuna-gp": Optuna,
+    "syne-cqr": SyneCqr,
+    "syne-mobster": SynePromoting,
+    "syne-hypertune": SynePromoting,
+}

@@ -1,42 +1,36 @@
 """Runs the sweep's real engine on a simulated clock and simulated workers."""
 
-import heapq
 import math
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from itertools import count
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
-from benchmarks.replay.tasks import STEPS, Task
+from benchmarks.replay.tasks import Pool, Task
+from benchmarks.replay.workers import WithoutCheckpoints, Workers
 
 from sweep.config.compose.build import job_from_dict
-from sweep.config.job import Job
 from sweep.config.settings import PrunerSettings
 from sweep.driver.provenance import driver_started
-from sweep.driver.run import searcher_factory
+from sweep.driver.scheduling import make_scheduler, thinker_factory
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
 from sweep.engine.recorder import Clocks
-from sweep.placement.model import Node
 from sweep.placement.planner import plan
-from sweep.record import events as ev
-from sweep.record.folder import Folder
 from sweep.record.journal import Journal
 from sweep.record.state import SweepState
-from sweep.schedule.asha import AshaScheduler
-from sweep.schedule.base import Scheduler
-from sweep.schedule.suggestions import InlineSearcher
-from sweep.trial import messages as m
+from sweep.schedule.base import Action, Scheduler, Start, State, Wait
 
-ASHA = PrunerSettings(grace=2, factor=3, max_steps=STEPS)
-MakeScheduler = Callable[[Job, SweepState], Scheduler]
-
-
-def ours(job: Job, record: SweepState) -> Scheduler:
-    """Build the scheduler that a sweep has, with a searcher that takes no simulated time."""
-    searcher = InlineSearcher(searcher_factory(job)(), clock=lambda: 0.0)
-    return AshaScheduler(job.settings.pruner, searcher, record)
+ASHA = PrunerSettings(grace=2, factor=3)
+UNTIMED = "-untimed"  # after a name: not told the budget, nor what trials cost
+# Our own rows: a searcher and a pruner.
+OURS = {
+    **{name: (name, ASHA) for name in ("random", "tpe", "gp", "hebo")},
+    "random-promoting": ("random", replace(ASHA, pause=True)),
+    "adaptive": ("gp", replace(ASHA, name="adaptive")),
+    "adaptive-stopping": ("gp", replace(ASHA, name="adaptive", pause=False)),
+}
 
 
 @dataclass
@@ -48,78 +42,50 @@ class Run:
     trials: int = 0
     repeats: int = 0
     busy: float = 0.0
+    trained: float = 0.0  # by all workers
     thinking: float = 0.0  # CPU seconds
+    seconds: list[float] = field(default_factory=list)  # of each report that has a score
+    losses: list[float] = field(default_factory=list)
 
 
-class Workers:
-    """Plays the cluster and its supervisors: each trial reports its task's recorded curve."""
+class _Thinking:
+    """Charges CPU time to the simulated clock. As a thinker, it answers when that time is over."""
 
-    embedded = True
+    def __init__(self, cluster: Workers, thinker: Any = None) -> None:
+        self._cluster, self._thinker, self.seconds = cluster, thinker, 0.0
 
-    def __init__(self, task: Task, size: int) -> None:
-        self.now = 0.0
-        self._task, self._size = task, size
-        self._names = map(str, count())
-        self._idle: list[str] = []
-        self._due: list[tuple[float, int, str, m.Step]] = []  # each running trial's next report
-        self._curves: dict[str, list[tuple[float, int, str, m.Step]]] = {}  # the rest, last first
+    def charged(self, think: Callable[[Any], Any], question: Any) -> Any:
+        cluster, before = self._cluster, time.thread_time()
+        answer = think(question)
+        seconds = time.thread_time() - before
+        self.seconds += seconds
+        if answer != Wait():  # or a peer would be asked again at once, and for ever
+            cluster.thought_until = max(cluster.thought_until, cluster.now) + seconds
+        return answer
 
-    def nodes(self) -> list[Node]:
-        return [Node("node", "node", cpus=self._size, gpus=0)]
+    def ask(self, question: Any) -> None:
+        self.charged(self._thinker.ask, question)
 
-    def free(self) -> dict[str, dict[str, float]]:
-        return {}
-
-    def serve(self, dispatcher: Dispatcher, until: float) -> None:
-        self._fill(dispatcher)
-        while self._due and self._due[0][0] <= until:
-            self.now, _, name, step = heapq.heappop(self._due)
-            dispatcher.tick()
-            [verdict] = dispatcher.hear(name, [step])
-            if verdict.go_on and not step.last:
-                heapq.heappush(self._due, self._curves[name].pop())
-            else:
-                outcome = m.Outcome("returned" if verdict.go_on else "stopped")
-                dispatcher.hear(name, [outcome, m.Released()])
-                del self._curves[name]
-                self._fill(dispatcher)
-
-    def _fill(self, dispatcher: Dispatcher) -> None:
-        """Grant every request at once, and offer each idle slot to the engine."""
-        while dispatcher.request(name := next(self._names)):
-            self._idle.append(name)
-        offered, self._idle = self._idle, []
-        for name in offered:
-            orders = dispatcher.hear(name, [])
-            if orders:
-                self._start(name, *orders)
-                dispatcher.hear(name, [m.Started([ev.Worker(0, "node", [])])])
-            elif orders is not None:
-                self._idle.append(name)
-
-    def _start(self, name: str, assignment: m.Assignment) -> None:
-        losses, seconds = (column.tolist() for column in self._task.curve(assignment.params))
-        reports = []
-        for step, (loss, elapsed) in enumerate(zip(losses, seconds, strict=True), 1):
-            metrics = {assignment.metric: loss if math.isfinite(loss) else None}
-            report = m.Step(step, metrics, None, last=step == STEPS)
-            reports.append((self.now + elapsed, assignment.number, name, report))
-        self._curves[name] = reports[::-1]
-        heapq.heappush(self._due, self._curves[name].pop())
+    def answer(self) -> Any:
+        return self._thinker.answer() if self._cluster.now >= self._cluster.thought_until else None
 
 
-class _Stopwatch:
-    """Wraps a scheduler, and adds up the CPU time that it takes to choose work."""
+class _InTask:
+    """Wraps a scheduler: keeps its points within a pool, and charges for a peer's thinking."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._next, self.seconds = scheduler.next, 0.0
-        self.demand, self.judge = scheduler.demand, scheduler.judge
+    def __init__(self, scheduler: Scheduler, task: Task, thinking: _Thinking | None) -> None:
+        self._scheduler, self._task, self._thinking = scheduler, task, thinking
 
-    def next(self, state):
-        before = time.process_time()
-        action = self._next(state)
-        self.seconds += time.process_time() - before
-        return action
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._scheduler, name)
+
+    def next(self, state: State) -> Action:
+        choose = self._scheduler.next
+        action = self._thinking.charged(choose, state) if self._thinking else choose(state)
+        if not (isinstance(action, Start) and isinstance(self._task, Pool)):
+            return action
+        point = self._task.nearest(action.params, [trial.params for trial in state.record.trials])
+        return Start(point) if point else Wait()
 
 
 class _Silent:
@@ -131,39 +97,55 @@ class _Silent:
 def simulate(
     task: Task,
     workers: int,
-    budget: float,
+    budget: float | None,
     seed: int,
     searcher: str = "random",
-    timed: bool = True,
-    make_scheduler: MakeScheduler = ours,
+    peer: Scheduler | None = None,
+    trials: int | None = None,
 ) -> Run:
-    """Replay one sweep. With `timed`, its budget is `sweep.max_time`, so costs are known."""
-    seconds = budget * task.reference[2]
-    options = {"seed": seed, "trials": 10**9, "max_time": seconds if timed else None}
-    config = {"searcher": searcher, "pruner": asdict(ASHA), "space": task.spec}
-    job = job_from_dict(config | {"sweep": options | {"stall_timeout": None, "on_nan": "stop"}})
-    cluster = Workers(task, workers)
-    with tempfile.TemporaryDirectory() as folder, Journal(Folder(folder)) as journal:
+    """Replay one sweep, ours or a peer's, within a `budget` of time or a number of `trials`."""
+    seconds = budget and budget * task.reference[2]
+    name, pruner = OURS[searcher.removesuffix(UNTIMED)]
+    trials = trials or (task.size if isinstance(task, Pool) else 10**9)
+    options = {
+        "seed": seed,
+        "trials": trials,
+        "max_time": None if searcher.endswith(UNTIMED) else seconds,
+    }
+    if peer:  # which pauses whom it likes
+        pruner, options["keep_unfinished"] = replace(pruner, pause=True), 10**6
+    config = {"searcher": name, "pruner": asdict(replace(pruner, max_steps=task.steps))}
+    config |= {"space": task.spec, "sweep": options | {"stall_timeout": None, "on_nan": "stop"}}
+    job, cluster = job_from_dict(config), Workers(task, workers)
+    thinking = _Thinking(cluster, None if peer else thinker_factory(job)())
+    cluster.starts_wait = peer is not None
+    with tempfile.TemporaryDirectory() as folder, Journal(WithoutCheckpoints(folder)) as journal:
         started = driver_started(job)
         started.time = cluster.now
         journal.append(started)
-        scheduler = _Stopwatch(make_scheduler(job, journal.state))
+        scheduler = peer or make_scheduler(job, thinking, journal.state)
+        scheduler = _InTask(scheduler, task, thinking if peer else None)
         slots = plan(cluster.nodes(), job.settings)
         clocks = Clocks(lambda: cluster.now, lambda: cluster.now)
         engine = Engine(job, journal, slots, scheduler, _Silent(), clocks=clocks)
-        cluster.serve(Dispatcher(engine, cluster), seconds)
-    return _results(journal.state, task, workers, seconds, scheduler.seconds)
+        cluster.serve(Dispatcher(engine, cluster), seconds or math.inf)
+    return _results(journal.state, task, workers, seconds or cluster.now, thinking.seconds)
 
 
 def _results(state: SweepState, task: Task, workers: int, seconds: float, thinking: float) -> Run:
-    top, median, unit = task.reference
-    reports = sorted((r for trial in state.trials for r in trial.reports), key=lambda r: r.time)
+    (top, median, unit), value = task.reference, state.objective.value
+    scored = (r for trial in state.trials for r in trial.reports if value(r) is not None)
+    reports = sorted(scored, key=lambda report: report.time)
     records = state.objective.records(reports)
+    trained = sum(trial.running_seconds(seconds) for trial in state.trials)
     return Run(
         times=[report.time / unit for report in records],
-        regrets=[(state.objective.value(report) - top) / (median - top) for report in records],
+        regrets=[(value(report) - top) / (median - top) for report in records],
         trials=len(state.trials),
         repeats=len(state.trials) - len({tuple(sorted(t.params.items())) for t in state.trials}),
-        busy=sum(trial.running_seconds(seconds) for trial in state.trials) / (workers * seconds),
+        busy=trained / (workers * seconds),
+        trained=trained / unit,
         thinking=thinking,
+        seconds=[report.time for report in reports],
+        losses=[value(report) for report in reports],
     )

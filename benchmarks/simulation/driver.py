@@ -7,7 +7,7 @@ from itertools import count
 from benchmarks.simulation.truth import require
 from benchmarks.simulation.world import LOST, Supervisor, World
 
-from sweep.driver.run import searcher_factory
+from sweep.driver.scheduling import make_scheduler, thinker_factory
 from sweep.engine import doubts, start
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
@@ -23,8 +23,6 @@ from sweep.record.folder import Folder
 from sweep.record.journal import Journal
 from sweep.record.state import SweepState
 from sweep.record.storage import JOURNAL
-from sweep.schedule.asha import AshaScheduler
-from sweep.schedule.suggestions import InlineSearcher, Suggestion
 from sweep.trial import messages as m
 
 Log = Callable[[object], None]
@@ -76,13 +74,13 @@ class MortalJournal(Journal):
         raise self.death
 
 
-class SlowSearcher(InlineSearcher):
+class SlowThinker:
     def __init__(self, world: World) -> None:
-        super().__init__(searcher_factory(world.setup.job)(), clock=lambda: 0.0)
-        self._rng = world.rng
+        self._thinker = thinker_factory(world.setup.job, clock=lambda: 0.0)()
+        self._rng, self.ask = world.rng, self._thinker.ask
 
-    def answer(self) -> Suggestion | None:
-        return super().answer() if self._rng.random() < 0.8 else None
+    def answer(self) -> object:
+        return self._thinker.answer() if self._rng.random() < 0.8 else None
 
 
 class Driver:
@@ -97,7 +95,7 @@ class Driver:
         journal.append(self._started(), *opening)
         plan = make_plan(world.nodes(), job.settings)
         assert isinstance(plan, Plan)
-        scheduler = AshaScheduler(job.settings.pruner, SlowSearcher(world), state)
+        scheduler = make_scheduler(job, SlowThinker(world), state)
         clocks = Clocks(world.wall, Stopwatch(LONGEST_TURN, lambda: world.now))
         engine = Engine(job, journal, plan, scheduler, self, clocks=clocks)
         try:

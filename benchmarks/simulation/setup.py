@@ -85,11 +85,13 @@ def _job(number: int, folder: Path) -> Job:
         "direction": pick(["min", "max"]),
         "score": pick(["auto", "auto", "last"]),
     }
+    pausing = [("asha", True), ("asha", True), ("adaptive", True), ("adaptive", "auto")]
+    name, pause = pick([*[("none", False), ("asha", False)] * 3, *pausing])
     config = {
         "task": "simulated.fit",
         "space": {"x": f"range(0, {POINTS})"},
         "searcher": pick(["grid", "random"]),
-        "pruner": pick(["none", {"name": "asha", "grace": 1, "factor": 2}]),
+        "pruner": {"name": name, "factor": 2, "pause": pause},
         "isolation": pick(["gpu", "gpu", "node"]),
         "resources": {"gpus": 1},
         "sweep": options,

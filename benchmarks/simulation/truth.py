@@ -121,6 +121,10 @@ class Truth:
                 self._count(event)
             case ev.TrialEnded():
                 self._ended(event.trial, event.status)
+            case ev.TrialPaused():
+                trial = self.trials[event.trial]
+                require(trial.reports[-1].checkpoint, f"trial {event.trial} is paused, and unsaved")
+                self._counts["pauses"] += 1
             case ev.TrialReset():
                 trial = self.trials[event.trial]
                 require(trial.failed, f"trial {event.trial} is reset, and had not failed")
@@ -181,10 +185,11 @@ class Truth:
             require(not trial.wronged, f"trial {number} has failed for a broken environment")
             self._counts[f"trials {trial.ending}"] += 1
         ranking, best = self._ranking(), state.best
-        spared = [r for t in self.trials if t.failed for r in t.reports if r.checkpoint]
+        leading = [report for _, report in ranking[: self._options.keep_best]]
+        spared = [r for t in self.trials for r in t.reports if r.checkpoint and r not in leading]
         spared = [report for report in spared if self._is_whole(report.checkpoint)]
         within = len(spared) <= self._options.keep_unfinished or not ranking
-        require(within, "failed trials keep more checkpoints than sweep.keep_unfinished")
+        require(within, "more checkpoints are kept than sweep.keep_unfinished allows")
         winner = ranking[0] if ranking else None
         found = best and best.best_report and (best.number, best.score, best.best_report.checkpoint)
         right = winner and (winner[0], winner[1].loss, winner[1].checkpoint)
@@ -215,7 +220,7 @@ class Truth:
         if status == "completed":
             fair = trained and (last.returned or self._setup.marks_last)
         elif status == "pruned":
-            fair = self._setup.job.settings.pruner.name == "asha"
+            fair = self._setup.job.settings.pruner.name != "none"
         elif status == "diverged":
             fair = last.flaw == "diverges"
         elif trained and self._setup.marks_last and trial.reports[-1].loss is not None:
@@ -248,7 +253,8 @@ class Truth:
     def _needed(self) -> set[str | None]:
         needed = [report for _, report in self._ranking()[: self._options.keep_best]]
         failed = [trial.newest for trial in self.trials if trial.failed and trial.newest]
-        if len(failed) <= self._options.keep_unfinished:
+        shared = self._setup.job.settings.pruner.pauses  # with the paused trials
+        if len(failed) <= self._options.keep_unfinished // (1 + shared):
             needed += failed
         lone = self._lone_failure()
         for trial in self.trials:

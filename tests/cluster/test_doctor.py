@@ -7,13 +7,14 @@ import shutil
 import pytest
 
 from support.cluster import local_cluster
-from support.project import Project, python_path
+from support.project import TESTS, Project, python_path
 from sweep.cluster import checks
 from sweep.cluster.code import code_dir
 from sweep.cluster.connection import connect, on_node
 from sweep.cluster.embedded import environment
 from sweep.config.compose.build import job_from_dict
 from sweep.errors import UsageError
+from sweep.placement.model import Node
 from sweep.record.folder import Folder
 
 pytestmark = pytest.mark.ray
@@ -83,6 +84,15 @@ def test_a_node_without_the_launch_folder_gets_the_code(cluster, tmp_path, monke
         assert Folder(on_node(node, code_dir, job.launch_dir)).exists("uninstalled.py")
         assert on_node(node, os.getenv, "LAB_NAME") == "west"
         checks.preflight(job, joined, joined.nodes(), print)
+
+
+def test_a_node_that_has_died_since_it_was_listed_stops_nothing(cluster, tmp_path):
+    config = {"task": "support.tasks.curve", "cluster": {"address": cluster.address}}
+    job, notices = job_from_dict(config | {"sweep": {"dir": str(tmp_path / "out")}}, TESTS), []
+    with connect(job.settings, tmp_path / "logs", job.launch_dir) as joined:
+        dead = Node("ab" * 28, "dead", 1, 0)
+        checks.preflight(job, joined, [*joined.nodes(), dead], notices.append)
+    assert "On dead: the node has left the cluster, and is not used." in notices
 
 
 def test_a_connection_of_the_users_is_used_only_on_request_and_left_open(cluster, tmp_path):

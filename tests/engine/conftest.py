@@ -9,32 +9,36 @@ import pytest
 from sweep.config.compose.build import job_from_dict
 from sweep.config.job import RULES
 from sweep.driver.provenance import driver_started
-from sweep.driver.run import searcher_factory
+from sweep.driver.run import opening_events
+from sweep.driver.scheduling import make_scheduler, thinker_factory
 from sweep.engine.engine import Engine
 from sweep.engine.recorder import Clocks
-from sweep.engine.start import retries
 from sweep.placement.model import Node
 from sweep.placement.planner import plan
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.events import Worker
 from sweep.record.folder import Folder, checkpoint_path
 from sweep.record.journal import Journal, load_state
-from sweep.schedule.asha import AshaScheduler
-from sweep.schedule.suggestions import InlineSearcher
 from sweep.trial import messages as m
 
 
-class SlowSearcher(InlineSearcher):
+class SlowSearcher:
     """Holds back its answer while `busy`."""
 
     busy, asked = False, 0
 
-    def ask(self, changes):
+    def __init__(self, job):
+        self._thinker = thinker_factory(job, clock=lambda: 0.0)()
+
+    def __getattr__(self, name):
+        return getattr(self._thinker, name)
+
+    def ask(self, question):
         self.asked += 1
-        super().ask(changes)
+        self._thinker.ask(question)
 
     def answer(self):
-        return None if self.busy else super().answer()
+        return None if self.busy else self._thinker.answer()
 
 
 class Driver:
@@ -47,8 +51,8 @@ class Driver:
         started = driver_started(job)
         self.now = started.time = self.state.updated + 1000
         self.journal.append(started, *opening(job, self.state, self.now))
-        self.searcher = SlowSearcher(searcher_factory(job)(), clock=lambda: 0.0)
-        scheduler = scheduler or AshaScheduler(job.settings.pruner, self.searcher, self.state)
+        self.searcher = SlowSearcher(job)
+        scheduler = scheduler or make_scheduler(job, self.searcher, self.state)
         slots = plan(nodes or [Node("n", "n", cpus=slots, gpus=slots)], job.settings)
         self.slept = 0  # by which the wall clock is ahead
         clocks = Clocks(lambda: self.now + self.slept, lambda: self.now)
@@ -67,8 +71,8 @@ class Driver:
     def tick(self, state):
         pass
 
-    def begin(self, gpu=None, host=""):
-        work = self.engine.assign()
+    def begin(self, gpu=None, host="", work=None):
+        work = work or self.engine.assign()
         gpu = gpu or next(g for g in "0123" if g not in [g for _, g in self.running.values()])
         self.running[work.key] = work, gpu
         assert self.engine.hear(work.key, m.Started([Worker(0, "n", [gpu], host)])).go_on
@@ -106,6 +110,31 @@ class Driver:
             self.end(work.number, "stopped")
         return self.state.trials[work.number]
 
+    def sweep(self, curve, start=0.0, pace=lambda params: 1.0, until=lambda: False, **more):
+        """Run one attempt after another to the sweep's end. `curve` lists a point's losses."""
+        while not (self.engine.over or until()):
+            if not (work := self.engine.assign()):  # it has found that the space is used up
+                assert self.engine.over
+                break
+            self.begin(work=work)
+            self.now += start
+            losses, kind = curve(work.params), "returned"
+            for step in range(work.step + 1, len(losses) + 1):
+                self.now += pace(work.params)
+                if isinstance(loss := losses[step - 1], Exception):
+                    kind = "failed"
+                elif not self.report(work.number, step, loss, last=step == len(losses), **more):
+                    kind = "stopped"
+                if self.engine.out_of_time:
+                    return self.engine.conclude()
+                if kind != "returned":
+                    break
+            self.end(work.number, kind)
+        return None if until() else self.engine.conclude()
+
+    def checkpoints(self):
+        return sorted(Path(self.journal.folder.location).glob("trials/*/checkpoints/*"))
+
     def warnings(self):
         """Give the texts by kind, as a reader finds them after the engine's next review."""
         self.now += 60
@@ -118,8 +147,7 @@ class Driver:
 
 
 def resuming(job, state, now):
-    asked = job.settings.sweep.retry_failed
-    return retries(state, Folder(job.dir), asked, now) if state.drivers else []
+    return opening_events(job, Folder(job.dir), state, (), now)
 
 
 @pytest.fixture

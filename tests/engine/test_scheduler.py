@@ -1,6 +1,6 @@
 """The engine applies whatever a scheduler answers, within the sweep's own rules."""
 
-from sweep.schedule.base import Continue, Start, Wait
+from sweep.schedule.base import Continue, Pause, Start, Wait
 
 
 class TakingTurns:
@@ -15,11 +15,11 @@ class TakingTurns:
         return Continue(state.waiting[-1]) if state.waiting else Wait()
 
     def judge(self, state, report):
-        return "pause"
+        return Pause(1, "stop")
 
 
 def test_a_paused_trial_gives_up_its_slot_and_goes_on_from_its_checkpoint(drive):
-    driver, turns = drive(scheduler=TakingTurns(), sweep={"retries": 0}), []
+    driver, turns = drive(scheduler=TakingTurns(), pruner={"pause": True}), []
     while not driver.engine.over:
         work = driver.begin()
         turns.append((work.number, work.step, work.checkpoint is not None))

@@ -4,7 +4,7 @@ import pytest
 
 from sweep.errors import UsageError
 from sweep.record.journal import load_state
-from sweep.schedule.suggestions import observe
+from sweep.schedule.history import observe
 from sweep.trial import messages as m
 from sweep.views.summary import summary
 

@@ -4,7 +4,7 @@ import pytest
 
 from support.tasks import wait_for
 from sweep.config.compose.build import job_from_dict
-from sweep.driver.run import searcher_factory
+from sweep.driver.scheduling import thinker_factory
 from sweep.errors import SweepError
 from sweep.schedule.searcher_process import SearcherProcess
 from sweep.search.base import Observation
@@ -22,7 +22,7 @@ class Mine:
 def test_the_searcher_runs_apart_and_its_failure_is_explained(tmp_path, capfd):
     (tmp_path / "mine.py").write_text(SEARCHER)
     config = {"searcher": {"_target_": "mine.Mine"}, "space": {"x": "interval(0, 1)"}}
-    factory, answers = searcher_factory(job_from_dict(config, tmp_path)), []
+    factory, answers = thinker_factory(job_from_dict(config, tmp_path)), []
     with closing(SearcherProcess(factory, tmp_path / "log")) as searcher:
         searcher.ask({})
         wait_for(lambda: answers.append(searcher.answer()) or answers[-1])

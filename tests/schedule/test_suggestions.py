@@ -3,7 +3,8 @@ import random
 from support.records import begun, reported, started
 from sweep.record import events as ev
 from sweep.record.state import SweepState
-from sweep.schedule.suggestions import InlineSearcher, Suggestions, observe
+from sweep.schedule.history import observe
+from sweep.schedule.suggestions import InlineSearcher, Suggestions
 
 
 class Counting:

@@ -72,6 +72,9 @@ def examine(
 
     def judge(node: Node, probe: NodeProbe | str) -> Finding:
         if isinstance(probe, str):
+            # Ray lists a node that has died for some seconds more.
+            if not any(entry["NodeID"] == node.id and entry["Alive"] for entry in ray.nodes()):
+                return Finding(node, None, [], ["the node has left the cluster, and is not used."])
             return Finding(node, None, [probe], [])
         finding = Finding(node, probe, [*_faults(job, probe, ours)], [*_warnings(probe)])
         if real_gpus and job.settings.resources.gpus != 0 and probe.torch_gpus < node.gpus:

@@ -1,6 +1,7 @@
 """Turns a point of the space into Hydra's overrides, and composes its config."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -128,3 +129,27 @@ def job_part(config: "DictConfig") -> "DictConfig":
     with read_write(config), open_dict(config):
         del config["hydra"]
     return config
+
+
+def own_values(job: Job) -> dict[str, Any]:
+    """Give the value that the config itself has for each swept key, where it has one."""
+    from hydra.errors import HydraException
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    values = {key: job.space.dimensions[key].values[0] for key in job.pinned}
+    with suppress(HydraException):  # a swept group may have no default
+        config = trial_config(job, {})
+        choices = config.hydra.runtime.choices
+        for key in job.spec.keys() - values.keys():
+            with suppress(OmegaConfBaseException):
+                value = (
+                    OmegaConf.select(config, key, default=tree.ABSENT, throw_on_missing=True)
+                    if key not in job.groups
+                    else choices.get(key, tree.ABSENT)
+                )
+                if OmegaConf.is_config(value):
+                    value = OmegaConf.to_container(value, resolve=True)
+                if value is not tree.ABSENT:
+                    values[key] = value
+    return values

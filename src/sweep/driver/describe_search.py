@@ -2,6 +2,7 @@
 
 from sweep.config.job import Job
 from sweep.engine import doubts
+from sweep.engine.baseline import baseline_point
 from sweep.objective import Objective
 from sweep.schedule.rungs import rungs
 
@@ -18,10 +19,15 @@ def describe_search(job: Job) -> str:
         budget += f", which leaves out {size - options.trials:,} of the grid's {size:,} points"
     if options.max_time is not None:
         budget += f" or {options.max_time:g} s"
-    lines = [f"Search: {objective.describe()}, by {settings.searcher.name}, in {budget}"]
+    searcher = settings.searcher.name
+    if settings.pruner.name == "adaptive" and searcher in ("gp", "hebo"):
+        searcher = "the adaptive scheduler's model"
+    lines = [f"Search: {objective.describe()}, by {searcher}, in {budget}"]
     dimensions = job.space.describe()
     width = max((len(key) for key, _ in dimensions), default=0)
     lines += [f"  {key:<{width}}  {domain}" for key, domain in dimensions]
+    if baseline_point(job) is not None:
+        lines.append("A new sweep first tries the config's own values, unpruned (sweep.baseline).")
     if objective.from_return:
         lines.append(
             "No metric is set: the function's return value is the score, and nothing is pruned."
@@ -48,11 +54,16 @@ def _describe_pruning(job: Job) -> str:
     listed = early or steps
     shown = ", ".join(map(str, listed[:_RUNGS_SHOWN]))
     shown += ", and so on" if len(listed) > _RUNGS_SHOWN else ""
+    rule = f"ASHA keeps the best 1/{pruner.factor:g}"
+    rule = "A model chooses who goes on" if pruner.name == "adaptive" else rule
     lines = [
-        f"ASHA keeps the best 1/{pruner.factor:g} at its rungs, steps {shown}.{cap}",
+        f"{rule} at its rungs, steps {shown}.{cap}",
         "  A step is one report: a validation (usually an epoch) or a call of sweep.report.",
         "  No trial is pruned at a step that is known to end its fit.",
     ]
+    if pruner.pauses:
+        where = "it has a checkpoint" if pruner.pause is True else "that is safe and cheap"
+        lines.append(f"  A trial that is behind is paused where {where}, and may go on later.")
     if not early and pruner.grace > 1:
         lines.append(
             f"  Warning: nothing can be pruned if a step is an epoch, as pruner.grace="

@@ -173,6 +173,7 @@ def _with_seeds(
     ]
     fixed = ["searcher=random", "pruner=none", "sweep.max_time=null", "sweep.warm_start=null"]
     fixed += [
+        "sweep.baseline=false",
         f"sweep.trials={len(points)}",
         f"pruner.max_steps={job.settings.pruner.max_steps or 'null'}",
     ]

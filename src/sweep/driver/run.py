@@ -2,13 +2,11 @@
 
 import os
 import shutil
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +16,11 @@ from sweep.config.job import Job
 from sweep.driver.describe_search import describe_search
 from sweep.driver.head_watch import exiting_without_head
 from sweep.driver.provenance import code_changes, driver_started
+from sweep.driver.scheduling import make_scheduler, searcher_factory, thinker_factory
 from sweep.driver.signals import Interrupted, Signals
 from sweep.driver.task_host import TaskHost
 from sweep.engine import doubts, start
+from sweep.engine.baseline import baseline
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
 from sweep.errors import SweepError, UsageError
@@ -34,10 +34,8 @@ from sweep.record.folder import DiskFull, Folder
 from sweep.record.journal import Journal, holds_sweep, load_state, to_stderr
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState
-from sweep.schedule.asha import AshaScheduler
 from sweep.schedule.searcher_process import SearcherProcess
-from sweep.search.base import Searcher
-from sweep.search.registry import make_searcher, resolve_name
+from sweep.search.registry import resolve_name
 from sweep.views.display import Display
 from sweep.views.html import write_report
 from sweep.views.summary import summary
@@ -68,21 +66,6 @@ def stored_job(location: str) -> Job:
         return job
     to_stderr(f"{job.launch_dir} is gone: looking for the task here.")
     return replace(job, launch_dir=os.getcwd())
-
-
-def searcher_factory(job: Job) -> Callable[[], Searcher]:
-    """Give a function that builds the job's searcher, here or in a helper process."""
-    if job.launch_dir not in sys.path:  # where the user's own searcher lives
-        sys.path.insert(0, job.launch_dir)
-    settings, options = job.settings, job.settings.sweep
-    return partial(
-        make_searcher,
-        settings.searcher,
-        job.space,
-        options.seed,
-        settings.pruner,
-        options.first_points,
-    )
 
 
 def plan_job(job: Job) -> int:
@@ -125,14 +108,14 @@ def _run(
     state = journal.state if journal else SweepState()
     with TaskHost() as host:
         job, libraries, warnings = _checked(job, state, host)
-        opening = _opening(job, folder, state, points)
+        opening = opening_events(job, folder, state, points, time.time())
         host.run_hook(job, "prepare")
 
     from sweep.execute.tuner import run_tuner
 
     logs = stack.enter_context(_logs(folder))
     with ExitStack() as running:
-        searcher = SearcherProcess(searcher_factory(job), logs / "searcher.log")
+        searcher = SearcherProcess(thinker_factory(job), logs / "searcher.log")
         running.callback(searcher.close)
         cluster = running.enter_context(_connect(job, logs, stack, signals))
         plan = _plan(job, cluster, libraries)
@@ -150,7 +133,7 @@ def _run(
         trackers = Trackers(folder, job.settings.tracker, display.notice)
         for context in (_closing(job, journal), display, trackers):
             stack.enter_context(context)  # these end after Ray: the GPUs are given back first
-        scheduler = AshaScheduler(job.settings.pruner, searcher, journal.state, job.last_step_hint)
+        scheduler = make_scheduler(job, searcher, journal.state)
         engine = Engine(job, journal, plan, scheduler, display, cluster.logical_gpus, libraries)
         stack.callback(engine.close)
         for text in warnings:
@@ -159,9 +142,12 @@ def _run(
             engine.warner.warn("code_changed", changes)
         if not engine.over:
             run_tuner(Dispatcher(engine, cluster), signals.check)
-    if engine.exhausted:
+    # The adaptive scheduler starts no trial that could not finish in time.
+    timed = job.settings.pruner.name == "adaptive" and job.settings.sweep.max_time
+    late = timed and len(journal.state.trials) != job.space.size
+    if engine.exhausted and not late:
         display.notice("Every point of the space has been tried.")
-    elif engine.out_of_time:
+    elif engine.out_of_time or engine.exhausted:
         display.notice(f"The time is used up. For more: {_resume(folder)} sweep.max_time=...")
     engine.conclude()
 
@@ -187,18 +173,22 @@ def _checked(job: Job, state: SweepState, host: TaskHost) -> tuple[Job, tuple[st
     return job, libraries, warnings
 
 
-def _opening(
-    job: Job, folder: Folder, state: SweepState, points: Sequence[Point]
+def opening_events(
+    job: Job, folder: Folder, state: SweepState, points: Sequence[Point], now: float
 ) -> list[ev.Event]:
-    options, now = job.settings.sweep, time.time()
+    """List what a run journals along with its start."""
+    options = job.settings.sweep
     if state.drivers:
         changed = differs(Job.from_dict(state.driver.job), job)
-        return start.retries(state, folder, options.retry_failed, now, changed)
+        revived = [] if changed else start.revivals(state, job, folder, now)
+        retried = start.retries(state, folder, options.retry_failed, now, changed)
+        return revived + retried + baseline(job, state, now)
     events: list[ev.Event] = []
     if options.warm_start:
         events = start.warm_start(job, now)
         print(f"Warm start: {len(events)} results of {options.warm_start} lie in this space.")
-    return events + [ev.TrialCreated(n, *point, time=now) for n, point in enumerate(points)]
+    given: list[ev.Event] = [ev.TrialCreated(n, *each, time=now) for n, each in enumerate(points)]
+    return events + (given or baseline(job, state, now))
 
 
 @contextmanager

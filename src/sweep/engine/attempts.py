@@ -13,6 +13,9 @@ class Run:
     silent: float = 0.0  # of those, since its start or last report
     workers: list[Worker] = field(default_factory=list)
     heard: float = 0.0  # the driver's waking time at its start or last report
+    assigned: float = 0.0  # that time when it got its slot
+    steps: int = 0  # that it has reported
+    pace: float = 0.0  # the seconds of the last of them
     suspects: list[int] = field(default_factory=list)  # failures that its first report checks
     outcome: Outcome | None = None
     said_silent: bool = False

@@ -10,8 +10,9 @@ from sweep.engine.completion import fit_of
 from sweep.engine.endings import Endings
 from sweep.engine.health import Health, worth_a_probe
 from sweep.engine.memory import Memory
+from sweep.engine.pausing import Pausing
 from sweep.engine.recorder import Clocks, Observer, Recorder
-from sweep.engine.start import fence
+from sweep.engine.start import fence, trial_seed
 from sweep.engine.timeouts import Timeouts
 from sweep.engine.warner import Warner
 from sweep.errors import SweepError
@@ -22,7 +23,7 @@ from sweep.placement.wording import size
 from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import Trial
-from sweep.schedule.base import Continue, Scheduler, Start, State
+from sweep.schedule.base import Continue, Pause, Scheduler, Start, State
 from sweep.trial import messages as m
 
 _SAY_SILENT_AFTER = 1800.0
@@ -60,11 +61,13 @@ class Engine:
             state, self._objective.metric, options.max_initial_failures, options.retries
         )
         self._endings = Endings(job, recorder, self._health, self.warner)
+        self._pausing = Pausing(job.settings.pruner, recorder, self.warner)
         self._waiting = [trial.number for trial in state.trials if not trial.finished]
         self._fenced = self.awake() + (wait := fence(state))
         self._runs: dict[int, Run] = {}
         self._failed_starts, self._beat = 0, self.awake()
         self.set_plan(plan)
+        self._make_room()
         if wait and not self.over:
             observer.notice(f"Waiting {wait:g} s, in case a trial still runs on another host.")
 
@@ -91,7 +94,7 @@ class Engine:
         return self.slots_wanted == 0 or self.out_of_time
 
     def conclude(self) -> None:
-        """Raise an error if the sweep, now over, is broken or has nothing to show."""
+        """Close the sweep, now over. Raises an error if it is broken or has nothing to show."""
         state, health, now = self._state, self._health, self._now()
         if health.broken(self._runs):
             error = health.why_broken()
@@ -103,6 +106,7 @@ class Engine:
             raise health.why_hopeless()
         if state.unchecked and not worth_a_probe(state):
             self._record(ev.Checked(state.unchecked, time=now))
+        self._pausing.shelve()
         if state.best is None:
             raise SweepError(f"No trial ended with a finite {self._objective.metric}.")
 
@@ -138,7 +142,7 @@ class Engine:
         elif trial := self._next_trial():
             work = self._assignments.make(trial, self.plan, self.libraries)
             aside = self._endings.set_aside.pop(trial.number, None)
-            run = Run(replace(work, set_aside=aside), trial.worked)
+            run = Run(replace(work, set_aside=aside), trial.worked, assigned=self.awake())
         else:
             return None
         self._runs[run.assignment.key] = run
@@ -216,7 +220,15 @@ class Engine:
         return self._health.reference(self._runs, at_the_end=not (self._runs or self._demand))
 
     def _scheduler_state(self) -> State:
-        return State(self._state, self._waiting, self.plan.concurrency, self._now())
+        restart = self._pausing.restart or 0.0
+        return State(self._state, self._waiting, self.plan.concurrency, self._now(), restart)
+
+    def _make_room(self) -> None:
+        """Prune the least promising paused trials, until the rest may keep their checkpoints."""
+        while self._pausing.crowded(self._waiting):
+            number = self._scheduler.least_promising(self._scheduler_state())
+            self._waiting.remove(number)
+            self._record(ev.TrialEnded(number, "pruned", time=self._now()))
 
     def _next_trial(self) -> Trial | None:
         match self._scheduler.next(self._scheduler_state()):
@@ -273,6 +285,7 @@ class Engine:
     def _step(self, run: Run, trial: Trial, step: m.Step) -> m.Verdict:
         if not (trial.finished or run.paused):
             self._timeouts.note_gap(run.silent)
+            self._pausing.note_step(run, self.awake())
             run.silent, run.heard = 0.0, self.awake()
             self._note_working(run)
             self.warner.check_direction(step.maximised, self._objective.metric)
@@ -282,11 +295,11 @@ class Engine:
             report.size = step.size
             if self._job.rules > 1:
                 report.fit, report.progress = fit_of(trial, step), step.progress
-            self._report(run, trial, report)
+            self._report(run, trial, report, step.unfaithful)
         return m.Verdict(go_on=not (trial.finished or run.paused))
 
-    def _report(self, run: Run, trial: Trial, report: ev.Reported) -> None:
-        """Journal a report, together with the end of its trial if it leads to one."""
+    def _report(self, run: Run, trial: Trial, report: ev.Reported, unfaithful: str | None) -> None:
+        """Journal a report, together with the pause or end of its trial if it leads to one."""
         objective, number, now = self._objective, trial.number, report.time
         self._health.scored |= objective.rescores(report, None)
         absent = objective.metric not in report.metrics and objective.score != "returned"
@@ -299,11 +312,17 @@ class Engine:
             self._record(report)
         elif report.step >= (self.settings.pruner.max_steps or math.inf):
             self._endings.complete(trial, m.Outcome("returned"), along_with=report)
-        elif decision == "stop":
+        elif trial.baseline:
+            self._record(report)
+        elif isinstance(decision, Pause) and self._pausing.allows(
+            run, report, decision, unfaithful
+        ):
+            self._record(report, ev.TrialPaused(number, time=now))
+            run.paused = True
+        elif (decision.otherwise if isinstance(decision, Pause) else decision) == "stop":
             self._record(report, ev.TrialEnded(number, "pruned", time=now))
         else:
             self._record(report)
-            run.paused = decision == "pause"
 
     def _settle(self, run: Run, trial: Trial, outcome: m.Outcome) -> None:
         run.outcome = outcome
@@ -337,17 +356,14 @@ class Engine:
         retry = not self._state.trials[key].finished
         self._memory.released(key, finished=not retry)
         self.warner.released(key)
-        lost = retry and run.outcome is not None and run.outcome.kind == "lost"
+        lost = retry and not run.paused and run.outcome is not None and run.outcome.kind == "lost"
         cause = run.outcome.cause if run.outcome and retry else None
         worked = round(run.worked, 1) if retry else 0
         self._record(ev.AttemptEnded(key, lost, cause, worked, time=self._now()))
         if retry:
             self._waiting.insert(0, key)
+            self._make_room()
 
 
 def _gave_a_result(outcome: m.Outcome) -> bool:
     return outcome.kind == "returned" and (outcome.returned is not None or bool(outcome.final))
-
-
-def trial_seed(sweep_seed: int, number: int) -> int:
-    return (sweep_seed * 100_003 + number) % 2**31

@@ -1,11 +1,14 @@
 """Opens a run: a warm start, trials that are to run again, and the wait for earlier ones."""
 
+import math
+
 from sweep.config.job import Job
 from sweep.engine.health import worth_a_probe
 from sweep.errors import UsageError
 from sweep.objective import Objective
 from sweep.processes.tree import FENCE
 from sweep.record import events as ev
+from sweep.record.checkpoints import damage
 from sweep.record.folder import Folder
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
@@ -62,9 +65,26 @@ def retries(
     ]
 
 
+def revivals(state: SweepState, job: Job, folder: Folder, now: float) -> list[ev.Event]:
+    """Make the shelved trials paused ones again, if the budget has been raised."""
+    options, before = job.settings.sweep, state.driver
+    longer = (options.max_time or math.inf) > (before.max_time or math.inf)
+    if not (job.settings.pruner.pauses and (longer or options.trials > before.trials)):
+        return []
+    return [
+        ev.TrialPaused(trial.number, time=now)
+        for trial in state.trials
+        if trial.shelved and trial.resume_point and not damage(folder, trial.resume_point)
+    ]
+
+
 def fence(state: SweepState) -> float:
     """Say for how many seconds an earlier driver's trials may yet run on a cut-off host.
 
     The journal cannot say how long ago that driver ended: it may have been frozen, and clocks jump.
     """
     return FENCE if state.left_on - {state.driver.host} else 0.0
+
+
+def trial_seed(sweep_seed: int, number: int) -> int:
+    return (sweep_seed * 100_003 + number) % 2**31

@@ -63,7 +63,7 @@ class CheckpointCleaner:
         self._folder, self._notice = folder, notice
         self._remover = ThreadPoolExecutor(1, "sweep-checkpoints")
         self._failure: str | None = None  # of the first removal that failed; "" once it is told
-        self._spared: dict[int, set[str]] = {}  # of failed and timed-out trials
+        self._spared: dict[int, set[str]] = {}  # of failed, timed-out and shelved trials
         self._top: list[int] | None = None
         self._kept: dict[int, set[str]] = {}  # of unfinished trials
         self._rules: object = None  # by which `_top` was chosen and cleared
@@ -79,7 +79,8 @@ class CheckpointCleaner:
             self._rank(state, [state.trials[number] for number in {*before, trial_number}])
         for number in set(before or ()) - {trial_number, *(() if changed else self._top or ())}:
             self._clear(state, state.trials[number], _may_write(state.trials[number]))
-        if trial.can_be_retried or trial_number in self._spared:
+        squeezed = self._spared and trial.status == "paused"
+        if squeezed or _may_go_on(trial) or trial_number in self._spared:
             spared = self._spared
             self._spare(state, [state.trials[number] for number in {*spared, trial_number}])
             for number in spared.keys() - {trial_number}:
@@ -112,17 +113,20 @@ class CheckpointCleaner:
         self._remover.shutdown(wait=False, cancel_futures=True)
 
     def _spare(self, state: SweepState, trials: list[Trial]) -> None:
-        """Share out `keep_unfinished`: last checkpoints first, and to the best trials first."""
+        """Share out what paused trials leave of `keep_unfinished`, to the best trials first."""
 
         def promise(trial: Trial) -> tuple[bool, float, int]:
             return trial.score is None, state.objective.loss(trial.score or 0), -trial.number
 
-        failed = [t for t in trials if t.can_be_retried and t.number not in state.unchecked]
+        failed = [t for t in trials if _may_go_on(t) and t.number not in state.unchecked]
         failed.sort(key=promise)
         wanted = [(t.number, path) for t in failed for path in _paths([t.resume_point])]
         wanted += [(t.number, path) for t in failed for path in sorted(in_use(state.objective, t))]
         self._spared = {}
-        for number, path in list(dict.fromkeys(wanted))[: state.driver.keep_unfinished]:
+        # One that has yet to leave its slot may be pruned for want of room.
+        paused = (t for t in state.trials if t.status == "paused" and t.attempts[-1].ended)
+        held = min(sum(len(in_use(state.objective, t)) for t in paused), room_for_paused(state))
+        for number, path in list(dict.fromkeys(wanted))[: state.driver.keep_unfinished - held]:
             self._spared.setdefault(number, set()).add(path)
 
     def _rank(self, state: SweepState, trials: list[Trial]) -> None:
@@ -168,14 +172,20 @@ class CheckpointCleaner:
     def _needed(self, state: SweepState, trial: Trial) -> set[str]:
         if not trial.finished or trial.number in state.unchecked:
             return in_use(state.objective, trial)
-        if trial.can_be_retried:
-            return self._spared.get(trial.number, set())
+        spared = self._spared.get(trial.number, set())
         if trial.number not in (self._top or ()):
-            return set()
+            return spared
         reports = [trial.best_report]
         if _may_flip(state):
             reports += trial.returned_report(), state.objective.best_report(trial.reports)
-        return _paths(reports)
+        return spared | _paths(reports)
+
+
+def room_for_paused(state: SweepState) -> int:
+    """Count the checkpoints that paused trials may hold. Failed ones can claim up to half."""
+    most = state.driver.keep_unfinished
+    failed = sum(trial.can_be_retried and bool(trial.resume_point) for trial in state.trials)
+    return most - min(failed, most // 2)
 
 
 def in_use(objective: Objective, trial: Trial) -> set[str]:
@@ -185,6 +195,10 @@ def in_use(objective: Objective, trial: Trial) -> set[str]:
     # A resume would repeat the later steps, and an earlier one may be the best again.
     lasting = [report for report in trial.reports if report.step <= newest.step]
     return _paths([newest, objective.scored_report(lasting), *_candidates(objective, lasting)])
+
+
+def _may_go_on(trial: Trial) -> bool:
+    return trial.can_be_retried or trial.shelved
 
 
 def _may_write(trial: Trial) -> bool:

@@ -89,6 +89,7 @@ class TrialCreated(_Event, tag="trial_created"):
     trial: int
     params: dict[str, Any]
     seed: int
+    baseline: bool = False  # it has the config's own values, and is never pruned
 
 
 class AttemptStarted(_Event, tag="attempt_started"):
@@ -113,12 +114,25 @@ class Reported(_Event, tag="reported"):
 
 
 class AttemptEnded(_Event, tag="attempt_ended"):
-    """The attempt's processes are gone. A trial that has not ended is now `interrupted`."""
+    """The attempt's processes are gone. A trial that is still `running` is now `interrupted`."""
 
     trial: int
     lost: bool = False  # a node or worker went away; counts against sweep.retries
     cause: str | None = None
     worked: float = 0  # seconds that count against sweep.trial_timeout, over all attempts
+
+
+class TrialPaused(_Event, tag="trial_paused"):
+    """The trial gives up its slot at its newest checkpoint, or a shelved one may go on again."""
+
+    trial: int
+
+
+class PauseRefused(_Event, tag="pause_refused"):
+    """Says why a trial was not paused, the first time that this kind of reason holds."""
+
+    kind: str
+    text: str
 
 
 class TrialEnded(_Event, tag="trial_ended"):
@@ -129,6 +143,7 @@ class TrialEnded(_Event, tag="trial_ended"):
     final: Metrics = {}  # what came after training, and is not the score
     unchecked: bool = False  # it failed, and its point may not be to blame
     ran_out: bool = False  # it failed by returning without a score, so a retry starts it again
+    shelved: bool = False  # it was paused when the sweep ended, and a larger budget takes it up
 
 
 class Checked(_Event, tag="checked"):
@@ -186,6 +201,8 @@ Event = (
     | AttemptStarted
     | Reported
     | AttemptEnded
+    | TrialPaused
+    | PauseRefused
     | TrialEnded
     | Checked
     | TrialReset

@@ -20,6 +20,7 @@ class Attempt:
     ended: float | None = None
     cause: str | None = None
     away: float = 0.0  # seconds in which the driver was
+    paused: bool = False  # it ended in a pause
 
 
 @dataclass(slots=True)
@@ -38,6 +39,8 @@ class Trial:
     final: ev.Metrics = field(default_factory=dict)
     worked: float = 0.0  # seconds that count against sweep.trial_timeout
     ran_out: bool = False
+    shelved: bool = False
+    baseline: bool = False
 
     @property
     def finished(self) -> bool:
@@ -93,6 +96,7 @@ class SweepState:
     objective: Objective = field(default_factory=Objective)  # the latest driver's, settled
     # How often each (value, named) was returned after several fits.
     returns: Counter[tuple[float, bool]] = field(default_factory=Counter)
+    endings: int = 0  # how many have been recorded
     longest: int = 0  # the steps of the longest completed trial
     most_fits: int = 0  # the highest fit that any trial has reported from
     unchecked: list[int] = field(default_factory=list)  # failed, maybe through no fault of theirs
@@ -101,6 +105,7 @@ class SweepState:
     left_on: set[str] = field(default_factory=set)
     warned: list[ev.Doubt] = field(default_factory=list)
     reviewed: list[ev.Doubt] = field(default_factory=list)
+    refused_pauses: dict[str, str] = field(default_factory=dict)  # the reasons, by kind
     find_unused_parameters: bool = False
     time_used: float = 0.0  # while a driver ran
     updated: float = 0.0
@@ -112,6 +117,10 @@ class SweepState:
     @property
     def warnings(self) -> list[ev.Doubt]:
         return self.reviewed + self.warned
+
+    @property
+    def baseline(self) -> Trial | None:
+        return next((trial for trial in self.trials if trial.baseline), None)
 
     def ranking(self) -> list[Trial]:
         return self.objective.ranking(self.trials)
@@ -131,7 +140,9 @@ class SweepState:
             case ev.Reported():
                 self._add_report(self.trials[event.trial], event)
             case ev.TrialCreated():
-                self.trials.append(Trial(event.trial, event.params, event.seed))
+                self.trials.append(
+                    Trial(event.trial, event.params, event.seed, baseline=event.baseline)
+                )
             case ev.AttemptStarted():
                 trial = self.trials[event.trial]
                 trial.status, self.left_on = "running", set()
@@ -141,6 +152,11 @@ class SweepState:
                 trial.lost_attempts += event.lost
                 trial.worked = max(trial.worked, event.worked)
                 self._close_attempt(trial, event.cause)
+            case ev.TrialPaused():
+                trial = self.trials[event.trial]
+                trial.status, trial.shelved, trial.attempts[-1].paused = "paused", False, True
+            case ev.PauseRefused():
+                self.refused_pauses[event.kind] = event.text
             case ev.TrialEnded():
                 self._end(self.trials[event.trial], event)
             case ev.TrialReset():
@@ -204,7 +220,7 @@ class SweepState:
 
     def _reset(self, old: Trial, keep: bool) -> None:
         self.trials[old.number] = trial = Trial(old.number, old.params, old.seed)
-        trial.attempts = old.attempts
+        trial.attempts, trial.baseline = old.attempts, old.baseline
         if keep and old.reports:
             trial.status, trial.reports = "interrupted", old.reports
             trial.rescore(self.objective)
@@ -229,8 +245,9 @@ class SweepState:
             trial.score, trial.best_report = objective.value(report), report
 
     def _end(self, trial: Trial, event: ev.TrialEnded) -> None:
-        trial.status, trial.cause = event.status, event.cause
+        trial.status, trial.cause, trial.shelved = event.status, event.cause, event.shelved
         trial.returned, trial.final, trial.ran_out = event.returned, event.final, event.ran_out
+        self.endings += 1
         if event.unchecked:
             self.unchecked.append(trial.number)
         if event.status == "completed" and trial.reports:

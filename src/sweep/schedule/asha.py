@@ -1,11 +1,12 @@
-"""The default scheduler: a searcher picks the points, and ASHA stops trials that fall behind."""
+"""The default scheduler: a searcher picks the points, and ASHA stops or pauses trials."""
 
 from sweep.config.settings import PrunerSettings
 from sweep.record.events import Reported
 from sweep.record.state import SweepState
 from sweep.schedule.base import Action, Continue, Decision, Start, State, Wait
-from sweep.schedule.rungs import Rungs
-from sweep.schedule.suggestions import AsyncSearcher, Suggestions
+from sweep.schedule.promotions import Promotions
+from sweep.schedule.suggestions import AsyncSearcher, Suggestion, Suggestions
+from sweep.search.base import Changes
 
 
 class AshaScheduler:
@@ -14,21 +15,22 @@ class AshaScheduler:
     def __init__(
         self,
         settings: PrunerSettings,
-        searcher: AsyncSearcher,
+        searcher: AsyncSearcher[Changes, Suggestion],
         record: SweepState,
         last_step: int | None = None,
     ) -> None:
-        self._rungs = Rungs(settings, last_step)
+        self._promotions, self._pauses = Promotions(settings, last_step), settings.pauses
+        self.least_promising = self._promotions.least_promising
         self._suggestions = Suggestions(searcher, record)
         if self._budget_left(record) and all(trial.finished for trial in record.trials):
             self._suggestions.prepare()  # while the first slot is being set up
 
     def demand(self, state: State) -> int:
-        return len(state.waiting) + self._budget_left(state.record)
+        return len(self._due(state)) + self._budget_left(state.record)
 
     def next(self, state: State) -> Action:
-        if state.waiting:
-            return Continue(state.waiting[0])
+        if due := self._due(state):
+            return Continue(due[0])
         left = self._budget_left(state.record)
         if not left or (params := self._suggestions.take(state.now)) is None:
             return Wait()
@@ -38,7 +40,15 @@ class AshaScheduler:
         return Start(params)
 
     def judge(self, state: State, report: Reported) -> Decision:
-        return self._rungs.judge(state.record, report)
+        if not (standing := self._promotions.standing(state, report)):
+            return "go_on"
+        if not self._pauses:
+            return standing.verdict
+        return self._promotions.judge(standing, closing=not self._budget_left(state.record))
+
+    def _due(self, state: State) -> list[int]:
+        closing = not self._budget_left(state.record)
+        return state.waiting_as(paused=False) + self._promotions.due(state, closing)
 
     def _budget_left(self, record: SweepState) -> int:
         left = record.driver.trials - len(record.trials)

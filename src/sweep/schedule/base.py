@@ -17,6 +17,11 @@ class State:
     waiting: Sequence[int]  # unfinished trials without a slot, the last to lose one first
     slots: int  # how many trials run at once
     now: float
+    restart: float = 0.0  # the measured seconds that a start costs, beyond its training
+
+    def waiting_as(self, *, paused: bool) -> list[int]:
+        """List the waiting trials that are paused, or those that are not and so must go on."""
+        return [n for n in self.waiting if (self.record.trials[n].status == "paused") == paused]
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,16 @@ class Wait:
     """Leave the slot idle, and ask again."""
 
 
+@dataclass(frozen=True)
+class Pause:
+    """Pause the trial, if `pruner.pause` and its checkpoint allow that."""
+
+    steps: float  # that it would train when it is taken up again
+    otherwise: Literal["go_on", "stop"]
+
+
 Action = Start | Continue | Wait
-Decision = Literal["go_on", "pause", "stop"]
+Decision = Literal["go_on", "stop"] | Pause
 
 
 class Scheduler(Protocol):
@@ -55,5 +68,8 @@ class Scheduler(Protocol):
         """Decide whether a trial goes on after this report, which is not yet in the record.
 
         A paused trial gives up its slot and is then waiting. A stopped one is pruned. At a trial's
-        last step the answer is ignored.
+        last step, and for the baseline, the answer is ignored.
         """
+
+    def least_promising(self, state: State) -> int:
+        """Name the paused, waiting trial to give up when too many hold checkpoints."""

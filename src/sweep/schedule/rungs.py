@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sweep.config.settings import PrunerSettings
 from sweep.errors import UsageError
@@ -13,7 +13,6 @@ from sweep.names import is_length
 from sweep.objective import Objective
 from sweep.record.events import Reported
 from sweep.record.state import SweepState, Trial
-from sweep.schedule.base import Decision
 
 MOST_RIVALS = 500  # the newest, so that a decision costs the same however long the sweep has run
 _ROUNDING = 1e-9
@@ -22,7 +21,7 @@ _FIT, _STEP = attrgetter("fit"), attrgetter("step")
 
 def rungs(settings: PrunerSettings, last_step: int | None, limit: int = 12) -> list[int]:
     """List the first steps at which a trial can be pruned. The last step is never one of them."""
-    if settings.name != "asha":
+    if settings.name == "none":
         return []
     end = min(last_step or math.inf, settings.max_steps or math.inf)
     return list(islice(takewhile(lambda step: step < end, _ladder(settings)), limit))
@@ -30,7 +29,7 @@ def rungs(settings: PrunerSettings, last_step: int | None, limit: int = 12) -> l
 
 def _ladder(settings: PrunerSettings) -> Iterator[int]:
     if settings.grace < 1 or not 1 < settings.factor < math.inf:
-        raise UsageError("ASHA needs pruner.grace of at least 1 and pruner.factor above 1.")
+        raise UsageError("Pruning needs pruner.grace of at least 1 and pruner.factor above 1.")
     step, power = settings.grace, 0
     while True:
         yield step
@@ -48,6 +47,16 @@ class _Place(NamedTuple):
     progress: float | None
 
 
+class Standing(NamedTuple):
+    """Where a trial stands at a rung."""
+
+    step: int  # the rung's
+    steps: int  # to the next one
+    ahead: int  # how many rivals are better
+    field: int  # the rivals and itself
+    verdict: Literal["go_on", "stop"]  # where it cannot be paused
+
+
 class Rungs:
     """Judges a trial once at each rung, by its first score at or past that step.
 
@@ -56,39 +65,53 @@ class Rungs:
     """
 
     def __init__(self, settings: PrunerSettings, last_step: int | None = None) -> None:
-        self._factor, self._prunes = settings.factor, settings.name == "asha"
+        self._factor, self._prunes = settings.factor, settings.name != "none"
         self._last_step = last_step  # what the config suggests
         self._ladder = _ladder(settings)
         self._steps = [next(self._ladder)]
 
-    def judge(self, record: SweepState, report: Reported) -> Decision:
+    def judge(self, record: SweepState, report: Reported) -> Literal["go_on", "stop"]:
         """Stop the report's trial if it is behind at a rung."""
+        standing = self.standing(record, report)
+        return standing.verdict if standing else "go_on"
+
+    def standing(
+        self, record: SweepState, report: Reported, among: Sequence[Trial] | None = None
+    ) -> Standing | None:
+        """Compare a report with its rivals, or those `among` some trials, if it is at a rung."""
         objective, own = record.objective, record.trials[report.trial].reports
         value = objective.value(report)
         if not self._prunes or value is None or self._is_last(record, report):
-            return "go_on"
+            return None
         earlier = own[: bisect_left(own, report.step, key=_STEP)]
         previous = next((r for r in reversed(earlier) if objective.value(r) is not None), None)
-        if self._rung(report.step) == self._rung(previous.step if previous else 0):
-            return "go_on"
+        if (rung := self._rung(report.step)) == self._rung(previous.step if previous else 0):
+            return None
         start = bisect_left(earlier, report.fit, key=_FIT)
         before_fit = earlier[start - 1].step if start else 0
         place = _Place(report.fit, report.step - before_fit, report.progress)
         since = _Place(report.fit, 0, 0.0)
         if previous and previous.fit == report.fit:
             since = _Place(report.fit, previous.step - before_fit, previous.progress)
-        others = (trial for trial in reversed(record.trials) if trial.number != report.trial)
+        others = (
+            trial for trial in reversed(among or record.trials) if trial.number != report.trial
+        )
         values = (_value_at(objective, trial, place, since) for trial in others)
         rivals = islice((v for v in values if v is not None), MOST_RIVALS)
-        if not (losses := sorted(map(objective.loss, rivals))):
-            return "go_on"
-        # The cut-off is the 1/factor quantile of the rivals, interpolated.
+        losses, loss = sorted(map(objective.loss, rivals)), objective.loss(value)
+        behind = bool(losses) and loss > self._cut_off(losses)
+        steps, ahead = self._steps[rung] - report.step, bisect_left(losses, loss)
+        verdict: Literal["go_on", "stop"] = "stop" if behind else "go_on"
+        return Standing(self._steps[rung - 1], steps, ahead, len(losses) + 1, verdict)
+
+    def _cut_off(self, losses: list[float]) -> float:
+        """Give the 1/factor quantile of sorted losses, interpolated."""
         position = (len(losses) - 1) / self._factor
         low, high = losses[math.floor(position)], losses[math.ceil(position)]
-        return "stop" if objective.loss(value) > low + (high - low) * (position % 1) else "go_on"
+        return low + (high - low) * (position % 1)
 
     def _rung(self, step: int) -> int:
-        while self._steps[-1] < step:
+        while self._steps[-1] <= step:
             self._steps.append(next(self._ladder))
         return bisect_right(self._steps, step)
 
@@ -103,8 +126,8 @@ class Rungs:
 def _value_at(objective: Objective, trial: Trial, place: _Place, since: _Place) -> float | None:
     """Give a trial's score at a place, interpolated if it reported only on either side.
 
-    One that was pruned on the way there from `since` counts with its last score. Or else a trial
-    that reports late would meet only the survivors.
+    One that was pruned or paused on the way there from `since` counts with its last score. Or else
+    a trial that reports late would meet only the survivors.
     """
     reports = trial.reports
     if not reports:
@@ -119,7 +142,8 @@ def _value_at(objective: Objective, trial: Trial, place: _Place, since: _Place) 
     position = (lambda r: r.progress or 0.0) if timed else _STEP
     at, left = (position(p) if timed else p.step + offset for p in (place, since))
     if (reached := position(reports[end - 1])) < at - _ROUNDING:
-        dropped = trial.status == "pruned" and end == len(reports) and reached > left + _ROUNDING
+        halted = trial.status in ("pruned", "paused")
+        dropped = halted and end == len(reports) and reached > left + _ROUNDING
         return objective.value(reports[-1]) if dropped else None
     index = bisect_left(reports, at - _ROUNDING, start, end, key=position)
     if not (after := _first_score(objective, reports, range(index, end))):

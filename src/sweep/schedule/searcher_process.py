@@ -5,18 +5,18 @@ import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 from sweep.errors import SweepError
 from sweep.processes.helper import start_helper
 from sweep.processes.tree import ProcessTree
-from sweep.schedule.suggestions import Changes, InlineSearcher, Suggestion
-from sweep.search.base import Searcher
+from sweep.schedule.suggestions import AsyncSearcher
 
 
 class SearcherProcess:
     """An `AsyncSearcher` in a helper process, whose output goes to `log`."""
 
-    def __init__(self, make_searcher: Callable[[], Searcher], log: Path) -> None:
+    def __init__(self, make_searcher: Callable[[], AsyncSearcher[Any, Any]], log: Path) -> None:
         self._tree = ProcessTree()
         quiet = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         with log.open("ab") as output, self._tree.marking():
@@ -25,13 +25,13 @@ class SearcherProcess:
             )
         self._link.send(make_searcher)
 
-    def ask(self, changes: Changes) -> None:
+    def ask(self, question: Any) -> None:
         try:
-            self._link.send(changes)
+            self._link.send(question)
         except OSError:
             self.answer()  # raises with its last words
 
-    def answer(self) -> Suggestion | None:
+    def answer(self) -> Any:
         try:
             answer = self._link.recv() if self._link.poll() else None
         except (EOFError, OSError):
@@ -47,7 +47,7 @@ class SearcherProcess:
 
 def _serve(driver: Connection) -> None:
     try:
-        searcher = InlineSearcher(driver.recv()())
+        searcher = driver.recv()()
         while True:
             searcher.ask(driver.recv())
             driver.send(searcher.answer())

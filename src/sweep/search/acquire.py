@@ -51,7 +51,7 @@ def rank_candidates(
         return np.where(repeated, -np.inf, promise(features) - features @ cost_slopes)
 
     leaders = np.nan_to_num(evidence.units[np.argsort(means)[:4]], nan=0.5)
-    return _climb(score, leaders, encoding.unordered, rng)
+    return climb(score, leaders, encoding.unordered, rng)
 
 
 def _cost_slopes(x: np.ndarray, evidence: Evidence) -> np.ndarray:
@@ -65,19 +65,29 @@ def _cost_slopes(x: np.ndarray, evidence: Evidence) -> np.ndarray:
     return np.linalg.solve(gram, design.T @ np.log(evidence.seconds[timed]))[:-1]
 
 
-def _climb(
-    score: Score, leaders: np.ndarray, unordered: np.ndarray, rng: np.random.Generator
+def climb(
+    score: Score,
+    leaders: np.ndarray,
+    unordered: np.ndarray,
+    rng: np.random.Generator,
+    known: np.ndarray | None = None,
+    size: int = _BROOD,
 ) -> np.ndarray:
-    """Maximise a score by a few generations of mutation, each scored in one call."""
+    """Maximise a score by a few generations of mutation, each scored in one call.
+
+    `known` are good rows from an earlier climb, which let a generation be of a smaller `size`.
+    """
     width = leaders.shape[1]
 
     def mutate(parents: np.ndarray, stride: float, share: float) -> np.ndarray:
-        brood = parents[rng.integers(len(parents), size=_BROOD)]
+        brood = parents[rng.integers(len(parents), size=size)]
         moved = np.clip(brood + rng.normal(0, stride, brood.shape), 0, 1)
         moved = np.where(unordered, rng.random(brood.shape), moved)
         return np.where(rng.random(brood.shape) < share, moved, brood)
 
-    units = np.vstack([rng.random((_STRANGERS, width)), mutate(leaders, 0.2, min(0.8, 8 / width))])
+    strangers = rng.random((_STRANGERS * size // _BROOD, width))
+    units = np.vstack([strangers, mutate(leaders, 0.2, min(0.8, 8 / width))])
+    units = units if known is None else np.vstack([units, known])
     scores = score(units)
     for stride in _STRIDES:
         brood = mutate(units[np.argsort(-scores)[:_ELITE]], stride, min(0.5, 5 / width))

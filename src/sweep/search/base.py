@@ -16,6 +16,10 @@ class Observation:
     steps: list[int] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
     seconds: float | None = None  # spent on these steps; None where time is not the budget
+    length: float | None = None  # the steps that it plans to take, where the task says so
+
+
+Changes = dict[int, Observation]  # by position in a history
 
 
 class Searcher(Protocol):

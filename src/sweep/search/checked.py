@@ -13,7 +13,7 @@ class CheckedSearcher:
         self, searcher: Searcher, space: Space, seed: int, first_points: Sequence[Params]
     ) -> None:
         self.searcher = searcher
-        self._space = space
+        self.space = space
         self._seed = seed
         self._tried = Tried(space)
         self._first: list[Params] = []
@@ -21,13 +21,17 @@ class CheckedSearcher:
             rng = stream(seed, "first", index)
             self._first.append(space.from_unit([rng.random() for _ in space.dimensions], given))
 
+    def first_point(self, history: Sequence[Observation]) -> Params | None:
+        """Give the next of `sweep.first_points`, if any is left."""
+        self._tried.update(history)
+        return next((point for point in self._first if point not in self._tried), None)
+
     def suggest(self, history: Sequence[Observation]) -> Params | None:
+        if point := self.first_point(history):
+            return point
         history = self._tried.update(history)
         if self._tried.exhausted:
             return None
-        for point in self._first:
-            if point not in self._tried:
-                return point
         answer = self.searcher.suggest(history)
         if answer is None:
             return None
@@ -44,9 +48,9 @@ class CheckedSearcher:
                 "Return a dict of the swept keys, or None to end the sweep."
             )
         point = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in answer.items()}
-        if faults := self._space.faults(point):
+        if faults := self.space.faults(point):
             raise UsageError(
                 "\n  ".join([f"{name}.suggest returned a point outside the space:", *faults])
                 + "\nspace.from_unit(coordinates) always gives one inside it."
             )
-        return self._space.from_unit([0.0] * len(self._space.dimensions), point)
+        return self.space.from_unit([0.0] * len(self.space.dimensions), point)

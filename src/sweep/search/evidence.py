@@ -26,7 +26,7 @@ class Evidence:
 
 
 def gather(history: Sequence[Observation], units: Sequence[Sequence[float]]) -> Evidence:
-    chosen = _select(history)
+    chosen = select(history)
     trials = [history[index] for index in chosen]
     running = np.array([trial.status == "running" for trial in trials])
     targets = final_losses(trials)
@@ -45,12 +45,12 @@ def gather(history: Sequence[Observation], units: Sequence[Sequence[float]]) -> 
     )
 
 
-def _select(history: Sequence[Observation]) -> list[int]:
+def select(history: Sequence[Observation], most: int = MAX_FINISHED) -> list[int]:
     """Pick the running trials, and of the finished ones the best, the newest and an even spread."""
     running = [i for i, trial in enumerate(history) if trial.status == "running"]
     finished = [i for i, trial in enumerate(history) if trial.status != "running"]
-    if len(finished) > MAX_FINISHED:
-        quarter = MAX_FINISHED // 4
+    if len(finished) > most:
+        quarter = most // 4
         scored = (i for i in finished if history[i].losses and history[i].status != "failed")
         best = heapq.nsmallest(2 * quarter, scored, key=lambda i: min(history[i].losses))
         spread = finished[:: len(finished) // quarter][:quarter]

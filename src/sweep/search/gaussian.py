@@ -17,11 +17,11 @@ class Kernel:
     noise: float = 0.01
 
     def __call__(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        r = _distances(a / self.lengths, b / self.lengths)
+        r = distances(a / self.lengths, b / self.lengths)
         return self.scale * (1 + r * (1 + r / 3)) * np.exp(-r)
 
 
-def _distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     squares = (a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * a @ b.T
     return np.sqrt(5 * np.maximum(squares, 0))
 
@@ -40,7 +40,7 @@ def fit_kernel(x: np.ndarray, y: np.ndarray) -> Kernel:
     def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
         kernel = kernel_at(z)
         scaled = x / kernel.lengths
-        r = _distances(scaled, scaled)
+        r = distances(scaled, scaled)
         decay = kernel.scale * np.exp(-r)
         signal = (1 + r * (1 + r / 3)) * decay
         factor = cholesky(signal + kernel.noise * identity, lower=True, check_finite=False)

@@ -112,6 +112,7 @@ class Step:
     progress: float | None = None
     maximised: dict[str, str] = field(default_factory=dict)
     size: tuple[int, int] | None = None  # the checkpoint's files and bytes
+    unfaithful: str | None = None  # why a resume from that checkpoint may differ
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,11 @@ from sweep.trial.link import Link, LinkAddress
 from sweep.trial.metrics import plain_metrics, plain_numbers, plain_result
 from sweep.trial.output import redirect_output
 from sweep.trial.process_group import join_process_group
-from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
+from sweep.trial.session import CurrentTrial, Session, TrialStopped, WatchedTrial, set_session
 from sweep.trial.workspace import Workspace
 from sweep.trial.writes import Writes
+
+_NEVER_ASKED = "the task does not read sweep.current_trial().checkpoint"
 
 
 def run_rank(
@@ -85,7 +87,7 @@ class _Rank:
         self._open_log()
         environment.adopt_variables(a.variables)
         before_hard_exit(self._announce_exit)
-        trial = CurrentTrial(
+        trial = WatchedTrial(
             number=a.number,
             dir=self.workspace.dir,
             seed=a.seed,
@@ -106,7 +108,7 @@ class _Rank:
         self._session, session.warn = session, self._warn
         enter_trial(session, self.workspace.scratch)
         on_session(session)
-        self._in_task = True
+        self._in_task, trial.asked = True, False
         self.link.send(m.Working(on_task=True))
         result = call_task(
             a.job,
@@ -187,7 +189,8 @@ class _Rank:
             finally:
                 self.link.send(m.Working(on_task=True))
         s = self._session
-        report = m.Step(step, numbers, kept, last, s.fit, s.progress, s.maximised, size)
+        doubt = s.unfaithful if getattr(s.trial, "asked", True) else _NEVER_ASKED
+        report = m.Step(step, numbers, kept, last, s.fit, s.progress, s.maximised, size, doubt)
         return bool(self.link.ask(report).go_on)
 
 

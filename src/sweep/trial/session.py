@@ -9,7 +9,7 @@ from typing import Any
 
 
 class TrialStopped(BaseException):
-    """Leaves a pruned task. Not an `Exception`, so that the task's own handlers let it pass."""
+    """Leaves a pruned or paused task. Not an `Exception`, so that its handlers let it pass."""
 
 
 @dataclass
@@ -27,6 +27,17 @@ class CurrentTrial:
     local_world_size: int = 1
     node_rank: int = 0
     device: str = "cpu"  # or "cuda:N", already made torch's current device
+
+
+class WatchedTrial(CurrentTrial):
+    """Notes whether the task has asked where it is to go on from."""
+
+    asked = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("step", "checkpoint"):
+            self.asked = True
+        return super().__getattribute__(name)
 
 
 @dataclass
@@ -49,6 +60,7 @@ class Session:
     maximised: dict[str, str] = field(default_factory=dict)  # by metric: who says higher is better
     final: dict[str, Any] = field(default_factory=dict)  # metrics that came after training
     unscored: str | None = None  # why a fit gave no score
+    unfaithful: str | None = None  # why a resume from the newest checkpoint may differ
 
     def report(
         self,
@@ -93,7 +105,7 @@ def report(
     `progress` is the share of the planned training that is done, from 0 to 1. With it, trials of
     unequal length are compared fairly.
 
-    Does not return if the trial is pruned. Outside a sweep it does nothing.
+    Does not return if the trial is pruned or paused. Outside a sweep it does nothing.
     """
     if _session is None:
         return

@@ -112,12 +112,12 @@ def _early_ranks(state: SweepState, ranking: list[Trial]) -> Iterator[Advice]:
         return
     later = evenly([r.step for r in complete[0].reports[:-1] if r.step > grace], 30)
     enough = next((step for step in later if (agreement(step) or 0.0) >= 0.7), None)
-    risk = "may have stopped" if state.driver.pruner["name"] == "asha" else "would stop"
+    risk = "may have stopped" if state.driver.pruner["name"] != "none" else "would stop"
     fix = f"From step {enough} on ranks agree well:" if enough else "No earlier step does well:"
     yield Advice(
         "Early ranks do not predict late ones.",
         f"Among {len(complete):,} trials that ran to the end, ranks at step {grace} and final "
-        f"ranks have a correlation of {first:.2f}, so ASHA {risk} good trials. {fix}",
+        f"ranks have a correlation of {first:.2f}, so pruning {risk} good trials. {fix}",
         f"pruner.grace={enough}" if enough else "pruner=none",
     )
 

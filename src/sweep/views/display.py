@@ -81,6 +81,8 @@ class Display:
             case ev.AttemptEnded(lost=True):
                 cause = printable(event.cause or "no cause was recorded")
                 self._say(f"Trial {event.trial} lost a worker: {cause}", "yellow")
+            case ev.TrialPaused():
+                self._say(lines.ending(self._folder, state, state.trials[event.trial])[0], "dim")
             case ev.Warned():
                 self._say(f"Warning: {printable(event.text)}", "yellow")
             case ev.TrialEnded():

@@ -7,7 +7,7 @@ from sweep.record.events import Ending, Worker
 from sweep.record.folder import Folder, log_path
 from sweep.record.state import SweepState, Trial
 from sweep.views.progress import Progress
-from sweep.views.text import clip, duration, number, printable, status_text
+from sweep.views.text import clip, count, duration, number, printable, status_text
 
 STATUSES = (*get_args(Ending), "running", "paused", "interrupted", "pending")
 
@@ -78,6 +78,30 @@ def score_notes(state: SweepState, best: Trial) -> list[str]:
     if returned.step is None and best.resume_point:
         notes.append("No kept checkpoint has that score, so the checkpoint is the last one.")
     return notes
+
+
+def baseline_notes(state: SweepState, best: Trial) -> list[str]:
+    """Say what the sweep has gained over the config's own values."""
+    if not (own := state.baseline) or not own.finished:
+        return []
+    name = f"The config's own values (trial {own.number})"
+    if own is best:
+        return [f"{name} are the best: no other point beat them."]
+    if own.score is None or best.score is None or own.ended_badly:
+        return [f"{name} have no score: the baseline {status_text(own.status)}."]
+    gain = state.objective.loss(own.score) - state.objective.loss(best.score)
+    return [f"{name} scored {number(own.score)}: the sweep gained {number(gain)} on that baseline."]
+
+
+def pause_notes(state: SweepState) -> list[str]:
+    """Say how much was paused, and why not more."""
+    paused = [trial for trial in state.trials if any(a.paused for a in trial.attempts)]
+    again = sum(any(a.paused for a in trial.attempts[:-1]) for trial in paused)
+    notes = (
+        [f"Paused {count(len(paused), 'trial')}, and took up {again:,} again."] if paused else []
+    )
+    reasons = state.refused_pauses.values()
+    return notes + [f"Not paused, but stopped or left to go on: {printable(r)}." for r in reasons]
 
 
 def final_text(trial: Trial, most: int = 8) -> str:

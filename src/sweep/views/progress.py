@@ -59,7 +59,8 @@ class Progress:
 
     @property
     def done(self) -> int:
-        return self._ended.total() + sum(trial.finished for trial in self._open)
+        """The trials that have ended, or are paused and so may have."""
+        return self._ended.total() + sum(t.finished or t.status == "paused" for t in self._open)
 
     def time_used(self, now: float) -> float:
         return self.state.time_used + self._horizon(now) - self.state.updated

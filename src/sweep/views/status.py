@@ -39,6 +39,7 @@ def status_json(folder: Folder, state: SweepState) -> Iterator[bytes]:
         "best": _best_entry(folder, progress.best),
         "score": "best" if state.objective.score == "auto" else state.objective.score,
         "warnings": state.warnings,
+        "baseline": state.baseline and state.baseline.number,
     }
     yield msgspec.json.encode(head)[:-1] + b',"trials":['
     for index, trial in enumerate(state.trials):
@@ -78,9 +79,11 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
     text = [f"Sweep {state.state}: {lines.clock_text(progress, now)}"]
     tally = "; ".join(filter(None, [lines.counts_text(progress), lines.usage_text(progress, now)]))
     text += [f"  {printable(line)}" for line in (tally, *(state.cause or "").splitlines()) if line]
+    text += [f"  {note}" for note in lines.pause_notes(state)]
     text.append(lines.best_text(progress))
     if best := progress.best:
-        text += [f"  {note}" for note in lines.score_notes(state, best)]
+        notes = lines.score_notes(state, best) + lines.baseline_notes(state, best)
+        text += [f"  {note}" for note in notes]
         facts = {"final": lines.final_text(best), "checkpoint": best_checkpoint(folder, best)}
         text += [f"  {name}: {printable(fact)}" for name, fact in facts.items() if fact]
     text += lines.warning_lines(state)

@@ -15,9 +15,11 @@ def summary(folder: Folder, state: SweepState) -> str:
     text = [f"Sweep {state.state}: {lines.clock_text(progress, now)}"]
     if any(tally):
         text.append(f"  {'; '.join(filter(None, tally))}")
+    text += [f"  {note}" for note in lines.pause_notes(state)]
     facts = {}
     if best := progress.best:
-        text += [lines.best_text(progress), *(f"  {n}" for n in lines.score_notes(state, best))]
+        notes = lines.score_notes(state, best) + lines.baseline_notes(state, best)
+        text += [lines.best_text(progress), *(f"  {note}" for note in notes)]
         facts["final"] = lines.final_text(best)
         facts["overrides"] = overrides_line(state, best)
         facts["config"] = folder.uri(f"{trial_path(best.number)}/config.yaml")

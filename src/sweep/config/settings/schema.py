@@ -15,7 +15,7 @@ Auto = Literal["auto"]
 Mode = Literal["single", "torch_trainer"]
 Isolation = Literal["node", "gpu", "shared", "spread"]
 Direction = Literal["min", "max"]
-Pruner = Literal["asha", "none"]
+Pruner = Literal["asha", "adaptive", "none"]
 Score = Literal["best", "last", "returned", "auto"]
 OnNan = Literal["stop", "skip", "auto"]
 
@@ -61,7 +61,9 @@ def _searcher(value: Any) -> SearcherSettings:
 
 @dataclass(frozen=True)
 class PrunerSettings:
-    name: Pruner = setting("asha", v.one_of(*get_args(Pruner)), "Which trials are stopped early.")
+    name: Pruner = setting(
+        "asha", v.one_of(*get_args(Pruner)), "What decides which trials are stopped early."
+    )
     grace: int = setting(1, v.whole(1), "The first step at which a trial may be stopped.")
     factor: float = setting(3, v.number(1), "One trial in this many passes each rung.")
     max_steps: int | None = setting(
@@ -71,6 +73,21 @@ class PrunerSettings:
         fixed=True,
         per_trial=True,
     )
+    pause: bool | Auto = setting(
+        "auto",
+        v.either(v.boolean, "auto"),
+        "Whether a trial that is behind is paused, so that it can go on later. `auto`: under "
+        "`adaptive`, where that is safe and cheap.",
+    )
+
+    @property
+    def pauses(self) -> bool:
+        """Whether any trial may be paused."""
+        return (
+            bool(self.pause)
+            if self.name == "adaptive"
+            else (self.name, self.pause) == ("asha", True)
+        )
 
 
 @dataclass(frozen=True)
@@ -230,7 +247,15 @@ class SweepSettings:
         per_trial=True,
     )
     keep_unfinished: int = setting(
-        16, v.whole(0), "The most checkpoints that are kept for failed and timed-out trials."
+        16,
+        v.whole(0),
+        "The most checkpoints that are kept for paused, failed and timed-out trials.",
+    )
+    baseline: bool | Auto = setting(
+        "auto",
+        v.either(v.boolean, "auto"),
+        "Whether the config's own values are tried first, and never pruned. `auto`: if they lie in "
+        "the space and a built-in searcher samples ten trials or more, without `first_points`.",
     )
 
 

@@ -139,7 +139,7 @@ function drawCurves() {
   const traces = byStatus(sample(scored, MOST_CURVES))
     .flatMap(([status, group]) => curveTrace(group, COLOURS[status], 1.2));
   if (winner) traces.push(...curveTrace([winner], BEST, 3));
-  const rungs = data.rungs.length ? " Dotted lines are ASHA's rungs, where trials are pruned." : "";
+  const rungs = data.rungs.length ? " Dotted lines are the rungs, where trials are pruned." : "";
   note("curves", `A line is a trial.${rungs}${sampleNote(scored.length, MOST_CURVES)}`);
   return draw(byId("curves"), traces, curveLayout(scored));
 }

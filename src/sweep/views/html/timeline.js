@@ -13,11 +13,11 @@ function visibleBars(from, to) {
   const bars = [];
   for (const { y, width, bars: row } of rows) {
     let last = null;
-    for (const [start, end, number] of row) {
+    for (const [start, end, number, paused] of row) {
       if (crowded && last && start - last.end < (to - from) / 1200) {
         Object.assign(last, { end, count: last.count + 1, idle: last.idle + start - last.end });
       } else {
-        last = { y, width, start, end, count: 1, idle: 0, trial: data.trials[number] };
+        last = { y, width, start, end, count: 1, idle: 0, paused, trial: data.trials[number] };
         bars.push(last);
       }
     }
@@ -38,6 +38,7 @@ async function drawTimeline(from = 0, to = data.timeline.end) {
   if (!lanes.some((lane) => lane.rows.length)) return note("timeline", "No trial has started.");
   const { bars, crowded } = visibleBars(from, to);
   note("timeline", "A bar is a trial; pink is idle time." +
+    (bars.some((b) => b.paused) ? " A hatched bar ends in a pause." : "") +
     (resumes.length ? " Dashed lines mark where the sweep was resumed." : "") +
     (crowded ? " Close trials are joined, in bars that pale with idle time: drag to zoom." : ""));
 
@@ -52,10 +53,12 @@ async function drawTimeline(from = 0, to = data.timeline.end) {
     barTrace(bars, {
       marker: {
         color: bars.map(colour), line: { color: "white", width: bars.length > 500 ? 0 : 0.5 },
+        pattern: { shape: bars.map((b) => (b.paused && b.count === 1 ? "/" : "")), solidity: 0.15 },
         opacity: bars.map((b) => (b.idle ? 1 - b.idle / (b.end - b.start) : 1)),
       },
       customdata: bars.map((b) => (b.count > 1 ? null : b.trial.number)), hoverinfo: "text",
-      hovertext: bars.map((b) => (b.count > 1 ? `${b.count} trials` : hoverText(b.trial))),
+      hovertext: bars.map((b) => (b.count > 1 ? `${b.count} trials`
+        : hoverText(b.trial) + (b.paused ? "<br>paused at the end of this bar" : ""))),
       text: bars.map((b) => (roomy(b) ? String(b.trial.number) : "")), textposition: "inside",
       insidetextanchor: "middle", textangle: 0, textfont: { size: 11 },
     }),

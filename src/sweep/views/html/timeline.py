@@ -9,7 +9,7 @@ from sweep.record.state import SweepState
 from sweep.views import lines, usage
 from sweep.views.text import printable
 
-Bar = tuple[float, float, int]  # start, end, trial
+Bar = tuple[float, float, int, int]  # start, end, trial, and 1 if it ends in a pause
 
 
 class Clock:
@@ -32,7 +32,8 @@ def timeline(state: SweepState, clock: Clock) -> dict[str, Any]:
     held: dict[str, dict[str, list[Bar]]] = defaultdict(lambda: defaultdict(list))
     for trial in state.trials:
         for attempt in trial.attempts:
-            bar = (clock(attempt.started), clock(attempt.ended or state.updated), trial.number)
+            times = clock(attempt.started), clock(attempt.ended or state.updated)
+            bar = (*times, trial.number, int(attempt.paused))
             for node, gpu in usage.devices(attempt) or {(w.node, "") for w in attempt.workers}:
                 held[node][gpu].append(bar)
 

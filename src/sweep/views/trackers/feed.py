@@ -94,7 +94,7 @@ class Feed:
         if new := [report for report in trial.reports if report.step > sent]:
             held.run.log(new)
             held.newest = new[-1]
-        if trial.finished or closing:
+        if trial.finished or trial.status == "paused" or closing:
             self._open.pop(trial.number).run.close(trial)
             self._whole[str(trial.number)] = mark
 

@@ -47,7 +47,7 @@ class Tracker:
             tags = {"sweep.trial": identity, "sweep.name": self._source.name}
             run = client.create_run(self._experiment, started, tags, run_name(trial)).info.run_id
         params = [Param(_key(key), str(value)) for key, value in flat_params(trial).items()]
-        client.log_batch(run, params=params)
+        client.log_batch(run, params=params, tags=[RunTag("sweep.status", trial.status)])
         return Run(client, run, self._source.metric, list(found[0].data.metrics) if found else [])
 
 
@@ -80,9 +80,10 @@ class Run:
             ]
         self._client.log_batch(self._run, best, tags=tags)
         status = "FAILED" if trial.ended_badly else "FINISHED"
+        waiting = "SCHEDULED" if trial.status == "paused" else "KILLED"
         ended = trial.attempts[-1].ended if trial.attempts else None
         self._client.set_terminated(
-            self._run, status if trial.finished else "KILLED", int(ended * 1000) if ended else None
+            self._run, status if trial.finished else waiting, int(ended * 1000) if ended else None
         )
 
 

@@ -44,6 +44,7 @@ class Tracker:
             reinit="create_new",
             settings=settings,
         )
+        run.summary["sweep/status"] = trial.status
         return Run(run, source.metric)
 
 

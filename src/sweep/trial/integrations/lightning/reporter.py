@@ -207,6 +207,7 @@ class Reporter:
             random_states = metrics.gather(randomness.capture(self._trial.device), ranks)
             saved = self._save(trainer, mid_epoch=mid_epoch)
         obstacle = next(filter(None, metrics.gather(self._state.obstacle(), ranks)), None)
+        session.unfaithful = obstacle or session.unfaithful
         if not saved or self._trial.rank != 0:
             return session.report(values, None, last, share)
         progress = Progress(
@@ -248,8 +249,10 @@ class Reporter:
         self._unpicklable = trainer.strategy.broadcast(self._unpicklable)
         self._saved_at = trainer.global_step
         if not self._unpicklable and (ranks := self._state.save(checkpoint, mid_epoch=mid_epoch)):
+            self._session.unfaithful = self._state.shortfall(ranks)
             try:
                 torch.save([vars(changes) for changes in ranks], self._files.state)
             except (RuntimeError, pickle.PicklingError, AttributeError, TypeError):
                 self._files.state.unlink(missing_ok=True)  # a resume says what it lacks
+                self._session.unfaithful = "its checkpoint holds only what Lightning saves"
         return not self._unpicklable

@@ -109,6 +109,12 @@ class FitState:
                 return f"the run added, removed or reshaped {name}"
         return None
 
+    def shortfall(self, ranks: list[Changes]) -> str | None:
+        """Say what a resume from these changes is already known to lack."""
+        if self._sharded:
+            return "the attributes of a sharded model are not restored"
+        return next((f"it cannot restore {name}" for each in ranks for name in each.lost), None)
+
     def parameter_groups(self) -> list[list[list[str | None]]]:
         names = {id(parameter): name for name, parameter in self._model.named_parameters()}
         groups = (optimizer.param_groups for optimizer in self._trainer.optimizers)

@@ -1,0 +1,96 @@
+"""Decides whether a trial may be paused, and how many may stay so."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+from sweep.config.settings import PrunerSettings
+from sweep.engine.attempts import Run
+from sweep.engine.recorder import Recorder
+from sweep.engine.warner import Warner
+from sweep.record import events as ev
+from sweep.record.checkpoints import in_use, room_for_paused
+from sweep.record.state import Trial
+from sweep.schedule.base import Pause
+
+MOST_OF_A_RUNG = 0.5  # that a restart may cost under `auto`
+_REMEMBERED = 20
+
+
+class Pausing:
+    def __init__(self, settings: PrunerSettings, recorder: Recorder, warner: Warner) -> None:
+        self._settings, self._recorder, self._warner = settings, recorder, warner
+        self._state = recorder.journal.state
+        self._firsts: deque[float] = deque(maxlen=_REMEMBERED)  # from a slot to a first report
+        self._laters: deque[float] = deque(maxlen=_REMEMBERED)  # from there to the second
+        self._warned = False
+
+    @property
+    def restart(self) -> float | None:
+        """The seconds that a start costs. The quickest ones count, as a slot's first is cold."""
+        return max(min(self._firsts) - min(self._laters), 0.0) if self._laters else None
+
+    def note_step(self, run: Run, now: float) -> None:
+        run.steps += 1
+        if run.steps == 1:
+            self._firsts.append(now - run.assigned)
+            run.pace = self._firsts[-1] - (self.restart or 0.0)
+        else:
+            run.pace = now - run.heard
+        if run.steps == 2:
+            self._laters.append(run.pace)
+
+    def allows(self, run: Run, report: ev.Reported, pause: Pause, unfaithful: str | None) -> bool:
+        """Say whether to pause the trial at this report. The reason not to is journalled."""
+        state, restart, name = self._state, self.restart, f"trial {report.trial}"
+        if not self._settings.pauses:
+            return False
+        if not state.driver.keep_unfinished:
+            return self._refuse("room", "sweep.keep_unfinished=0 keeps no checkpoint for a pause")
+        if not report.checkpoint:
+            return self._refuse("checkpoint", f"{name} saved no checkpoint at step {report.step}")
+        if pause.otherwise == "go_on" and self._held(state.trials) + 2 > room_for_paused(state):
+            return False  # it is too good to be the one that is given up for want of room
+        if self._settings.pause is True:
+            if unfaithful and not self._warned:
+                self._warned = True
+                self._warner.warn(
+                    "resume",
+                    "Under pruner.pause=true, a trial that goes on after a pause may differ from "
+                    f"an unbroken run: {unfaithful}.",
+                )
+            return True
+        if not unfaithful and any(doubt["kind"] == "resume" for doubt in state.warned):
+            unfaithful = "another did not"
+        if unfaithful:
+            return self._refuse("resume", f"{name} may not resume faithfully, as {unfaithful}")
+        if restart is None:
+            return False
+        if restart > MOST_OF_A_RUNG * (rung := run.pace * pause.steps):
+            return self._refuse(
+                "cost",
+                f"a restart costs {restart:.2g} s, and the rung after step {report.step} of {name} "
+                f"only {rung:.2g} s",
+            )
+        return True
+
+    def crowded(self, waiting: Sequence[int]) -> bool:
+        """Say whether the paused trials among these hold more checkpoints than they may."""
+        state = self._state
+        held = self._held(state.trials[number] for number in waiting)
+        return bool(held) and held > (room_for_paused(state) if self._settings.pauses else 0)
+
+    def shelve(self) -> None:
+        """Prune the trials that are still paused, so that a larger budget can take them up."""
+        now = self._recorder.now()
+        paused = [trial.number for trial in self._state.trials if trial.status == "paused"]
+        if paused:
+            ends = (ev.TrialEnded(number, "pruned", shelved=True, time=now) for number in paused)
+            self._recorder.record(*ends)
+
+    def _held(self, trials: Iterable[Trial]) -> int:
+        return sum(len(in_use(self._state.objective, t)) for t in trials if t.status == "paused")
+
+    def _refuse(self, kind: str, text: str) -> bool:
+        if kind not in self._state.refused_pauses:
+            self._recorder.record(ev.PauseRefused(kind, text, time=self._recorder.now()))
+        return False

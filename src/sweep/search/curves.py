@@ -1,0 +1,99 @@
+"""Turns a history into the table that the curve model fits, and estimates lengths and costs."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from sweep.search.base import Observation
+from sweep.search.curve_model import Sites
+from sweep.search.plans import Question
+
+_MOST_RUNGS = 4  # of one trial, however close together they lie
+
+
+class Curves:
+    """Some trials' best losses so far, at each rung that they have passed and at their last step.
+
+    A trial is named by its place among these.
+    """
+
+    def __init__(
+        self, trials: Sequence[Observation], features: np.ndarray, question: Question
+    ) -> None:
+        self.features, self.rungs = features, np.array([*question.rungs, np.inf], float)
+        self.done = np.array([trial.steps[-1] if trial.steps else 0 for trial in trials])
+        planned = np.array([trial.length or np.nan for trial in trials])
+        self._length = _Trend(features, planned, question.length)
+        self.lengths = np.where(np.isnan(planned), self.length(features), planned)
+        self.alive = np.array([trial.status == "running" for trial in trials])
+        self.whole = np.array([trial.status == "completed" for trial in trials])
+        overdue = self.alive & (self.done >= self.lengths)
+        self.lengths = np.maximum(self.lengths, self.done + overdue * (1 + self.done // 4))
+        self._span = np.log(max(np.median(self.lengths), 2))
+        paces = np.array([trial.seconds or np.nan for trial in trials]) / np.maximum(self.done, 1)
+        self.timed, self.pace = paces > 0, _Trend(features, paces, 1.0)
+        self.paces = np.where(np.isnan(paces), self.pace(features), paces)
+
+        rows = [(at, *row) for at, trial in enumerate(trials) for row in self._rows(at, trial)]
+        owners, steps, losses = map(np.array, zip(*rows, strict=True))
+        self.sites = Sites(features[owners], self.progress(steps, self.lengths[owners]), owners)
+        self.y = _warp(losses)
+        scored = ~np.isnan(losses)
+        order = np.argsort(losses[scored])
+        self._scale = self.y[scored][order], losses[scored][order]
+        sound = np.array([trial.status != "failed" for trial in trials])[owners] & scored
+        final = self.whole[owners] & (self.sites.progress >= 1)
+        self.can_win = sound & (question.partial_wins | final)
+
+    def length(self, features: np.ndarray) -> np.ndarray:
+        return np.maximum(self._length(features).round(), 1)
+
+    def progress(self, steps: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        return 1 + np.log(np.clip(steps / lengths, 1e-9, 1)) / self._span
+
+    def next_rung(self, steps: np.ndarray) -> np.ndarray:
+        return self.rungs[np.searchsorted(self.rungs, steps, "right")]
+
+    def loss(self, y: float) -> float:
+        """Undo the warp."""
+        return float(np.interp(y, *self._scale, right=np.inf))
+
+    def _rows(self, at: int, trial: Observation) -> list[tuple[float, float]]:
+        rows: dict[float, float] = {}
+        if trial.losses:
+            bests = list(accumulate(trial.losses, min))
+            passed = np.searchsorted(trial.steps, self.rungs[self.rungs <= trial.steps[-1]])
+            passed = passed[:: -(-len(passed) // _MOST_RUNGS) or 1]
+            rows = {trial.steps[index]: bests[index] for index in passed}
+            end = self.lengths[at] if trial.status == "completed" else trial.steps[-1]
+            rows[end] = bests[-1]
+        if trial.status == "failed" or not (rows or trial.status == "running"):
+            rows[self.lengths[at]] = np.nan
+        return list(rows.items())
+
+
+class _Trend:
+    """A ridge regression of the log of a quantity, from the trials for which it is known."""
+
+    def __init__(self, features: np.ndarray, values: np.ndarray, default: float) -> None:
+        known = values > 0
+        x, y = (features[known], values[known]) if known.any() else (features[:1], [default])
+        logs = np.log(y)
+        self._middle, self._level = x.mean(0), logs.mean()
+        x = x - self._middle
+        self._slopes = np.linalg.solve(x.T @ x + 0.3 * np.eye(x.shape[1]), x.T @ logs)
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return np.exp(self._level + (features - self._middle) @ self._slopes)
+
+
+def _warp(losses: np.ndarray) -> np.ndarray:
+    """Standardise losses, with the worse half pressed together. NaN, a failure, is the worst."""
+    scored = np.clip(losses[~np.isnan(losses)], -1e100, 1e100)
+    median = np.median(scored)
+    spread = median - scored.min() or scored.max() - median or 1.0
+    y = (np.clip(losses, -1e100, 1e100) - median) / spread
+    y = np.where(y > 0, np.minimum(np.log1p(np.abs(y)), 2), y)
+    y = np.nan_to_num(y, nan=np.nanmax(y) + 0.1)
+    return (y - y.mean()) / (y.std() or 1.0)

@@ -1,0 +1,131 @@
+"""Plans for `pruner=adaptive`: which point to start, which trial to take up, who goes on."""
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from sweep.search.acquire import climb
+from sweep.search.base import Observation, Params
+from sweep.search.bayes import GpSearch
+from sweep.search.checked import CheckedSearcher
+from sweep.search.curve_model import NEW, KernelFit
+from sweep.search.curves import Curves
+from sweep.search.encoding import Encoding
+from sweep.search.evidence import select
+from sweep.search.outlook import Outlook
+from sweep.search.plans import Plan, Question
+from sweep.search.tried import Tried, stream
+
+_MOST_FINISHED = 100
+_REFIT_AFTER = 1.15  # times as many questions as at the last fit
+
+
+class Planner:
+    """Answers each question with a plan.
+
+    The model proposes the points in place of a `gp` or `hebo` searcher. Any other keeps that job.
+    """
+
+    def __init__(self, searcher: CheckedSearcher, seed: int, warmup: int = 8) -> None:
+        self._searcher, self._space, self._seed = searcher, searcher.space, seed
+        self._proposes = isinstance(searcher.searcher, GpSearch)
+        self._warmup = warmup  # trials that report before the model is used
+        self._history: list[Observation] = []
+        self._tried, self._encoding = Tried(self._space), Encoding(self._space)
+        width = len(self._space.dimensions)
+        self._fit = KernelFit(self._encoding.features(np.zeros((1, width))).shape[1])
+        self._asked = self._fitted = 0
+        self._elite = np.empty((0, width))  # the last answer's runners-up
+        self._rng = np.random.default_rng(seed)
+        self._pools = ThreadpoolController()
+
+    def ask(self, question: Question) -> None:
+        for position, observation in sorted(question.changes.items()):
+            self._history[position : position + 1] = [observation]
+        # More threads only slow matrices this small, and take cores from the trials.
+        with self._pools.limit(limits=1):
+            self._answer = self._plan(question)
+
+    def answer(self) -> Plan | None:
+        return self._answer
+
+    def _plan(self, question: Question) -> Plan:
+        history = self._history
+        self._tried.update(history)
+        chosen = sorted({*select(history, _MOST_FINISHED), *question.paused})
+        trials = [history[position] for position in chosen]
+        told = sum(bool(trial.losses) or trial.status != "running" for trial in trials)
+        if told < self._warmup or not any(trial.losses for trial in trials):
+            return Plan(self._searcher.suggest(history))
+
+        units = np.array([self._space.to_unit(trial.params) for trial in trials])
+        curves = Curves(trials, self._encoding.features(units), question)
+        self._asked += 1
+        if self._asked >= _REFIT_AFTER * self._fitted:
+            self._fit.fit(curves.sites, curves.y)
+            self._fitted = self._asked
+        waits = np.isin(chosen, question.paused)
+        paused, running = np.flatnonzero(waits), np.flatnonzero(curves.alive & ~waits)
+        outlook = Outlook(curves, self._fit.kernel, running, question)
+
+        ranked = curves.sites.trials[np.argsort(curves.y, kind="stable")]
+        point, rate = self._propose(outlook, units[ranked])
+        rate, stranger = max(rate, outlook.least_rate), self._stranger()
+        rates = outlook.of_trials(paused) if len(paused) else np.empty(0)
+        order = np.argsort(-rates)
+        worthy = int((rates >= rate).sum())
+        going = [*running, *paused[order[:1]]]
+        # What a slot would do instead, once the best waiting trial has had its turn.
+        others = np.append(rates[order[:2]], [rate, rate])
+        limits = {
+            chosen[at]: outlook.limits(curves.features[at], at, max(rate, others[int(waits[at])]))
+            for at in going
+        }
+        left = (curves.lengths - curves.done) * curves.paces + question.restart
+        return Plan(
+            point,
+            stranger if stranger and self._rate(outlook, stranger) >= 0 else None,
+            [chosen[at] for at in paused[order]],
+            worthy,
+            limits,
+            outlook.limits(self._features(point)[0], NEW, rate) if point else {},
+            hedge_share(len(history), chosen[ranked[0]]),
+            point is not None and self._rate(outlook, point) < 0,
+            {chosen[at]: float(left[at]) for at in np.flatnonzero(curves.alive)},
+        )
+
+    def _propose(self, outlook: Outlook, ranked: np.ndarray) -> tuple[Params | None, float]:
+        """Give the point to start next, and the rate that a new point promises."""
+
+        def rates(units: np.ndarray) -> np.ndarray:
+            return outlook.of_points(self._encoding.features(units))
+
+        if not self._proposes:
+            anywhere = self._rng.random((64, ranked.shape[1]))
+            return self._searcher.suggest(self._history), float(rates(anywhere).clip(0).mean())
+        leaders = np.nan_to_num(ranked[:6], nan=0.5)
+        found = climb(rates, leaders, self._encoding.unordered, self._rng, self._elite, 48)
+        self._elite = found[1:12]
+        points = (self._space.from_unit(units) for units in found)
+        point = next((each for each in points if each not in self._tried), None) or self._stranger()
+        rate = self._rate(outlook, point) if point else float(rates(found[:1])[0])
+        return self._searcher.first_point(self._history) or point, rate
+
+    def _stranger(self) -> Params | None:
+        if not self._proposes or self._searcher.first_point(self._history):
+            return None
+        return self._tried.random_untried(stream(self._seed, "hedge", len(self._history)))
+
+    def _rate(self, outlook: Outlook, point: Params) -> float:
+        return float(outlook.of_points(self._features(point))[0])
+
+    def _features(self, point: Params) -> np.ndarray:
+        return self._encoding.features(np.array([self._space.to_unit(point)]))
+
+
+def hedge_share(trials: int, best: int) -> float:
+    """Give the share of time for random points, from the place of the best in the history.
+
+    The model chose each trial since then for a gain that it predicted, and that did not come.
+    """
+    in_vain = 1 - (best + 1) / trials
+    return min(max(3 * (in_vain - 0.4), 0.0), 0.8) if trials > 20 else 0.0

@@ -1,0 +1,157 @@
+"""`pruner=adaptive`, through the real engine and planner."""
+
+import math
+from statistics import fmean
+
+import pytest
+
+SPACE = {"x": "interval(0, 1)", "y": "interval(0, 1)"}
+
+
+def bowl(params, steps=27):
+    level = (params["x"] - 0.3) ** 2 + (params["y"] - 0.7) ** 2
+    return [level + 0.3 / step for step in range(1, steps + 1)]
+
+
+def adaptive(drive, space=SPACE, searcher="gp", pause="auto", name="sweep", **options):
+    pruner = {"name": "adaptive", "pause": pause}
+    return drive(name=name, searcher=searcher, pruner=pruner, space=space, sweep=options)
+
+
+def steps_of(state):
+    return sum(len(trial.reports) for trial in state.trials)
+
+
+@pytest.mark.parametrize("pause", [True, False])
+@pytest.mark.parametrize("direction", ["min", "max"])
+def test_it_finds_the_optimum_and_finishes_it(drive, pause, direction):
+    sign = 1 if direction == "min" else -1
+    driver = adaptive(drive, pause=pause, trials=25, direction=direction)
+    driver.sweep(lambda params: [sign * loss for loss in bowl(params)])
+    best = driver.state.best
+    assert best.status == "completed" and driver.checkpoint_step(best) == 27
+    assert math.dist(best.params.values(), (0.3, 0.7)) < 0.08
+    assert len(driver.state.trials) == 25 and all(t.finished for t in driver.state.trials)
+    assert steps_of(driver.state) < 25 * 27 / 2
+
+
+def test_it_beats_random_search_with_asha_in_the_same_time(drive):
+    space = SPACE | {f"z{index}": "interval(0, 1)" for index in range(2)}
+
+    def score(searcher, pruner, seed):
+        options = {"trials": 1000, "max_time": 200, "seed": seed}
+        config = {"searcher": searcher, "pruner": pruner, "space": space, "sweep": options}
+        driver = drive(name=f"{pruner}{seed}", **config)
+        driver.sweep(lambda p: [loss + (p["z0"] - p["z1"]) ** 2 for loss in bowl(p)])
+        return driver.state.best.score
+
+    ours = fmean(score("gp", "adaptive", seed) for seed in range(3))
+    assert ours < fmean(score("random", "asha", seed) for seed in range(3))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_under_a_time_limit_the_winner_has_finished(drive, seed):
+    driver = adaptive(drive, trials=1000, max_time=150, seed=seed)
+    driver.sweep(bowl)
+    assert driver.state.best.status == "completed" and 120 < driver.state.time_used <= 150
+    assert all(trial.finished for trial in driver.state.trials)
+
+
+def test_a_limit_too_short_for_any_trial_is_used_up_all_the_same(drive):
+    driver = adaptive(drive, trials=1000, max_time=20)
+    driver.sweep(bowl)
+    assert driver.engine.out_of_time
+
+
+def test_it_copes_with_conditions_choices_failures_nan_and_unequal_lengths(drive):
+    space = SPACE | {
+        "kind": "choice(a, b, c)",
+        "epochs": "choice(4, 12)",
+        "beta": {"low": 0, "high": 1, "when": {"kind": "b"}},
+    }
+
+    def curve(params):
+        if params["kind"] == "a":
+            return [ValueError()] if params["x"] > 0.5 else [5.0, None]
+        return [loss + params.get("beta", 2) for loss in bowl(params, params["epochs"])]
+
+    driver = adaptive(drive, space, trials=40, max_initial_failures=0)
+    driver.sweep(curve)
+    best, later = driver.state.best, driver.state.trials[20:]
+    assert (best.status, best.params["kind"]) == ("completed", "b") and best.params["beta"] < 0.2
+    assert sum(trial.params["kind"] == "a" for trial in later) < len(later) / 3
+
+
+@pytest.mark.parametrize("losses", [[1.0], [1.0] * 5, [1e300, -1e300, 0.0]])
+def test_curves_that_teach_nothing_do_no_harm(drive, losses):
+    driver = adaptive(drive, trials=14)
+    driver.sweep(lambda params: losses)
+    assert len(driver.state.trials) == 14 and driver.state.best.score == min(losses)
+
+
+@pytest.mark.parametrize("score", ["last", "returned"])
+def test_a_score_that_needs_a_whole_run_gets_one(drive, score):
+    driver = adaptive(drive, trials=15, score=score)
+    while not driver.engine.over:
+        work = driver.begin()
+        losses = bowl(work.params, 9)
+        steps = range(work.step + 1, 10)
+        if all(driver.report(work.number, n, losses[n - 1], last=n == 9) for n in steps):
+            driver.end(work.number, returned=losses[-1])
+        else:
+            driver.end(work.number, "stopped")
+    assert driver.state.best.status == "completed" and driver.state.best.score < 0.1
+
+
+@pytest.mark.parametrize("searcher", ["gp", "grid", "random", "tpe"])
+def test_a_finite_space_is_tried_once_whoever_proposes(drive, searcher):
+    space = {"x": "range(0, 1, 0.3)", "y": "range(0.1, 1, 0.3)"}
+    driver = adaptive(drive, space, searcher, trials=30)
+    driver.sweep(bowl)
+    assert len({tuple(t.params.values()) for t in driver.state.trials}) == 12
+    assert (driver.state.best.params, len(driver.state.trials)) == ({"x": 0.3, "y": 0.7}, 12)
+
+
+def test_first_points_come_first_even_past_the_warm_up(drive):
+    points = [{"x": index / 10, "y": 0.5} for index in range(10)]
+    driver = adaptive(drive, trials=12, first_points=points)
+    driver.sweep(bowl)
+    assert [trial.params for trial in driver.state.trials[:10]] == points
+
+
+def test_no_report_waits_for_the_model(drive):
+    driver = adaptive(drive, pause=False, trials=20)
+    driver.sweep(bowl, until=lambda: len(driver.state.trials) == 10)
+    work = driver.begin()
+    driver.searcher.busy, asked = True, driver.searcher.asked
+    assert work.step == 0 and not driver.report(work.number, 1, 9.0)
+    assert driver.searcher.asked == asked
+    driver.end(work.number, "stopped")
+    assert driver.engine.assign() is None and not driver.engine.over
+
+
+def test_it_hedges_with_random_points_once_the_model_has_stopped_gaining(drive):
+    """A narrow well that a smooth model cannot foresee, beside a plateau that it settles on."""
+
+    def curve(params):
+        level = -1 if abs(params["x"] - 0.85) < 0.03 else max(params["x"] - 0.3, 0)
+        return [level + 0.1 / step for step in range(1, 10)]
+
+    found = 0
+    for seed in range(3):
+        driver = adaptive(drive, name=str(seed), trials=100, seed=seed)
+        driver.sweep(curve, until=lambda: driver.state.best and driver.state.best.score < 0)  # noqa: B023
+        found += driver.state.best.score < 0
+    assert found == 3
+
+
+def test_a_resumed_and_a_warm_started_sweep_know_the_earlier_trials(drive, tmp_path):
+    first = adaptive(drive, trials=20)
+    first.sweep(bowl, until=lambda: len(first.state.trials) == 14)
+    first.kill()
+    again = adaptive(drive, trials=20)
+    again.sweep(bowl)
+    assert len(again.state.trials) == 20 and again.state.best.status == "completed"
+    warm = adaptive(drive, name="warm", trials=4, seed=1, warm_start=str(tmp_path / "sweep"))
+    warm.sweep(bowl)
+    assert warm.state.best.status == "completed" and warm.state.best.score < 0.1
