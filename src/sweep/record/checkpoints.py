@@ -118,11 +118,12 @@ class CheckpointCleaner:
         def promise(trial: Trial) -> tuple[bool, float, int]:
             return trial.score is None, state.objective.loss(trial.score or 0), -trial.number
 
-        failed = [t for t in trials if _may_go_on(t) and t.number not in state.unchecked]
-        failed.sort(key=promise)
-        wanted = [(t.number, path) for t in failed for path in _paths([t.resume_point])]
-        wanted += [(t.number, path) for t in failed for path in sorted(in_use(state.objective, t))]
-        self._spared = {}
+        ended = [t for t in trials if _may_go_on(t) and t.number not in state.unchecked]
+        ended.sort(key=promise)
+        newest = [(t.number, path) for t in ended for path in _paths([t.resume_point])]
+        failed = [pair for pair in newest if not state.trials[pair[0]].shelved]
+        wanted = failed[: state.driver.keep_unfinished // 2] + newest
+        wanted += [(t.number, path) for t in ended for path in sorted(in_use(state.objective, t))]
         # One that has yet to leave its slot may be pruned for want of room.
         paused = (t for t in state.trials if t.status == "paused" and t.attempts[-1].ended)
         held = min(sum(len(in_use(state.objective, t)) for t in paused), room_for_paused(state))
