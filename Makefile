@@ -6,7 +6,7 @@ HYDRA_NEXT := .venv-hydra-next
 # Two processes, of which one gets all the tests that start a cluster: see tests/conftest.py.
 BESIDE_RAY := -n 2 --dist loadgroup
 
-.PHONY: install run test test-fast test-cluster test-lowest test-hydra-next lint docs lock
+.PHONY: install run test test-fast test-cluster test-long test-lowest test-hydra-next lint docs lock
 
 install: $(INSTALLED)
 
@@ -29,7 +29,10 @@ test-fast: install
 	$(BIN)/python -m pytest -m "not (ray or slow or cluster)" $(ARGS)
 
 test-cluster: install
-	$(BIN)/python -m pytest $(BESIDE_RAY) -m cluster $(ARGS)
+	$(BIN)/python -m pytest $(BESIDE_RAY) -m "cluster and not long" $(ARGS)
+
+test-long: install
+	$(BIN)/python -m pytest -m long $(ARGS)
 
 # Every lower bound of pyproject.toml at once, on Python 3.11, with the rest as near to the lock as
 # they allow. `lightning` is the tests' second copy of pytorch-lightning.

@@ -173,6 +173,7 @@ if __name__ == "__main__":
 
 @pytest.mark.ray
 @pytest.mark.cluster
+@pytest.mark.long
 def test_a_torch_trainers_worker_spawns_a_loader_and_exits(tmp_path):
     (tmp_path / "train.py").write_text(LOADER)
     lines = [f"hydra.sweeper.{line}" for line in ("mode=torch_trainer", "metric=spawned")]

@@ -15,6 +15,7 @@ from support.project import WITHOUT_RAY
 
 @pytest.mark.ray
 @pytest.mark.cluster
+@pytest.mark.long
 def test_project_is_pruned_killed_and_resumed_with_two_workers(tmp_path):
     project, folder = copy_project(tmp_path), tmp_path / "sweep"
     points = [(2, "adam"), (3, "sgd"), (1, "sgd")]

@@ -11,6 +11,7 @@ KINDS = ("node", "move", "damage", "memory")
 
 @pytest.mark.ray
 @pytest.mark.cluster
+@pytest.mark.long
 def test_faults_lose_nothing():
     if not can_make_hosts():
         pytest.skip("needs root and iproute2")

@@ -24,6 +24,7 @@ def started(project, lan, *overrides):
     return project.started(*arguments, env=lan.env, host=lan.head)
 
 
+@pytest.mark.long
 def test_a_trial_that_is_cut_off_ends_itself_before_it_starts_elsewhere(tmp_path, lan):
     project = Project(tmp_path, acts={"0:2": "beat_once"})
     with started(project, lan) as driver:

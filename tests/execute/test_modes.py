@@ -57,6 +57,7 @@ def test_tasks_written_for_ray_train_run_on_two_workers(tmp_path):
 
 
 @pytest.mark.cluster
+@pytest.mark.long
 def test_bad_workers_are_told_apart_under_train(tmp_path):
     acts = ("killed_once", "hard_exit", "segfault", "raise_error", "sleep_for_ever")
     project = Project(tmp_path, acts={f"{n}:2": act for n, act in enumerate(acts)})

@@ -59,6 +59,7 @@ def test_adaptive_pauses_on_a_real_ray(tmp_path):
 
 @pytest.mark.ray
 @pytest.mark.cluster
+@pytest.mark.long
 def test_two_workers_under_train_are_paused_and_go_on_with_a_node_to_themselves(tmp_path):
     project = Project(tmp_path, **GRID | {"steps": 2, "space": {"x": [0.1, 0.3]}})
     project.run("mode=torch_trainer", "resources.workers=2", "isolation=node", "cluster.cpus=2")

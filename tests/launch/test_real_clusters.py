@@ -101,6 +101,7 @@ def test_a_slurm_job_runs_on_both_nodes_is_requeued_and_outlives_another_job(tmp
 
 
 @pytest.mark.parametrize("hidden", [False, True])
+@pytest.mark.long
 def test_the_autoscaler_grows_a_bare_head_to_two_workers(tmp_path, hidden):
     project = Project(tmp_path / "app", steps=1, together=2, sweep={"trials": 2})
     with own_network(), autoscaling_head(tmp_path, cpus=1, max_workers=2, hidden=hidden):
@@ -113,6 +114,7 @@ def test_the_autoscaler_grows_a_bare_head_to_two_workers(tmp_path, hidden):
     assert len({line["node"] for line in project.side("start")}) == 2
 
 
+@pytest.mark.long
 def test_a_head_started_elsewhere_runs_a_task_that_is_not_installed(tmp_path):
     pytest.importorskip("aiohttp", reason="`ray job submit` needs ray[default]")
     app = tmp_path / "app"

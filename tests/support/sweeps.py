@@ -94,6 +94,10 @@ class Recorder:
         metrics = {self.metric: value, **more}
         self.add(ev.Reported, trial=number, step=step, metrics=metrics, checkpoint=path)
 
+    def pause(self, number: int) -> None:
+        self.add(ev.TrialPaused, trial=number)
+        self.add(ev.AttemptEnded, trial=number)
+
     def end(self, number: int, status: str = "completed", cause: str | None = None) -> None:
         self.add(ev.TrialEnded, trial=number, status=status, cause=cause)
         self.add(ev.AttemptEnded, trial=number)

@@ -195,5 +195,6 @@ def test_finetuning_as_a_sweep(finetune, mode, workers, tmp_path, without_ray):
 
 @pytest.mark.ray
 @pytest.mark.cluster
+@pytest.mark.long
 def test_finetuning_under_ray_train(finetune, tmp_path):
     sweep_once(Project(tmp_path).command, finetune, "torch_trainer", 2)

@@ -160,6 +160,23 @@ def test_a_running_sweep_without_a_score_and_then_with_one(tmp_path, show):
 
 
 @pytest.mark.slow
+def test_the_timeline_hatches_a_bar_that_ends_in_a_pause(tmp_path, show):
+    with recording(tmp_path) as sweep:
+        for number in range(2):
+            sweep.start()
+            sweep.now += 5
+            sweep.report(number, 1, 1.0 + number, checkpoint=True)
+            sweep.pause(number)
+        sweep.attempt(0, 1)
+        sweep.now += 5
+        sweep.end(0)
+        page = show(sweep)
+    assert cells(page, 3) == ["completed", "paused"]
+    assert page.evaluate("byId('timeline').data[1].marker.pattern.shape") == ["/", "/", ""]
+    assert "ends in a pause" in page.inner_text("#timeline-note")
+
+
+@pytest.mark.slow
 def test_ten_thousand_trials_are_all_there_but_not_all_drawn(tmp_path, show):
     with recording(tmp_path, [("a", "0"), ("a", "1")], pruner="none") as sweep:
         sweep.simulate(10_000, 3, lambda params, step: params["x"] + 1 / step)

@@ -108,6 +108,33 @@ def test_one_run_a_trial_goes_on_after_a_resume_and_a_move(tmp_path, name, repea
 
 
 @pytest.mark.slow
+def test_a_paused_trial_says_so_and_goes_on_in_its_run(tmp_path):
+    mlflow, directory = pytest.importorskip("mlflow"), tmp_path / "trackers/mlflow"
+    directory.mkdir(parents=True)
+    with recording(tmp_path) as sweep:
+        follower = Follower(sweep.folder)
+        follower.poll()
+        feed = Feed(sweep.folder, {"name": "mlflow"}, follower.state)
+
+        def send():
+            feed.note(follower.poll())
+            feed.send(follower.state, closing=False)
+            client = mlflow.MlflowClient(f"sqlite:///{directory}/mlflow.db")
+            [run] = client.search_runs([each.experiment_id for each in client.search_experiments()])
+            return run.info.status, run.data.tags["sweep.status"]
+
+        sweep.report(sweep.start(), 1, 9, checkpoint=True)
+        sweep.pause(0)
+        assert send() == ("SCHEDULED", "paused")
+        sweep.attempt(0, 1)
+        sweep.report(0, 2, 7)
+        assert send() == ("RUNNING", "running")
+        sweep.end(0)
+        assert send() == ("FINISHED", "completed")
+    assert next(read_mlflow(directory))[2] == [(1, 9), (2, 7)]
+
+
+@pytest.mark.slow
 def test_points_arrive_while_a_trial_runs_and_whole_runs_are_left_alone(tmp_path):
     pytest.importorskip("tensorboard")
     directory = tmp_path / "trackers/tensorboard"
