@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 import sweep
 
 NEEDS = {"stock-hebo": "hebo", "hebo": "hebo"} | {n: "syne_tune" for n in PEERS if "syne" in n}
+OLDER_SYNE = ("syne-mobster", "syne-hypertune")  # see requirements.txt
 
 
 def arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[tasks.Task]]:
@@ -28,7 +29,7 @@ def arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[tasks.Ta
     parser.add_argument(
         "--searchers",
         nargs="+",
-        default=[*PEERS, *OURS],
+        default=[name for name in (*PEERS, *OURS) if name not in OLDER_SYNE],
         choices=[*PEERS, *OURS, f"gp{UNTIMED}", f"hebo{UNTIMED}"],
     )
     parser.add_argument("--seeds", type=int, default=3)

@@ -53,7 +53,10 @@ async function drawTimeline(from = 0, to = data.timeline.end) {
     barTrace(bars, {
       marker: {
         color: bars.map(colour), line: { color: "white", width: bars.length > 500 ? 0 : 0.5 },
-        pattern: { shape: bars.map((b) => (b.paused && b.count === 1 ? "/" : "")), solidity: 0.15 },
+        pattern: {
+          shape: bars.map((b) => (b.paused && b.count === 1 ? "/" : "")),
+          fillmode: "overlay", fgcolor: "white", solidity: 0.2,
+        },
         opacity: bars.map((b) => (b.idle ? 1 - b.idle / (b.end - b.start) : 1)),
       },
       customdata: bars.map((b) => (b.count > 1 ? null : b.trial.number)), hoverinfo: "text",
