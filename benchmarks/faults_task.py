@@ -123,12 +123,13 @@ def complaints(home: Path, location: str, total: int) -> Iterator[str]:
         order = home / "orders" / str(each.number)
         status, cause = ORDERS[order.read_text()] if order.exists() else ("completed", "")
         tried = {start["x"] for start in starts if start["trial"] == each.number}
-        done = [line["step"] for line in acknowledged if line["trial"] == each.number]
-        steps = STEPS if status == "completed" else max(done, default=0)
+        # Not its last acknowledged step: a kill may come between the journal and that note.
+        begun = [line["step"] for line in working if line["trial"] == each.number]
+        steps = STEPS if status == "completed" else max(begun[-1:], default=1) - 1
         history = [report.metrics["val/loss"] for report in each.reports]
         expected = [[x + 1 / step for step in range(1, steps + 1)] for x in tried]
         if each.status != status or cause not in (each.cause or "") or [history] != expected:
-            yield f"Trial {each.number} is {each.status} ({each.cause}), not {status}: {history}"
+            yield f"Trial {each.number} is {each.status} ({each.cause}), not {status}: {history}, {begun}"
         elif status == "completed":
             scores[each.number] = history[-1]
         elif history and not folder.exists(each.reports[-1].checkpoint):

@@ -104,7 +104,7 @@ def main(argv: list[str] | None = None) -> None:
                 reports.append(about | {"seconds": run.seconds, "losses": run.losses})
     peers = sorted((n for n in results if n in PEERS), key=lambda n: figures.final(results[n])[0])
     baselines = [name for name in peers[::-1] if name in ("stock-hebo", peers[0])]
-    print(figures.table(results, baselines if args.budget else [], args.budget))
+    print(figures.table(results, baselines, args.budget))
     if args.plot:
         figures.plot(results, args.budget, args.plot)
     if args.json:

@@ -1,5 +1,6 @@
 """Runs as a table and a plot."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,10 @@ def _with_error(values: np.ndarray) -> tuple[float, float]:
 
 
 def table(results: Results, baselines: list[str], budget: float | None) -> str:
-    """Compare the searchers. With no `budget` of time, the runs had one of trials."""
+    """Compare the searchers. With no `budget` of time, the runs had one of trials.
+
+    A speed-up is then in the training time of all workers together.
+    """
     head = ["Searcher", "Runs", "Trials", "Busy", "Repeats", "CPU s a trial", "Final regret"]
     head.append("Mean regret" if budget else "Training time")
     head += [f"Speed-up over {name}" for name in baselines]
@@ -60,8 +64,10 @@ def table(results: Results, baselines: list[str], budget: float | None) -> str:
             "{:.3f} ± {:.3f}".format(*mean_regret(runs, budget) if budget else _with_error(trained))
         )
         for baseline in baselines:
-            when = budget if baseline == name else time_to(runs, final(results[baseline])[0])
-            row.append(f"{budget / when:.1f}" if np.isfinite(when) else "not reached")
+            theirs = budget or np.mean([run.trained for run in results[baseline]])
+            timed = runs if budget else [replace(run, times=run.spent) for run in runs]
+            when = theirs if baseline == name else time_to(timed, final(results[baseline])[0])
+            row.append(f"{theirs / when:.1f}" if np.isfinite(when) else "not reached")
         rows.append(row)
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 

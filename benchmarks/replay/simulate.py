@@ -39,6 +39,7 @@ class Run:
 
     times: list[float] = field(default_factory=list)  # at which the best so far improved
     regrets: list[float] = field(default_factory=list)
+    spent: list[float] = field(default_factory=list)  # all workers' training up to then
     trials: int = 0
     repeats: int = 0
     busy: float = 0.0
@@ -141,6 +142,7 @@ def _results(state: SweepState, task: Task, workers: int, seconds: float, thinki
     return Run(
         times=[report.time / unit for report in records],
         regrets=[(value(report) - top) / (median - top) for report in records],
+        spent=[sum(t.running_seconds(r.time) for t in state.trials) / unit for r in records],
         trials=len(state.trials),
         repeats=len(state.trials) - len({tuple(sorted(t.params.items())) for t in state.trials}),
         busy=trained / (workers * seconds),

@@ -70,11 +70,13 @@ def test_only_a_larger_budget_takes_up_those_that_were_pruned_at_the_end(drive):
     assert (2, 1) in turns(more.state) and not paused(more.state)
 
 
-def test_a_resume_without_pausing_prunes_the_paused(drive):
+def test_a_resume_without_pruning_finishes_the_paused(drive):
     first = drive(pruner=PROMOTING, **GRID)
     first.sweep(falling, until=lambda: len(paused(first.state)) == 2)
     first.kill()
-    assert [t.status for t in drive(pruner="asha", **GRID).state.trials] == ["pruned"] * 2
+    again = drive(pruner="none", sweep={"trials": 2}, **GRID)
+    again.sweep(falling)
+    assert [trial.status for trial in again.state.trials] == ["completed"] * 2
 
 
 def test_the_time_limit_leaves_no_trial_paused(drive):

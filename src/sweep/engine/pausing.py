@@ -77,7 +77,7 @@ class Pausing:
         """Say whether the paused trials among these hold more checkpoints than they may."""
         state = self._state
         held = self._held(state.trials[number] for number in waiting)
-        return bool(held) and held > (room_for_paused(state) if self._settings.pauses else 0)
+        return bool(held) and held > room_for_paused(state)
 
     def shelve(self) -> None:
         """Prune the trials that are still paused, so that a larger budget can take them up."""
