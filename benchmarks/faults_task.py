@@ -129,7 +129,8 @@ def complaints(home: Path, location: str, total: int) -> Iterator[str]:
         history = [report.metrics["val/loss"] for report in each.reports]
         expected = [[x + 1 / step for step in range(1, steps + 1)] for x in tried]
         if each.status != status or cause not in (each.cause or "") or [history] != expected:
-            yield f"Trial {each.number} is {each.status} ({each.cause}), not {status}: {history}, {begun}"
+            found = f"{each.status} ({each.cause}) with {history}"
+            yield f"Trial {each.number} is {found}, and should be {status} after steps {begun}"
         elif status == "completed":
             scores[each.number] = history[-1]
         elif history and not folder.exists(each.reports[-1].checkpoint):
