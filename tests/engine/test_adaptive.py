@@ -89,6 +89,18 @@ def test_curves_that_teach_nothing_do_no_harm(drive, losses):
     assert len(driver.state.trials) == 14 and driver.state.best.score == min(losses)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_clock_that_jumps_back_gives_no_trial_a_negative_pace(drive):
+    driver = adaptive(drive, trials=14)
+
+    def pace(params):
+        driver.slept -= 1000 * (len(driver.state.trials) < 4)
+        return 1.0
+
+    driver.sweep(bowl, pace=pace)
+    assert driver.state.best.status == "completed"
+
+
 @pytest.mark.parametrize("score", ["last", "returned"])
 def test_a_score_that_needs_a_whole_run_gets_one(drive, score):
     driver = adaptive(drive, trials=15, score=score)

@@ -33,7 +33,7 @@ class Curves:
         self._span = np.log(max(np.median(self.lengths), 2))
         paces = np.array([trial.seconds or np.nan for trial in trials]) / np.maximum(self.done, 1)
         self.timed, self.pace = paces > 0, _Trend(features, paces, 1.0)
-        self.paces = np.where(np.isnan(paces), self.pace(features), paces)
+        self.paces = np.where(self.timed, paces, self.pace(features))  # a clock may jump back
 
         rows = [(at, *row) for at, trial in enumerate(trials) for row in self._rows(at, trial)]
         owners, steps, losses = map(np.array, zip(*rows, strict=True))
