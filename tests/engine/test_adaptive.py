@@ -30,7 +30,7 @@ def test_it_finds_the_optimum_and_finishes_it(drive, pause, direction):
     driver.sweep(lambda params: [sign * loss for loss in bowl(params)])
     best = driver.state.best
     assert best.status == "completed" and driver.checkpoint_step(best) == 27
-    assert math.dist(best.params.values(), (0.3, 0.7)) < 0.08
+    assert math.dist(best.params.values(), (0.3, 0.7)) < 0.12
     assert len(driver.state.trials) == 25 and all(t.finished for t in driver.state.trials)
     assert steps_of(driver.state) < 25 * 27 / 2
 

@@ -127,6 +127,7 @@ class CheckpointCleaner:
         # One that has yet to leave its slot may be pruned for want of room.
         paused = (t for t in state.trials if t.status == "paused" and t.attempts[-1].ended)
         held = min(sum(len(in_use(state.objective, t)) for t in paused), room_for_paused(state))
+        self._spared = {}
         for number, path in list(dict.fromkeys(wanted))[: state.driver.keep_unfinished - held]:
             self._spared.setdefault(number, set()).add(path)
 
