@@ -1,15 +1,14 @@
 """Decides whether a trial may be paused, and how many may stay so."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from sweep.config.settings import PrunerSettings
 from sweep.engine.attempts import Run
 from sweep.engine.recorder import Recorder
 from sweep.engine.warner import Warner
 from sweep.record import events as ev
-from sweep.record.checkpoints import in_use, room_for_paused
-from sweep.record.state import Trial
+from sweep.record.checkpoints import held_by_paused, room_for_paused
 from sweep.schedule.base import Pause
 
 MOST_OF_A_RUNG = 0.5  # that a restart may cost under `auto`
@@ -48,7 +47,9 @@ class Pausing:
             return self._refuse("room", "sweep.keep_unfinished=0 keeps no checkpoint for a pause")
         if not report.checkpoint:
             return self._refuse("checkpoint", f"{name} saved no checkpoint at step {report.step}")
-        if pause.otherwise == "go_on" and self._held(state.trials) + 2 > room_for_paused(state):
+        if pause.otherwise == "go_on" and held_by_paused(state, state.trials) + 2 > room_for_paused(
+            state
+        ):
             return False  # it is too good to be the one that is given up for want of room
         if self._settings.pause is True:
             if unfaithful and not self._warned:
@@ -76,7 +77,7 @@ class Pausing:
     def crowded(self, waiting: Sequence[int]) -> bool:
         """Say whether the paused trials among these hold more checkpoints than they may."""
         state = self._state
-        held = self._held(state.trials[number] for number in waiting)
+        held = held_by_paused(state, (state.trials[number] for number in waiting))
         return bool(held) and held > room_for_paused(state)
 
     def shelve(self) -> None:
@@ -86,9 +87,6 @@ class Pausing:
         if paused:
             ends = (ev.TrialEnded(number, "pruned", shelved=True, time=now) for number in paused)
             self._recorder.record(*ends)
-
-    def _held(self, trials: Iterable[Trial]) -> int:
-        return sum(len(in_use(self._state.objective, t)) for t in trials if t.status == "paused")
 
     def _refuse(self, kind: str, text: str) -> bool:
         if kind not in self._state.refused_pauses:

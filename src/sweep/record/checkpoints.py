@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -125,8 +125,8 @@ class CheckpointCleaner:
         wanted = failed[: state.driver.keep_unfinished // 2] + newest
         wanted += [(t.number, path) for t in ended for path in sorted(in_use(state.objective, t))]
         # One that has yet to leave its slot may be pruned for want of room.
-        paused = (t for t in state.trials if t.status == "paused" and t.attempts[-1].ended)
-        held = min(sum(len(in_use(state.objective, t)) for t in paused), room_for_paused(state))
+        gone = (t for t in state.trials if t.attempts and t.attempts[-1].ended)
+        held = min(held_by_paused(state, gone), room_for_paused(state))
         self._spared = {}
         for number, path in list(dict.fromkeys(wanted))[: state.driver.keep_unfinished - held]:
             self._spared.setdefault(number, set()).add(path)
@@ -181,6 +181,11 @@ class CheckpointCleaner:
         if _may_flip(state):
             reports += trial.returned_report(), state.objective.best_report(trial.reports)
         return spared | _paths(reports)
+
+
+def held_by_paused(state: SweepState, trials: Iterable[Trial]) -> int:
+    """Count the checkpoints of the paused ones among these trials."""
+    return sum(len(in_use(state.objective, t)) for t in trials if t.status == "paused")
 
 
 def room_for_paused(state: SweepState) -> int:

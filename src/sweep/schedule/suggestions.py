@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 from sweep.record.state import SweepState
 from sweep.schedule.history import History, observe
-from sweep.search.base import Changes, Observation, Params, Searcher
+from sweep.search.base import Changes, Observation, Params, Searcher, apply_changes
 
 _FRESH_FOR = 20.0  # seconds, or a hundred times what a new suggestion costs if that is more
 
@@ -39,8 +39,7 @@ class InlineSearcher:
         self.history: list[Observation] = []
 
     def ask(self, changes: Changes) -> None:
-        for position, observation in sorted(changes.items()):
-            self.history[position : position + 1] = [observation]
+        apply_changes(self.history, changes)
         started = self._clock()
         self._answer = Suggestion(self._searcher.suggest(self.history), self._clock() - started)
 

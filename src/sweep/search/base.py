@@ -22,6 +22,11 @@ class Observation:
 Changes = dict[int, Observation]  # by position in a history
 
 
+def apply_changes(history: list[Observation], changes: Changes) -> None:
+    for position, observation in sorted(changes.items()):
+        history[position : position + 1] = [observation]
+
+
 class Searcher(Protocol):
     def suggest(self, history: Sequence[Observation]) -> Params | None:
         """Give the next point, or None when the space is used up.

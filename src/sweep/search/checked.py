@@ -21,17 +21,16 @@ class CheckedSearcher:
             rng = stream(seed, "first", index)
             self._first.append(space.from_unit([rng.random() for _ in space.dimensions], given))
 
-    def first_point(self, history: Sequence[Observation]) -> Params | None:
+    def first_point(self, tried: Tried) -> Params | None:
         """Give the next of `sweep.first_points`, if any is left."""
-        self._tried.update(history)
-        return next((point for point in self._first if point not in self._tried), None)
+        return next((point for point in self._first if point not in tried), None)
 
     def suggest(self, history: Sequence[Observation]) -> Params | None:
-        if point := self.first_point(history):
-            return point
         history = self._tried.update(history)
         if self._tried.exhausted:
             return None
+        if point := self.first_point(self._tried):
+            return point
         answer = self.searcher.suggest(history)
         if answer is None:
             return None

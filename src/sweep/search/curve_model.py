@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import cholesky
 from scipy.linalg.lapack import dpotri
 from scipy.optimize import minimize
 
-from sweep.search.gaussian import MIN_NOISE, distances
+from sweep.search.gaussian import MIN_NOISE, distances, matern, whitening
 
 NEW = -1  # in place of a trial, for a point that has none yet
 _LEVEL, _TREND = 0.3, 0.5  # the variances of what all curves share
@@ -47,7 +47,7 @@ class CurveKernel:
         return np.column_stack([sites.features, sites.progress]) / self.lengths
 
     def _sum(self, r: np.ndarray, apart: np.ndarray, same: np.ndarray | bool) -> np.ndarray:
-        total = self.surface * (1 + r * (1 + r / 3)) * np.exp(-r) + _shared(apart)
+        total = matern(r, self.surface) + _shared(apart)
         return total + self.drift * same * np.exp(-np.abs(apart)) if np.any(same) else total
 
 
@@ -107,10 +107,7 @@ class KernelFit:
 class CurvePosterior:
     def __init__(self, kernel: CurveKernel, sites: Sites, y: np.ndarray) -> None:
         self.kernel, self._sites, self._y = kernel, sites, y
-        identity = np.eye(len(y))
-        covariance = kernel(sites, sites) + kernel.noise * identity
-        factor = cholesky(covariance, lower=True, check_finite=False)
-        self._whiten = solve_triangular(factor, identity, lower=True, check_finite=False).T
+        self._whiten = whitening(kernel(sites, sites), kernel.noise)
         self._white_y = y @ self._whiten
 
     def along(

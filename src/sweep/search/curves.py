@@ -7,6 +7,7 @@ import numpy as np
 
 from sweep.search.base import Observation
 from sweep.search.curve_model import Sites
+from sweep.search.evidence import around_median
 from sweep.search.plans import Question
 
 _MOST_RUNGS = 4  # of one trial, however close together they lie
@@ -90,10 +91,7 @@ class _Trend:
 
 def _warp(losses: np.ndarray) -> np.ndarray:
     """Standardise losses, with the worse half pressed together. NaN, a failure, is the worst."""
-    scored = np.clip(losses[~np.isnan(losses)], -1e100, 1e100)
-    median = np.median(scored)
-    spread = median - scored.min() or scored.max() - median or 1.0
-    y = (np.clip(losses, -1e100, 1e100) - median) / spread
+    y = around_median(np.clip(losses, -1e100, 1e100))
     y = np.where(y > 0, np.minimum(np.log1p(np.abs(y)), 2), y)
     y = np.nan_to_num(y, nan=np.nanmax(y) + 0.1)
     return (y - y.mean()) / (y.std() or 1.0)

@@ -83,7 +83,12 @@ def final_losses(trials: Sequence[Observation]) -> np.ndarray:
 
 
 def _compress(losses: np.ndarray) -> np.ndarray:
-    """Scale the best to -1 and the median to 0, and cut off the bad tail, which is no use."""
-    median = np.median(losses)
-    spread = median - losses.min() or losses.max() - median or 1.0
-    return np.minimum((losses - median) / spread, 3)
+    """Scale losses, and cut off the bad tail, which is no use."""
+    return np.minimum(around_median(losses), 3)
+
+
+def around_median(losses: np.ndarray) -> np.ndarray:
+    """Scale the best loss to -1 and the median to 0. NaN stays NaN."""
+    known = losses[~np.isnan(losses)]
+    median = np.median(known)
+    return (losses - median) / (median - known.min() or known.max() - median or 1.0)

@@ -17,8 +17,18 @@ class Kernel:
     noise: float = 0.01
 
     def __call__(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        r = distances(a / self.lengths, b / self.lengths)
-        return self.scale * (1 + r * (1 + r / 3)) * np.exp(-r)
+        return matern(distances(a / self.lengths, b / self.lengths), self.scale)
+
+
+def matern(r: np.ndarray, scale: float) -> np.ndarray:
+    return scale * (1 + r * (1 + r / 3)) * np.exp(-r)
+
+
+def whitening(covariance: np.ndarray, noise: float) -> np.ndarray:
+    """Give the matrix that turns a row of noisy targets into independent, standard ones."""
+    identity = np.eye(len(covariance))
+    factor = cholesky(covariance + noise * identity, lower=True, check_finite=False)
+    return solve_triangular(factor, identity, lower=True, check_finite=False).T
 
 
 def distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -65,9 +75,7 @@ def fit_kernel(x: np.ndarray, y: np.ndarray) -> Kernel:
 class Posterior:
     def __init__(self, kernel: Kernel, x: np.ndarray, y: np.ndarray) -> None:
         self._kernel, self._x = kernel, x
-        identity = np.eye(len(x))
-        factor = cholesky(kernel(x, x) + kernel.noise * identity, lower=True, check_finite=False)
-        self._whiten = solve_triangular(factor, identity, lower=True, check_finite=False).T
+        self._whiten = whitening(kernel(x, x), kernel.noise)
         self._weights = self._whiten @ (y @ self._whiten)
 
     def mean(self, x: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from sweep.search.acquire import climb
-from sweep.search.base import Observation, Params
+from sweep.search.base import Observation, Params, apply_changes
 from sweep.search.bayes import GpSearch
 from sweep.search.checked import CheckedSearcher
 from sweep.search.curve_model import NEW, KernelFit
@@ -39,8 +39,7 @@ class Planner:
         self._pools = ThreadpoolController()
 
     def ask(self, question: Question) -> None:
-        for position, observation in sorted(question.changes.items()):
-            self._history[position : position + 1] = [observation]
+        apply_changes(self._history, question.changes)
         # More threads only slow matrices this small, and take cores from the trials.
         with self._pools.limit(limits=1):
             self._answer = self._plan(question)
@@ -108,10 +107,10 @@ class Planner:
         points = (self._space.from_unit(units) for units in found)
         point = next((each for each in points if each not in self._tried), None) or self._stranger()
         rate = self._rate(outlook, point) if point else float(rates(found[:1])[0])
-        return self._searcher.first_point(self._history) or point, rate
+        return self._searcher.first_point(self._tried) or point, rate
 
     def _stranger(self) -> Params | None:
-        if not self._proposes or self._searcher.first_point(self._history):
+        if not self._proposes or self._searcher.first_point(self._tried):
             return None
         return self._tried.random_untried(stream(self._seed, "hedge", len(self._history)))
 
