@@ -1,16 +1,42 @@
-"""Time between trials and per report, in both modes, beside stock Ray Tune.
+"""The time to a sweep's first step, between trials and for a report, beside stock Ray Tune.
 
-python benchmarks/overhead.py [--trials 5]
+python benchmarks/overhead.py [--trials 5] [--no-stock]
 """
 
 import argparse
 import os
+import subprocess
+import sys
 import tempfile
+import time
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from workloads import notes, run_sweep, stock_tune
+from workloads import HERE, notes, stock_tune
+
+WORKERS = {"single": 1, "torch_trainer": 2}
+
+
+def import_seconds() -> float:
+    times = []
+    for _ in range(3):
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-c", "import torch, pytorch_lightning"], check=True)
+        times.append(time.perf_counter() - started)
+    return median(times)
+
+
+def run_ours(folder: Path, mode: str, trials: int) -> tuple[str, float]:
+    """Run the command, and give its side log and the time to its first step."""
+    log, started = str(folder / f"{mode}.jsonl"), time.time()
+    command = [sys.executable, "-m", "sweep", "task=lightning_trial.ours", "pruner=none"]
+    command += [f"mode={mode}", f"resources.workers={WORKERS[mode]}", "resources.cpus=1"]
+    command += [f"+log={log}", f"+trials={trials}", "+x=interval(0,1)", "searcher=random"]
+    command += [f"sweep.trials={trials + 1}", "sweep.concurrency=1", f"sweep.dir={folder / mode}"]
+    command += ["resources.gpus=0"]
+    subprocess.run(command, cwd=HERE, check=True, stdout=subprocess.DEVNULL)
+    return log, notes(log, "epoch")[0]["time"] - started
 
 
 def stock_torch_trainer(config: dict[str, Any]) -> None:
@@ -26,7 +52,7 @@ def stock_torch_trainer(config: dict[str, Any]) -> None:
     TorchTrainer(
         work,
         train_loop_config=config,
-        scaling_config=ray.train.ScalingConfig(num_workers=1),
+        scaling_config=ray.train.ScalingConfig(num_workers=WORKERS["torch_trainer"]),
         run_config=ray.train.RunConfig(name=f"train-{os.getpid()}", storage_path=storage),
     ).fit()
 
@@ -35,51 +61,52 @@ def run_stock(folder: Path, mode: str, trials: int) -> str:
     from lightning_trial import stock_single
     from ray import tune
 
-    with stock_tune(folder, cpus=2) as (log, run_config):
+    with stock_tune(folder, cpus=3) as (log, run_config):
         tune.Tuner(
             stock_single if mode == "single" else stock_torch_trainer,
-            param_space={"log": log},
-            tune_config=tune.TuneConfig(
-                num_samples=trials, max_concurrent_trials=1, reuse_actors=False
-            ),
+            param_space={
+                "log": log,
+                "trials": trials,
+                "number": tune.grid_search(range(trials + 1)),
+            },
+            tune_config=tune.TuneConfig(max_concurrent_trials=1, reuse_actors=False),
             run_config=run_config,
         ).fit()
     return log
 
 
 def measure(log: str, trials: int) -> tuple[float, float]:
-    firsts, ends = notes(log, "first line"), notes(log, "end")
+    """Give the gap between two fits, and the time of a report in the trial after them."""
+    firsts, ends = notes(log, "epoch"), notes(log, "validated")
     if len(ends) != trials or len({line["pid"] for line in firsts}) != trials:
         raise SystemExit(f"Not {trials} whole trials in a process each: see {log}")
     gaps = [first["time"] - end["time"] for end, first in zip(ends, firsts[1:], strict=False)]
-    return median(gaps), median(end["report"] for end in ends)
+    return median(gaps), notes(log, "reported")[0]["seconds"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=5)
-    trials = parser.parse_args().trials
-    print("| Mode | Gap | Stock gap | Ratio | A report | Stock report |\n" + "|---" * 6 + "|")
+    parser.add_argument("--no-stock", action="store_true")
+    options = parser.parse_args()
+    unit = import_seconds()
+    print(f"An import: {unit:.1f} s")
     with tempfile.TemporaryDirectory() as name:
-        for mode in ("single", "torch_trainer"):
-            log = run_sweep(
-                Path(name),
-                task="lightning_trial.ours",
-                mode=mode,
-                searcher="random",
-                pruner="none",
-                x=0,
-                space={"x": "interval(0, 1)"},
-                resources={"cpus": 1},
-                sweep={"trials": trials, "concurrency": 1},
-            )
-            gap, report = measure(log, trials)
-            stock_gap, stock_report = measure(run_stock(Path(name), mode, trials), trials)
+        for mode in WORKERS:
+            log, first = run_ours(Path(name), mode, options.trials)
+            gap, report = measure(log, options.trials)
             print(
-                f"| `{mode}` | {gap:.2f} s | {stock_gap:.2f} s | {gap / stock_gap:.2f} "
-                f"| {report * 1000:.0f} ms | {stock_report * 1000:.0f} ms |",
+                f"{mode}: first step {first:.1f} s ({first / unit:.2f} imports), gap {gap:.2f} s "
+                f"({gap / unit:.2f} imports), a report {report * 1000:.0f} ms",
                 flush=True,
             )
+            if not options.no_stock:
+                stock, report = measure(run_stock(Path(name), mode, options.trials), options.trials)
+                print(
+                    f"  stock: gap {stock:.2f} s (ours is {gap / stock:.2f} of it), a report "
+                    f"{report * 1000:.0f} ms",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -135,7 +135,7 @@ class OnlyRankZero:
 
     def launch(self, assignment, link_address, code_dir, on_exit):
         self.link = Link.accept(link_address)
-        self.link.send(m.Hello(Worker(0, "node", []), None, 0))
+        self.link.send(m.Hello(Worker(0, "node", []), None))
 
     def finish(self, orderly):
         self.link.connection.close()

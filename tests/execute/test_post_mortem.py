@@ -1,9 +1,11 @@
 """What the log of a rank that died without a word says about its death."""
 
+import signal
+
 import pytest
 
 from sweep.execute import post_mortem
-from sweep.trial.failure import ATTEMPT_RULE
+from sweep.trial.failure import ATTEMPT_RULE, from_status
 
 WATCHDOG = "what():  [Rank 1] Process group watchdog thread terminated with exception: "
 TIMEOUT = WATCHDOG + "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)"
@@ -24,4 +26,5 @@ ABORT = "\nFatal Python error: Aborted\n"
 def test_the_last_attempts_log_names_the_kind(text, oom_kills, kind, tmp_path, monkeypatch):
     monkeypatch.setattr(post_mortem, "oom_kills", lambda: oom_kills)
     (tmp_path / "log").write_text(f"{ATTEMPT_RULE} attempt 1\n{text}")
-    assert post_mortem.from_log(tmp_path / "log", 0).kind == kind
+    status = from_status(-signal.SIGABRT if ABORT in text else -signal.SIGKILL)
+    assert post_mortem.explained(status, tmp_path / "log", 0).kind == kind

@@ -10,12 +10,14 @@ import runpy
 import sys
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
 import pytest
 
 from sweep.driver import run
+from sweep.driver.library_guess import Guess
 from sweep.execute.attempt import Attempt
 from sweep.execute.fork_server import ForkServer
 from sweep.placement.model import Node
@@ -27,7 +29,7 @@ NODE = Node("here", "here", cpus=2, gpus=0)
 class FakeCluster:
     """Nodes that a test adds and takes away. Those whose id is in `busy` have no CPU free."""
 
-    logical_gpus = guesses_nodes = False
+    logical_gpus = guesses_nodes = own = False
 
     def __init__(self, nodes, embedded=False):
         self.present, self.busy, self.embedded = list(nodes), set(), embedded
@@ -80,7 +82,7 @@ class ForkedRanks:
             server.launch(assignment, link_address, code_dir, self._exits[rank].set_result)
         self.mark = self._servers[0].mark
 
-    def post_mortem(self, node, rank, oom_kills):
+    def post_mortem(self, rank):
         return self._exits[rank].result()
 
     def finish(self, orderly):
@@ -120,10 +122,12 @@ def call_here(node, function, *arguments):
 
 @contextmanager
 def ray_replaced(pool):
-    tuner = SimpleNamespace(run_tuner=lambda dispatcher, on_turn: serve(dispatcher, on_turn, pool))
+    tuner = SimpleNamespace(run_tuner=partial(serve, pool=pool), warm_up=None)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_ENABLE_AUTO_CONNECT", "0")  # or a task could start an unguarded Ray
         patch.setattr(run, "_connect", lambda *_: nullcontext(FakeCluster([NODE], embedded=True)))
+        patch.setattr(run, "guess_libraries", lambda job: Guess())  # the pool's servers have them
+        patch.setattr(run, "_preloader", lambda *_: None)
         patch.setitem(sys.modules, "sweep.execute.tuner", tuner)
         yield
 

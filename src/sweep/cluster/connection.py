@@ -46,7 +46,7 @@ class Cluster:
 
     def __init__(self, settings: Settings, embedded: bool = False, own: bool = False) -> None:
         self.embedded = embedded
-        self._settings, self._own = settings, own
+        self._settings, self.own = settings, own  # this process started its head
 
     def nodes(self) -> list[Node]:
         """The live nodes, then those that an autoscaler could add."""
@@ -64,7 +64,7 @@ class Cluster:
     @cached_property
     def _autoscaler(self) -> dict[str, Any] | None:
         """The autoscaler's cluster file: empty if unreadable, None if there is no autoscaler."""
-        if self._own:
+        if self.own:
             return None
         context = ray.get_runtime_context()
         head = next(

@@ -31,7 +31,7 @@ from sweep.patching import replaced
 HEAD_RESOURCE = "node:__internal_head__"  # only the head node has it
 
 _raylet = import_module("ray._raylet")  # its type stub lacks most of it
-_PRESTARTED_WORKERS = 2
+PRESTARTED_WORKERS = 2
 
 
 def reload_settings() -> None:
@@ -116,7 +116,7 @@ def _lean_raylet(command: list[str], env: dict[str, str]) -> list[str]:
         _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
     ):
         _raylet.persist_port(flags["--session_dir"], flags["--node_id"], port, -1)
-    prestarted = min(int(flags["--num_prestart_python_workers"]), _PRESTARTED_WORKERS)
+    prestarted = min(int(flags["--num_prestart_python_workers"]), PRESTARTED_WORKERS)
     return [  # of a flag given twice, the last counts
         *command,
         f"--num_prestart_python_workers={prestarted}",

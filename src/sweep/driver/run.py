@@ -4,9 +4,10 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.driver.describe_search import describe_search
 from sweep.driver.head_watch import exiting_without_head
+from sweep.driver.library_guess import guess_libraries
 from sweep.driver.provenance import code_changes, driver_started
 from sweep.driver.scheduling import make_scheduler, searcher_factory, thinker_factory
 from sweep.driver.signals import Interrupted, Signals
@@ -24,10 +26,12 @@ from sweep.engine.baseline import baseline
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
 from sweep.errors import SweepError, UsageError
+from sweep.execute.preloader import Preloader
 from sweep.placement.describe import describe_plan
 from sweep.placement.model import Plan, Refusal
 from sweep.placement.planner import check_policy
 from sweep.placement.planner import plan as make_plan
+from sweep.processes.tree import ProcessTree
 from sweep.record import events as ev
 from sweep.record.checkpoints import CheckpointCleaner
 from sweep.record.folder import DiskFull, Folder
@@ -36,8 +40,8 @@ from sweep.record.location import open_folder
 from sweep.record.state import SweepState
 from sweep.schedule.searcher_process import SearcherProcess
 from sweep.search.registry import resolve_name
+from sweep.trial.environment import imported_libraries
 from sweep.views.display import Display
-from sweep.views.html import write_report
 from sweep.views.summary import summary
 from sweep.views.text import command
 from sweep.views.trackers import Trackers, check_tracker
@@ -71,11 +75,12 @@ def stored_job(location: str) -> Job:
 def plan_job(job: Job) -> int:
     folder = open_folder(job.settings.sweep.dir)
     state = load_state(folder) if holds_sweep(folder) else SweepState()
+    job = _settled(job, state)
     with TaskHost() as host:
-        job, libraries, _ = _checked(job, state, host)
+        _, libraries = _check_task(job, host)
 
     with _logs(None) as logs, _connect(job, logs, ExitStack(), Signals()) as cluster:
-        _plan(job, cluster, libraries)
+        _show_plan(job, cluster, _plan(job, cluster, libraries))
     return 0
 
 
@@ -106,19 +111,41 @@ def _run(
     stack: ExitStack,
 ) -> None:
     state = journal.state if journal else SweepState()
-    with TaskHost() as host:
-        job, libraries, warnings = _checked(job, state, host)
-        opening = opening_events(job, folder, state, points, time.time())
-        host.run_hook(job, "prepare")
-
-    from sweep.execute.tuner import run_tuner
-
+    job, options = _settled(job, state), job.settings.sweep
+    own_ray = job.settings.cluster.address is None
+    to_stderr(f"Checking the task and {'starting' if own_ray else 'joining'} Ray...")
+    guess = guess_libraries(job)
+    libraries = guess.libraries
     logs = stack.enter_context(_logs(folder))
     with ExitStack() as running:
+        preloader = _preloader(libraries + imported_libraries(), logs, running) if own_ray else None
+        connected = cache(lambda: running.enter_context(_connect(job, logs, stack, signals)))
+        planned = cache(lambda: _plan(job, connected(), libraries))
+
+        def start_ray() -> None:
+            from sweep.execute.tuner import warm_up
+
+            # Ray takes its environment from ours, to which the user's code may yet add.
+            if preloader and guess.libraries and not (options.check or options.prepare):
+                connected()
+                warm_up()
+                if "torch" in libraries:  # all that the nodes' checks need to know of the task
+                    planned()
+
+        with TaskHost(guess.heavy_task, preloader) as host:
+            warnings, imported = _check_task(job, host, start_ray)
+            libraries = tuple(dict.fromkeys(imported + libraries))
+            opening = opening_events(job, folder, state, points, time.time())
+            host.run_hook(job, "prepare")
+
+        from sweep.execute.tuner import run_tuner
+
         searcher = SearcherProcess(thinker_factory(job), logs / "searcher.log")
         running.callback(searcher.close)
-        cluster = running.enter_context(_connect(job, logs, stack, signals))
-        plan = _plan(job, cluster, libraries)
+        cluster, plan = connected(), planned()
+        _show_plan(job, cluster, plan)
+        # Its libraries have not seen what the user's code has set.
+        warm = preloader.address if preloader and not host.set_variables else None
         signals.defer()
         if journal is None:
             journal = stack.enter_context(Journal(folder))
@@ -141,7 +168,7 @@ def _run(
         if changes := code_changes(journal.state):
             engine.warner.warn("code_changed", changes)
         if not engine.over:
-            run_tuner(Dispatcher(engine, cluster), signals.check)
+            run_tuner(Dispatcher(engine, cluster, warm if cluster.own else None), signals.check)
     # The adaptive scheduler starts no trial that could not finish in time.
     timed = job.settings.pruner.name == "adaptive" and job.settings.sweep.max_time
     late = timed and len(journal.state.trials) != job.space.size
@@ -152,12 +179,8 @@ def _run(
     engine.conclude()
 
 
-def _checked(job: Job, state: SweepState, host: TaskHost) -> tuple[Job, tuple[str, ...], list[str]]:
-    """Check all that needs no Ray.
-
-    Gives the job with its searcher settled, the heavy libraries that its task imports, and the
-    doubts about its space.
-    """
+def _settled(job: Job, state: SweepState) -> Job:
+    """Check all that needs neither Ray nor the task, and settle the job's searcher."""
     stored = Job.from_dict(state.driver.job) if state.drivers else None
     if job.settings.searcher.name == "auto":
         name = state.driver.searcher if stored else resolve_name("auto")
@@ -167,10 +190,24 @@ def _checked(job: Job, state: SweepState, host: TaskHost) -> tuple[Job, tuple[st
         check_resumable(stored, job, state)
     check_policy(job.settings)
     check_tracker(job.settings.tracker)
-    warnings, libraries = host.import_task(job)
+    return job
+
+
+def _check_task(
+    job: Job, host: TaskHost, meanwhile: Callable[[], None] = lambda: None
+) -> tuple[list[str], tuple[str, ...]]:
+    """Give the doubts about the task's space, and the heavy libraries that it imports."""
+    found = host.import_task(job, meanwhile)
     searcher_factory(job)()
     host.run_hook(job, "check")
-    return job, libraries, warnings
+    return found
+
+
+def _preloader(libraries: tuple[str, ...], logs: Path, stack: ExitStack) -> Preloader | None:
+    if not libraries:
+        return None
+    tree = stack.enter_context(closing(ProcessTree()))
+    return Preloader(str(logs / "preloader"), tree.mark, libraries)
 
 
 def opening_events(
@@ -214,13 +251,11 @@ def _plan(job: Job, cluster: "Cluster", libraries: tuple[str, ...]) -> Plan:
     if isinstance(plan, Refusal):
         raise UsageError(plan.message)
     preflight(job, cluster, [node for node in plan.nodes if node.live], to_stderr, libraries)
-    print(
-        describe_plan(plan, cluster.logical_gpus),
-        describe_search(job),
-        sep="\n",
-        flush=True,
-    )
     return plan
+
+
+def _show_plan(job: Job, cluster: "Cluster", plan: Plan) -> None:
+    print(describe_plan(plan, cluster.logical_gpus), describe_search(job), sep="\n", flush=True)
 
 
 @contextmanager
@@ -244,6 +279,8 @@ def _closing(job: Job, journal: Journal) -> Iterator[None]:
             journal.append(*doubts.review(job, journal.state, stopped.time), stopped)
             CheckpointCleaner(folder, to_stderr).tidy_all(journal.state)
             if stopped.state != "interrupted":  # whoever interrupts is in a hurry
+                from sweep.views.html import write_report  # with Optuna, too slow for the start
+
                 write_report(folder, journal.state)
         except Exception as error:
             journal.state.interrupt()

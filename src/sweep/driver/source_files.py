@@ -7,7 +7,7 @@ import re
 import sys
 import sysconfig
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -29,7 +29,6 @@ def fingerprints(job: Job) -> dict[str, str]:
     Installed packages are left out, and so are comments and layout.
     """
     home = Path(job.launch_dir)
-    roots = [home, *(Path(p) for p in sys.path if p and not p.startswith(tuple(_INSTALLED)))]
     names = _DOTTED.findall(repr([job.settings.task, job.spec, job.snapshot.files, job.config]))
     pickled = {}
     if job.pickled:
@@ -39,23 +38,42 @@ def fingerprints(job: Job) -> dict[str, str]:
             with_task(job, contents.dump)
             pickled[job.settings.task] = _digest(repr(sorted(contents.code)))
         names += contents.modules
+    return pickled | {
+        str(file.relative_to(home) if file.is_relative_to(home) else file): _digest(
+            ast.unparse(code)
+        )
+        for file, code in sorted(sources(job, names), key=lambda found: found[0])
+        if not file.resolve().is_relative_to(_OURS)
+    }
+
+
+def sources(
+    job: Job, names: list[str], walk: Callable[[ast.AST], Iterable[ast.AST]] = ast.walk
+) -> Iterator[tuple[Path, ast.Module]]:
+    """Parse the script, the modules with these dotted names, and what `walk` finds them import.
+
+    Of installed packages, only our own experiments are read.
+    """
+    home = Path(job.launch_dir)
+    roots = [home, *(Path(p) for p in sys.path if p and not p.startswith(tuple(_INSTALLED)))]
     pending = [file for name in dict.fromkeys(names) for file in _modules(name, roots)]
     if job.script:
         target = job.script.target
         pending += _modules(target, roots) if job.script.is_module else [home / target]
-    found: dict[Path, str] = {}
-    while pending and len(found) < MOST_FILES:
+    seen: set[Path] = set()
+    while pending and len(seen) < MOST_FILES:
         file = pending.pop()
-        if file in found or file.resolve().is_relative_to(_OURS):
+        ours = file.resolve().is_relative_to(_OURS) and "experiments" not in file.parts
+        if ours or file in seen:
             continue
-        with suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-            code = ast.parse(file.read_bytes())
-            found[file] = _digest(ast.unparse(code))
-            pending += _imports(code, file, roots)
-    return pickled | {
-        str(file.relative_to(home) if file.is_relative_to(home) else file): digest
-        for file, digest in sorted(found.items())
-    }
+        seen.add(file)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                code = ast.parse(file.read_bytes())
+        except (OSError, SyntaxError, ValueError):
+            continue
+        pending += _imports(walk(code), file, roots)
+        yield file, code
 
 
 def changed(before: dict[str, str], after: dict[str, str]) -> list[str]:
@@ -88,8 +106,8 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]
 
 
-def _imports(code: ast.AST, file: Path, roots: list[Path]) -> Iterator[Path]:
-    for node in ast.walk(code):
+def _imports(nodes: Iterable[ast.AST], file: Path, roots: list[Path]) -> Iterator[Path]:
+    for node in nodes:
         if isinstance(node, ast.Import | ast.ImportFrom):
             level, package = getattr(node, "level", 0), getattr(node, "module", None)
             places = list(file.parents)[level - 1 : level] if level else [*roots, file.parent]
@@ -99,7 +117,7 @@ def _imports(code: ast.AST, file: Path, roots: list[Path]) -> Iterator[Path]:
 
 def _modules(name: str, roots: list[Path]) -> Iterator[Path]:
     """List the files that an import of this dotted name runs."""
-    for path in dict.fromkeys(roots):
+    for path in [_OURS.parent] if name.startswith("sweep.") else dict.fromkeys(roots):
         for part in re.split(r"[.:]", name):
             path = path / part
             with suppress(OSError):

@@ -1,7 +1,8 @@
 """Imports the task and runs its hooks where they cannot leave the driver with a CUDA context.
 
 A context takes memory from the trials on that GPU, and in exclusive mode the whole GPU. So on a
-machine with GPUs this code runs in a helper process, which ends before the first trial.
+machine with GPUs this code runs in a helper process, which ends before the first trial. A task with
+heavy imports goes there on any machine, and Ray starts meanwhile.
 """
 
 import codecs
@@ -14,12 +15,14 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any, Literal, Self
 
 from sweep.config import entry, task
 from sweep.config.job import Job
 from sweep.errors import SweepError, UsageError
+from sweep.execute.preloader import Preloader
 from sweep.processes import cuda
 from sweep.processes.helper import start_helper
 from sweep.processes.program import become_trial
@@ -36,8 +39,11 @@ _HOLDS_CONTEXT = (
 class TaskHost:
     """Runs the user's code that comes before the trials."""
 
-    def __init__(self) -> None:
-        self._helper: _Helper | None = None
+    def __init__(self, heavy_task: bool = False, preloader: Preloader | None = None) -> None:
+        """The helper first starts the `preloader`, and so has its libraries too."""
+        self._apart = heavy_task or cuda.is_present()
+        self._helper = _Helper(preloader) if preloader else None
+        self.set_variables = False  # whether the user's code has changed the environment
 
     def __enter__(self) -> Self:
         return self
@@ -48,29 +54,49 @@ class TaskHost:
         if kind is None and cuda.holds_context():
             print(_HOLDS_CONTEXT, file=sys.stderr)
 
-    def import_task(self, job: Job) -> tuple[list[str], tuple[str, ...]]:
-        """Check the task. Gives the doubts about its space, and the heavy libraries it imports."""
+    def import_task(
+        self, job: Job, meanwhile: Callable[[], object] = lambda: None
+    ) -> tuple[list[str], tuple[str, ...]]:
+        """Check the task. Gives the doubts about its space, and the heavy libraries it imports.
+
+        `meanwhile` is called if the helper does that.
+        """
         loaded = job.script.started if job.script else _is_loaded(job.settings.task or "")
-        if job.pickled or loaded or not cuda.is_present():
-            return _import_task(job)
-        return self._call("The task's import", _import_task, job)
+        if job.pickled or loaded or not self._apart:
+            self._apart = cuda.is_present()  # the hooks would only import it all again
+            return self._here(_import_task, job)
+        return self._call("The task's import", _import_task, job, meanwhile=meanwhile)
 
     def run_hook(self, job: Job, name: Literal["check", "prepare"]) -> None:
         path = getattr(job.settings.sweep, name)
-        if not path or not cuda.is_present():
-            return task.run_hook(job, name)
+        if not path or not self._apart:
+            return self._here(task.run_hook, job, name)
         pickled = None
         if _is_loaded(path):  # it may be a notebook's, or need this process's resolvers
             hook = task.load_hook(job, name)
             try:
                 pickled = entry.pickled(hook, job.launch_dir)
             except UsageError:
-                return task.run_hook(job, name)
+                return self._here(task.run_hook, job, name)
         self._call(f"sweep.{name}", _run_hook, job, name, pickled)
 
-    def _call(self, what: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _here(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        before = dict(os.environ)
+        result = function(*arguments)
+        self.set_variables |= before != dict(os.environ)
+        return result
+
+    def _call(
+        self,
+        what: str,
+        function: Callable[..., Any],
+        *arguments: Any,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> Any:
         self._helper = self._helper or _Helper()
-        return self._helper.call(what, function, arguments)
+        self._helper.begin(what, function, arguments)
+        meanwhile()
+        return self._here(self._helper.result, what)
 
 
 def _is_loaded(path: str) -> bool:
@@ -95,24 +121,27 @@ def _run_hook(job: Job, name: Literal["check", "prepare"], pickled: str | None) 
 class _Helper:
     """A process that runs functions. What they do to the environment and sys.path holds here."""
 
-    def __init__(self) -> None:
+    def __init__(self, preloader: Preloader | None = None) -> None:
         # A notebook shows what is written to sys.stdout, and not what goes to the descriptor.
         relayed = [n for n in ("stdout", "stderr") if getattr(sys, n) is not vars(sys)[f"__{n}__"]]
         self._process, self._connection = start_helper(
-            _serve,
+            partial(_serve, preloader),
             stdin=None,
             start_new_session=False,  # the terminal's Ctrl-C, Ctrl-Z and prompts are for it too
             **dict.fromkeys(relayed, subprocess.PIPE),
         )
         decoder = codecs.getincrementaldecoder("utf-8")
         self._pipes = {getattr(self._process, n): (n, decoder("replace")) for n in relayed}
-        self._busy = False
+        self._busy = self._used = False
 
-    def call(self, what: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    def begin(self, what: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         sys.stdout.flush()
-        self._busy = True
-        try:
+        self._busy = self._used = True
+        with suppress(ConnectionError):  # `result` says why
             self._connection.send((what, function, arguments))
+
+    def result(self, what: str) -> Any:
+        try:
             while self._relay(0) or not self._connection.poll():
                 wait([self._connection, *self._pipes], 1)
                 if self._process.poll() is not None and not self._connection.poll():
@@ -139,6 +168,8 @@ class _Helper:
         if self._busy:
             self._process.send_signal(signal.SIGINT)
         self._connection.close()
+        if not self._used:  # it may be importing for the preloader, and ends after that
+            return threading.Thread(target=self._process.communicate, daemon=True).start()
         deadline = time.monotonic() + _EXIT_GRACE
         with self._process:
             try:
@@ -160,7 +191,7 @@ class _Helper:
         return bool(ready)
 
 
-def _serve(driver: Connection) -> None:
+def _serve(preloader: Preloader | None, driver: Connection) -> None:
     def interrupt(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # both the terminal and the driver send it
         raise KeyboardInterrupt
@@ -170,6 +201,8 @@ def _serve(driver: Connection) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     become_trial()
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        if preloader:
+            preloader.start(driver)
         while True:
             what, function, arguments = driver.recv()
             before = dict(os.environ)

@@ -29,6 +29,7 @@ class SlotRequest:
     nodes: tuple[Node, ...]  # that it takes whole; with none, any node with room will do
     excluded: tuple[str, ...]  # the live nodes, where it asks for a node that is yet to start
     libraries: tuple[str, ...]  # worth importing before a trial arrives
+    preloader: str | None = None  # the socket of a process on this machine that has done so
 
 
 @dataclass
@@ -55,7 +56,8 @@ class _Leftover:
 class Dispatcher:
     """Keeps as many slots as the engine can fill. Its caller names each request."""
 
-    def __init__(self, engine: Engine, cluster: ClusterView) -> None:
+    def __init__(self, engine: Engine, cluster: ClusterView, preloader: str | None = None) -> None:
+        self._preloader = preloader
         self._engine, self._cluster, self._clock = engine, cluster, engine.awake
         self._slots = Slots(cluster, engine.settings, engine.plan, engine.observer.notice)
         self._requests: dict[str, _Request] = {}
@@ -101,6 +103,7 @@ class Dispatcher:
             nodes=nodes,
             excluded=() if all(node.live for node in nodes) else live,
             libraries=self._engine.libraries,
+            preloader=self._preloader,
         )
 
     def hear(self, name: str, news: list[m.News]) -> list[m.Order] | None:

@@ -43,7 +43,7 @@ class Launcher(Protocol):
         `on_exit` gives the outcome of ranks that ended without giving their own.
         """
 
-    def post_mortem(self, node: str, rank: int, oom_kills: int) -> m.Outcome | None:
+    def post_mortem(self, rank: int) -> m.Outcome | None:
         """Find out why a rank hung up, if `on_exit` will not tell."""
 
     def finish(self, orderly: bool) -> None:
@@ -160,8 +160,7 @@ class Attempt:
                 self._news.append(m.Started(workers, self._launcher.mark))
         if link not in self._ranks:
             return
-        hello = self._ranks[link]
-        rank = hello.worker.rank
+        rank = self._ranks[link].worker.rank
         match message:
             case m.Joining(done):
                 self._joining[rank] = done
@@ -181,7 +180,7 @@ class Attempt:
             case m.Outcome():
                 self._rank_ended(rank, message)
             case None if rank not in self._outcomes:
-                if outcome := self._launcher.post_mortem(hello.worker.node, rank, hello.oom_kills):
+                if outcome := self._launcher.post_mortem(rank):
                     self._rank_ended(rank, outcome)
 
     def _launcher_exited(self, outcome: m.Outcome) -> None:

@@ -1,7 +1,8 @@
-"""Runs each `single` trial in a fresh fork of a process that has the heavy libraries imported."""
+"""Runs each rank in a fresh fork of a process that has the heavy libraries imported."""
 
 import gc
 import os
+import socket
 import threading
 import traceback
 from collections.abc import Callable
@@ -11,18 +12,22 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
+import psutil
+
+from sweep.execute.preloader import fork_helper
 from sweep.execute.private_train import answer_train_calls
 from sweep.processes import cuda
 from sweep.processes.helper import start_afresh, start_helper
 from sweep.processes.private import clear_exit_handlers, run_exit_handlers
 from sweep.processes.program import become_trial
-from sweep.processes.tree import Lease, ProcessTree, end_tree, join_tree
+from sweep.processes.tree import ProcessTree, end_tree, join_tree
 from sweep.trial import environment, failure
 from sweep.trial.link import LinkAddress
 from sweep.trial.messages import Assignment, Outcome, RankLocation
 from sweep.trial.rank import run_rank
 
-_EXIT_GRACE = 10  # seconds for the task's `atexit` handlers
+EXIT_GRACE = 10  # seconds for the task's `atexit` handlers
+_UNIX = socket.AF_UNIX, socket.SOCK_STREAM
 
 
 @dataclass(frozen=True)
@@ -40,20 +45,28 @@ class ForkServer:
         location: RankLocation,
         cpus: float,
         libraries: tuple[str, ...],
-        lease: Lease | None = None,
+        tree: ProcessTree | None = None,
+        preloader: str | None = None,
+        visible: list[str] | None = None,
     ) -> None:
-        self._location, self._cpus = location, cpus
-        self._tree = ProcessTree(lease=lease)
+        """Start it, as a fork of the `preloader` if there is one. It sees the `visible` GPUs."""
+        self._location, self._cpus, self._tree = location, cpus, tree or ProcessTree()
+        self._variables = os.environ | {cuda.CUDA_DEVICES: ",".join(visible or location.gpus)}
         self.mark = self._tree.mark
-        self._exited = threading.Event()
-        self._start(libraries)
+        self._exited, self._serving = threading.Event(), threading.Lock()
+        self._process: psutil.Process | None = None  # a fork is unknown until it speaks
+        self._start(libraries, preloader)
 
-    def _start(self, libraries: tuple[str, ...]) -> None:
-        visible = {"CUDA_VISIBLE_DEVICES": ",".join(self._location.gpus)}
+    def _start(self, libraries: tuple[str, ...], preloader: str | None = None) -> None:
         serve = partial(_serve, self.mark, self._cpus, None)
-        self._process, self._server = start_helper(serve, env=os.environ | visible, cwd="/")
         if "torch" in libraries:  # or the first trial would import it, and then the server again
             libraries += (environment.TORCH_COMPILER,)
+        if preloader:
+            with suppress(OSError):
+                self._server = fork_helper(preloader, serve, self._variables)
+                return self._server.send(_Preload(libraries))
+        self._child, self._server = start_helper(serve, env=self._variables, cwd="/")
+        self._process = psutil.Process(self._child.pid)
         self._server.send(_Preload(libraries))
 
     def launch(
@@ -63,16 +76,15 @@ class ForkServer:
         code_dir: str | None,
         on_exit: Callable[[Outcome], None],
     ) -> None:
-        if self._process.poll() is not None:
-            self._start(assignment.libraries)
         self._exited = exited = threading.Event()
-        server = self._server
 
         def watch() -> None:
             try:
-                server.send(_Preload(assignment.libraries))
-                server.send((assignment, self._location, link_address, code_dir))
-                outcome = failure.from_status(server.recv())
+                with self._serving:
+                    server = self._live_server(assignment.libraries)
+                    server.send(_Preload(assignment.libraries))
+                    server.send((assignment, self._location, link_address, code_dir))
+                    outcome = failure.from_status(server.recv())
             except (EOFError, OSError):
                 outcome = Outcome("lost", "The worker's fork server was killed")
             exited.set()
@@ -80,22 +92,37 @@ class ForkServer:
 
         threading.Thread(target=watch, daemon=True).start()
 
-    def post_mortem(self, node: str, rank: int, oom_kills: int) -> Outcome | None:
+    def _live_server(self, libraries: tuple[str, ...]) -> Connection:
+        with suppress(EOFError, OSError, psutil.Error):
+            self._process = self._process or psutil.Process(self._server.recv())
+        if not self._process or self._server.poll():  # an idle one has nothing to say but its end
+            self._kill()
+            self._start(libraries)
+        return self._server
+
+    def post_mortem(self, rank: int) -> Outcome | None:
         return None  # the exit status is on its way
 
     def finish(self, orderly: bool) -> None:
         if orderly:
-            self._exited.wait(_EXIT_GRACE)
+            self._exited.wait(EXIT_GRACE)
         end_tree(self.mark)
         if not self._exited.wait(2):  # it has not forked yet, and must not do so later
-            self._process.kill()
-            self._process.wait()
+            self._kill()
             end_tree(self.mark)
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        self._kill()
         self._tree.close()
+
+    def _kill(self) -> None:
+        with suppress(psutil.Error):
+            if self._process:
+                self._process.kill()
+                self._process.wait(2)
+            else:  # it is yet to be forked, and ends when it finds nobody here
+                with suppress(OSError), socket.fromfd(self._server.fileno(), *_UNIX) as link:
+                    link.shutdown(socket.SHUT_RDWR)
 
 
 def _serve(mark: int, cpus: float, safe: tuple[str, ...] | None, supervisor: Connection) -> None:

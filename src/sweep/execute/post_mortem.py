@@ -15,15 +15,11 @@ _PEER_SILENT = re.compile(
 )
 
 
-def from_log(log: Path, oom_kills_before: int) -> Outcome:
-    """Explain the death of a process whose exit status went to someone else. Runs on its node."""
+def explained(outcome: Outcome, log: Path, oom_kills_before: int) -> Outcome:
+    """Put right what a rank's exit status says, by its log and its node's kills for memory."""
     with suppress(OSError), log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - 2**16))
         attempt = file.read().decode(errors="replace").rpartition(ATTEMPT_RULE)[2]
         if silence := _PEER_SILENT.search(attempt):
             return Outcome("lost", f"NCCL lost touch with another rank ({silence[0]})")
-        if crash := re.search("Fatal Python error: (.+)", attempt):
-            return Outcome("failed", f"The process crashed: {crash[1]}")
-    if oom_kills() > oom_kills_before:
-        return OUT_OF_MEMORY
-    return Outcome("lost", "The worker was killed")
+    return OUT_OF_MEMORY if outcome.kind == "lost" and oom_kills() > oom_kills_before else outcome

@@ -13,6 +13,7 @@ from sweep.execute.attempt import Attempt, Launcher
 from sweep.execute.fork_server import ForkServer
 from sweep.execute.placement_group import worker_bundle
 from sweep.execute.torch_trainer import TrainLauncher
+from sweep.processes.tree import ProcessTree
 from sweep.trial import messages as m
 
 _POLL = 1.0  # the longest that an order to stop waits
@@ -33,9 +34,12 @@ class Supervisor(tune.Trainable):
             location = m.RankLocation(
                 runtime.get_node_id(), runtime.get_accelerator_ids().get("GPU", [])
             )
-            self._launcher = ForkServer(location, bundle["CPU"], request.libraries, own_lease())
+            tree = ProcessTree(lease=own_lease())
+            self._launcher = ForkServer(
+                location, bundle["CPU"], request.libraries, tree, request.preloader
+            )
         else:
-            self._launcher = TrainLauncher(bundle, spans_nodes=len(request.nodes) > 1)
+            self._launcher = TrainLauncher(bundle, len(request.nodes) > 1, request.preloader)
         self._attempt: Attempt | None = None
         self._pause = 0.0
 

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -12,6 +13,7 @@ import ray
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 
+from sweep.cluster.private import PRESTARTED_WORKERS
 from sweep.engine.dispatch import Dispatcher
 from sweep.execute import private_tune
 from sweep.execute.placement_group import placement_group
@@ -108,6 +110,17 @@ class _Scheduler(FIFOScheduler):
                 ray.kill(private_tune.actor_of(trials[name]))
             if not dispatcher.pending:
                 private_tune.release_idle_actors(tune_controller)
+
+
+def warm_up() -> None:
+    """Have Ray's idle workers import the supervisor, since the first actors will take them."""
+    for _ in range(PRESTARTED_WORKERS):
+        _import_module.remote(Supervisor.__module__)
+
+
+@ray.remote(num_cpus=0.01, max_retries=0)
+def _import_module(name: str) -> None:
+    import_module(name)
 
 
 def run_tuner(dispatcher: Dispatcher, on_turn: Callable[[], None]) -> None:

@@ -56,6 +56,14 @@ def imported_libraries() -> tuple[str, ...]:
     return tuple(name for name in _LIBRARIES if name in sys.modules)
 
 
+def libraries_for(modules: Iterable[str]) -> tuple[str, ...]:
+    """List the heavy libraries that code which imports these dotted names is likely to load."""
+    packages = {"ray.train" if n.startswith("ray.train") else n.partition(".")[0] for n in modules}
+    if not packages.isdisjoint(("pytorch_lightning", "lightning", "torchvision", "torchmetrics")):
+        packages.add("torch")
+    return tuple(name for name in _LIBRARIES if packages & {name, name.partition(".")[0]})
+
+
 def import_libraries(names: Iterable[str]) -> None:
     for name in names:
         with suppress(Exception):  # the trial meets the same error, and reports it
@@ -67,12 +75,20 @@ def thread_count(cpus: float) -> int:
 
 
 def clean_variables(cpus: float) -> None:
-    """To be called before the libraries are imported, as they read these once."""
+    """Drop the launcher's variables, and size the thread pools of loaded and later libraries."""
     for name in list(os.environ):
         if _is_launchers(name):
             del os.environ[name]
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(thread_count(cpus))))
-    # Lets `torch.cuda.is_available()` answer without starting CUDA, which would forbid a fork.
+    if "numpy" in sys.modules:
+        from threadpoolctl import threadpool_limits
+
+        threadpool_limits(thread_count(cpus))
+    keep_cuda_forkable()
+
+
+def keep_cuda_forkable() -> None:
+    """Let `torch.cuda.is_available()` answer without starting CUDA, which would forbid a fork."""
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
 
 

@@ -62,7 +62,6 @@ class Hello:
 
     worker: Worker
     rendezvous: tuple[str, int] | None  # rank 0's listening socket
-    oom_kills: int
 
 
 @dataclass(frozen=True)

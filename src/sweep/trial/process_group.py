@@ -10,6 +10,17 @@ from sweep.trial.session import CurrentTrial
 _TIMEOUT = timedelta(minutes=30)  # of a collective, as in Lightning; torch gives NCCL only 10
 
 
+def gather(value: Any, world_size: int) -> list[Any]:
+    """Return each rank's value, on every rank."""
+    if world_size == 1:
+        return [value]
+    import torch.distributed
+
+    values = [None] * world_size
+    torch.distributed.all_gather_object(values, value)
+    return values
+
+
 def open_store(
     host: str, port: int, size: int, listener: socket.socket | None, timeout: timedelta
 ) -> Any:

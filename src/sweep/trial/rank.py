@@ -13,7 +13,6 @@ from typing import Any
 
 from sweep.config import tree
 from sweep.config.task import call_task
-from sweep.processes.memory import oom_kills
 from sweep.processes.private import before_hard_exit
 from sweep.record.events import Worker
 from sweep.trial import environment, failure
@@ -81,9 +80,7 @@ class _Rank:
         )
         if location.rank == 0:  # before any rank may start
             self.workspace.make_room()
-        go = self.link.ask(
-            m.Hello(worker, listener.getsockname()[:2] if listener else None, oom_kills())
-        )
+        go = self.link.ask(m.Hello(worker, listener.getsockname()[:2] if listener else None))
         self._open_log()
         environment.adopt_variables(a.variables)
         before_hard_exit(self._announce_exit)
@@ -169,7 +166,7 @@ class _Rank:
             self.link.send(m.Printed(lines))
 
     def _announce_exit(self, status: int) -> None:
-        """Send the exit status. Ray keeps it to itself, so `os._exit` would pass for a loss."""
+        """Send the outcome of a task that leaves by `os._exit`."""
         with suppress(OSError):
             self.finish(failure.from_exit(status & 0xFF))
 

@@ -8,6 +8,7 @@ from typing import Any
 from sweep.trial.integrations.lightning import private
 from sweep.trial.integrations.lightning.devices import named
 from sweep.trial.integrations.lightning.private import Logged
+from sweep.trial.process_group import gather
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {"sum": sum, "min": min, "max": max}
 # torchmetrics gives these `higher_is_better`, though lower is better.
@@ -75,17 +76,6 @@ def publish(trainer: Any, values: Mapping[str, float]) -> None:
 
     device = trainer.strategy.root_device
     trainer.callback_metrics.update({k: torch.tensor(v, device=device) for k, v in values.items()})
-
-
-def gather(value: Any, world_size: int) -> list[Any]:
-    """Return each rank's value, on every rank."""
-    if world_size == 1:
-        return [value]
-    import torch.distributed
-
-    values = [None] * world_size
-    torch.distributed.all_gather_object(values, value)
-    return values
 
 
 def reduce(

@@ -20,6 +20,7 @@ from sweep.trial.integrations.lightning import (
 )
 from sweep.trial.integrations.lightning.resume import FitState
 from sweep.trial.integrations.lightning.store import FitFiles, Progress
+from sweep.trial.process_group import gather
 from sweep.trial.session import Session
 
 
@@ -161,14 +162,14 @@ class Reporter:
         if metric is None or metric in self._validation or math.isinf(trainer.num_training_batches):
             return False
         how = private.logged(private.training_results(trainer)).get(metric)
-        return all(metrics.gather(how is None or how.per_epoch, self._trial.world_size))
+        return all(gather(how is None or how.per_epoch, self._trial.world_size))
 
     def _report_without_validation(self, trainer: Any) -> None:
         """Score a fit that ends before any validation has given the metric."""
         if self._is_silent():
             return
         has_metric = self._session.metric in metrics.scalars(trainer)
-        if not any(metrics.gather(has_metric, self._trial.world_size)):
+        if not any(gather(has_metric, self._trial.world_size)):
             try:
                 evaluation.validate_aside(trainer, self._trial.device)
             except Exception as error:  # alone, the task would not have met it
@@ -204,9 +205,9 @@ class Reporter:
         self._steps += 1
         session.progress = None
         with randomness.kept(self._trial.device):
-            random_states = metrics.gather(randomness.capture(self._trial.device), ranks)
+            random_states = gather(randomness.capture(self._trial.device), ranks)
             saved = self._save(trainer, mid_epoch=mid_epoch)
-        obstacle = next(filter(None, metrics.gather(self._state.obstacle(), ranks)), None)
+        obstacle = next(filter(None, gather(self._state.obstacle(), ranks)), None)
         session.unfaithful = obstacle or session.unfaithful
         if not saved or self._trial.rank != 0:
             return session.report(values, None, last, share)

@@ -13,6 +13,7 @@ from sweep.trial.integrations.lightning.batches import Batches, is_stateful, kee
 from sweep.trial.integrations.lightning.changes import Anchors, Baseline, Changes
 from sweep.trial.integrations.lightning.devices import named
 from sweep.trial.integrations.lightning.store import FitFiles
+from sweep.trial.process_group import gather
 from sweep.trial.session import Session
 
 # Their state is about this process, or they are not there after a resume.
@@ -163,7 +164,7 @@ class FitState:
         changes = self._baseline.save(extra)
         if private.count_hooks(self._model) > self._hooks:
             changes.lost.append("hooks that the run put on the model")
-        return _gather(changes, self._session.trial.world_size)
+        return _gather_changes(changes, self._session.trial.world_size)
 
     def swapped_schedulers(self) -> bool:
         now = [id(config.scheduler) for config in self._trainer.lr_scheduler_configs]
@@ -283,7 +284,7 @@ class FitState:
 
     def _warn(self) -> None:
         trial = self._session.trial
-        doubts = dict.fromkeys(d for r in metrics.gather(self._doubts, trial.world_size) for d in r)
+        doubts = dict.fromkeys(d for r in gather(self._doubts, trial.world_size) for d in r)
         self._saved = None
         if doubts:
             warn_unequal(self._session, "; ".join(doubts))
@@ -319,15 +320,15 @@ def _layout(model: Any) -> dict[str, tuple[int, Any]]:
     }
 
 
-def _gather(changes: Changes, world_size: int) -> list[Changes]:
+def _gather_changes(changes: Changes, world_size: int) -> list[Changes]:
     """Collect the ranks' changes. A large tensor that rank 0 has too is sent as None."""
     if world_size == 1:
         return [changes]
     digests = [t.numel() > 4096 and objects.digest(t, 2**20) for t in changes.tensors]
-    first = dict(enumerate(metrics.gather(digests, world_size)[0]))
+    first = dict(enumerate(gather(digests, world_size)[0]))
     if torch.distributed.get_rank() == 0:
-        return [changes, *metrics.gather(None, world_size)[1:]]
+        return [changes, *gather(None, world_size)[1:]]
     pairs = enumerate(zip(changes.tensors, digests, strict=True))
     tensors = [None if digest and first.get(i) == digest else t for i, (t, digest) in pairs]
-    metrics.gather(replace(changes, tensors=tensors), world_size)
+    gather(replace(changes, tensors=tensors), world_size)
     return []

@@ -1,0 +1,55 @@
+"""Guesses from the source which heavy libraries a trial imports, so that they can load at once.
+
+A wrong guess costs only time: fork servers also learn from each trial what it has imported.
+"""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from sweep.config import tree
+from sweep.config.job import Job
+from sweep.driver.source_files import sources
+from sweep.trial.environment import libraries_for
+
+# A library may read such a variable as it loads, so it must not load before that line has run.
+_SETS_VARIABLES = re.compile(
+    r"environ\[[^]]*\] \|?= |environ\.(setdefault|update)|putenv|dotenv|rootutils"
+)
+
+
+class Guess(NamedTuple):
+    heavy_task: bool = False  # the task's own import loads some
+    libraries: tuple[str, ...] = ()  # that may load before any code of the user's
+
+
+def guess_libraries(job: Job) -> Guess:
+    own = [] if job.pickled else list(sources(job, [job.settings.task], _at_import))
+    targets = [str(value) for key, value in tree.leaves(job.config) if key.endswith("_target_")]
+    every = [*own, *sources(job, targets, _at_import)]
+    heavy_task = bool(libraries_for(_imported(code for _, code in own)))
+    lines = (ast.unparse(node) for _, code in every for node in code.body if _runs_at_import(node))
+    if any(map(_SETS_VARIABLES.search, lines)):
+        return Guess(heavy_task)
+    return Guess(heavy_task, libraries_for([*targets, *_imported(code for _, code in every)]))
+
+
+def _runs_at_import(node: ast.stmt) -> bool:
+    return not isinstance(node, ast.FunctionDef | ast.ClassDef)
+
+
+def _at_import(code: ast.AST) -> Iterator[ast.AST]:
+    """List the statements that an import of this module is sure to reach."""
+    for node in getattr(code, "body", ()):
+        yield node
+        if isinstance(node, ast.Try | ast.With):
+            yield from _at_import(node)
+
+
+def _imported(modules: Iterable[ast.Module]) -> Iterator[str]:
+    for node in (node for code in modules for node in _at_import(code)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
