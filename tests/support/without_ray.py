@@ -122,7 +122,7 @@ def call_here(node, function, *arguments):
 
 @contextmanager
 def ray_replaced(pool):
-    tuner = SimpleNamespace(run_tuner=partial(serve, pool=pool), warm_up=None)
+    tuner = SimpleNamespace(run_tuner=partial(serve, pool=pool))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_ENABLE_AUTO_CONNECT", "0")  # or a task could start an unguarded Ray
         patch.setattr(run, "_connect", lambda *_: nullcontext(FakeCluster([NODE], embedded=True)))

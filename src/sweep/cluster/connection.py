@@ -17,7 +17,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sweep.cluster import autoscaler, private, remote
-from sweep.cluster.embedded import OBJECT_STORE_BYTES, EmbeddedRay, Size, local_size
+from sweep.cluster.embedded import OBJECT_STORE_BYTES, EmbeddedRay, Size, environment, local_size
 from sweep.cluster.private import HEAD_RESOURCE
 from sweep.config.settings import Settings
 from sweep.errors import SweepError
@@ -25,6 +25,8 @@ from sweep.placement.model import Node
 from sweep.processes import tree
 
 T = TypeVar("T")
+# Idle workers import this while the task is checked, and then become the first actors.
+_WARM_WORKERS = {"RAY_preload_python_modules": "sweep.execute.supervisor"}
 
 
 @dataclass(frozen=True)
@@ -166,7 +168,7 @@ def _embedded(settings: Settings, log_dir: Path) -> Iterator[Cluster]:
     name = head.name if head else socket.gethostname()
     with embedded, _connected(private.disconnect) as init:
         try:
-            with embedded.starting(size.gpus):
+            with embedded.starting(size.gpus), environment(_WARM_WORKERS):
                 context = init(
                     address="local",
                     num_cpus=size.cpus,

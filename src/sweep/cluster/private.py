@@ -31,7 +31,7 @@ from sweep.patching import replaced
 HEAD_RESOURCE = "node:__internal_head__"  # only the head node has it
 
 _raylet = import_module("ray._raylet")  # its type stub lacks most of it
-PRESTARTED_WORKERS = 2
+_PRESTARTED_WORKERS = 3  # a supervisor and two of Train's, or a few supervisors
 
 
 def reload_settings() -> None:
@@ -116,10 +116,12 @@ def _lean_raylet(command: list[str], env: dict[str, str]) -> list[str]:
         _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
     ):
         _raylet.persist_port(flags["--session_dir"], flags["--node_id"], port, -1)
-    prestarted = min(int(flags["--num_prestart_python_workers"]), PRESTARTED_WORKERS)
+    prestarted = min(int(flags["--num_prestart_python_workers"]) + 1, _PRESTARTED_WORKERS)
+    at_once = int(flags["--maximum_startup_concurrency"])
     return [  # of a flag given twice, the last counts
         *command,
         f"--num_prestart_python_workers={prestarted}",
+        f"--maximum_startup_concurrency={max(prestarted, at_once)}",
         "--dashboard_agent_command=sh -c 'exec sleep 2147483647'",  # the raylet adds flags
     ]
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -123,12 +124,10 @@ def _run(
         planned = cache(lambda: _plan(job, connected(), libraries))
 
         def start_ray() -> None:
-            from sweep.execute.tuner import warm_up
-
+            import_module("sweep.execute.tuner")
             # Ray takes its environment from ours, to which the user's code may yet add.
             if preloader and guess.libraries and not (options.check or options.prepare):
                 connected()
-                warm_up()
                 if "torch" in libraries:  # all that the nodes' checks need to know of the task
                     planned()
 

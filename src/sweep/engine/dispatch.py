@@ -57,7 +57,7 @@ class Dispatcher:
     """Keeps as many slots as the engine can fill. Its caller names each request."""
 
     def __init__(self, engine: Engine, cluster: ClusterView, preloader: str | None = None) -> None:
-        self._preloader = preloader
+        self._preloader, self.embedded = preloader, cluster.embedded
         self._engine, self._cluster, self._clock = engine, cluster, engine.awake
         self._slots = Slots(cluster, engine.settings, engine.plan, engine.observer.notice)
         self._requests: dict[str, _Request] = {}

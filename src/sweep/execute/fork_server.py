@@ -1,6 +1,5 @@
 """Runs each rank in a fresh fork of a process that has the heavy libraries imported."""
 
-import gc
 import os
 import socket
 import threading
@@ -147,7 +146,6 @@ def _serve(mark: int, cpus: float, safe: tuple[str, ...] | None, supervisor: Con
                 preload(request.libraries)
                 continue
             assignment, *arguments = request
-            gc.freeze()  # or each fork's first collection would copy the whole heap
             server = os.getpid()
             if (pid := os.fork()) == 0:
                 supervisor.close()

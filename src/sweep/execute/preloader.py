@@ -1,6 +1,5 @@
 """Imports the heavy libraries once, while Ray starts, and forks this machine's fork servers."""
 
-import gc
 import os
 import signal
 import socket
@@ -43,7 +42,6 @@ class Preloader:
             signal.signal(signal.SIGINT, signal.default_int_handler)
             signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # Slurm's warning is for the driver
             signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for its forks
-            gc.freeze()
             while True:
                 with Connection(listener.accept()[0].detach()) as parent:
                     if os.fork() == 0:

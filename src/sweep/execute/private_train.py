@@ -1,6 +1,6 @@
 """Every use of Ray Train's private API, and every patch of its public one.
 
-Ray and torch are imported on use: a fork server needs neither, and a supervisor no torch.
+Ray and torch are imported on use: a fork server needs neither.
 """
 
 import asyncio

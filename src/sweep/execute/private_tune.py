@@ -1,11 +1,15 @@
 """Every use of Ray Tune's private API."""
 
 from contextlib import AbstractContextManager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import ray
+from ray.air._internal import usage
 from ray.air.execution._internal.actor_manager import RayActorManager
 from ray.exceptions import RayActorError, RayTaskError
+from ray.tune.execution.class_cache import _ActorClassCache
 from ray.tune.progress_reporter import TrialProgressCallback
 
 from sweep import patching
@@ -32,6 +36,17 @@ def surviving_any_death() -> AbstractContextManager[None]:
         stock(manager, tracked_actor_task, exception)
 
     return patching.replaced(RayActorManager, "_actor_task_failed", failed)
+
+
+def plain_actors() -> AbstractContextManager[None]:
+    """Give Tune's actors no runtime environment, so that Ray's idle workers can become them."""
+    actor_class = cache(ray.remote)
+    return patching.replaced(_ActorClassCache, "get", lambda _, kind: actor_class(kind))
+
+
+def uncounted_callbacks() -> AbstractContextManager[None]:
+    """Skip a usage statistic for which Tune imports every tracker that is installed."""
+    return patching.replaced(usage, "tag_callbacks", lambda *_: False)
 
 
 def actor_of(trial: Any) -> Any:

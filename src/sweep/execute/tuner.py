@@ -3,8 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from importlib import import_module
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -13,7 +12,6 @@ import ray
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 
-from sweep.cluster.private import PRESTARTED_WORKERS
 from sweep.engine.dispatch import Dispatcher
 from sweep.execute import private_tune
 from sweep.execute.placement_group import placement_group
@@ -112,17 +110,6 @@ class _Scheduler(FIFOScheduler):
                 private_tune.release_idle_actors(tune_controller)
 
 
-def warm_up() -> None:
-    """Have Ray's idle workers import the supervisor, since the first actors will take them."""
-    for _ in range(PRESTARTED_WORKERS):
-        _import_module.remote(Supervisor.__module__)
-
-
-@ray.remote(num_cpus=0.01, max_retries=0)
-def _import_module(name: str) -> None:
-    import_module(name)
-
-
 def run_tuner(dispatcher: Dispatcher, on_turn: Callable[[], None]) -> None:
     """Run a Tuner until the sweep is over and its actors are gone."""
     link = _Link(dispatcher, on_turn)
@@ -130,6 +117,8 @@ def run_tuner(dispatcher: Dispatcher, on_turn: Callable[[], None]) -> None:
         tempfile.TemporaryDirectory(prefix="sweep-tune-", ignore_cleanup_errors=True) as storage,
         patch.dict(os.environ, _TUNE_VARIABLES),
         private_tune.surviving_any_death(),
+        private_tune.plain_actors() if dispatcher.embedded else nullcontext(),
+        private_tune.uncounted_callbacks(),
         suppress(_Over),
     ):
         tune.Tuner(

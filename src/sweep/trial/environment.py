@@ -1,5 +1,6 @@
 """Sets a rank's environment variables, threads, seed and device."""
 
+import gc
 import os
 import random
 import socket
@@ -65,9 +66,12 @@ def libraries_for(modules: Iterable[str]) -> tuple[str, ...]:
 
 
 def import_libraries(names: Iterable[str]) -> None:
+    gc.disable()  # imports leave little garbage, and the search for it is a sixth of their time
     for name in names:
         with suppress(Exception):  # the trial meets the same error, and reports it
             import_module(name)
+    gc.freeze()  # or each fork's first collection would copy the whole heap
+    gc.enable()
 
 
 def thread_count(cpus: float) -> int:
