@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from sweep.cluster.connection import Cluster
 
 Point = tuple[dict[str, Any], int]  # params and seed
+_LAST_CHECKPOINTS = 15.0  # seconds; Kubernetes kills after 30
 
 
 def check_resumable(stored: Job, job: Job, state: SweepState) -> None:
@@ -167,7 +168,8 @@ def _run(
         if changes := code_changes(journal.state):
             engine.warner.warn("code_changed", changes)
         if not engine.over:
-            run_tuner(Dispatcher(engine, cluster, warm if cluster.own else None), signals.check)
+            dispatcher = Dispatcher(engine, cluster, warm if cluster.own else None)
+            run_tuner(dispatcher, partial(_heed, signals, engine))
     # The adaptive scheduler starts no trial that could not finish in time.
     timed = job.settings.pruner.name == "adaptive" and job.settings.sweep.max_time
     late = timed and len(journal.state.trials) != job.space.size
@@ -176,6 +178,12 @@ def _run(
     elif engine.out_of_time or engine.exhausted:
         display.notice(f"The time is used up. For more: {_resume(folder)} sweep.max_time=...")
     engine.conclude()
+
+
+def _heed(signals: Signals, engine: Engine) -> None:
+    """Act on a stop signal, once the checkpoints that are being stored have had their time."""
+    if not (signals.interruption and engine.winds_down(_LAST_CHECKPOINTS)):
+        signals.check()
 
 
 def _settled(job: Job, state: SweepState) -> Job:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from sweep.record.events import Worker
-from sweep.trial.messages import Assignment, Outcome
+from sweep.record.events import Spent, Worker
+from sweep.trial.messages import Assignment, Outcome, Usage
 
 
 @dataclass
@@ -21,3 +21,18 @@ class Run:
     said_silent: bool = False
     reported: bool = False
     paused: bool = False  # it has been told to give up its slot, though its trial has not ended
+    usage: Usage | None = None  # the latest
+    unstored: set[int] = field(default_factory=set)  # steps whose checkpoint was asked for
+    cost: float = 0.0  # the seconds that its last checkpoint took
+    saved_at: float = 0.0  # what it had worked when that was taken
+
+    def spent(self, now: float) -> Spent | None:
+        if not (self.workers and self.usage and (phases := self.usage.phases)):
+            return None
+        busy, verdicts = phases.get("busy", 0), phases.get("verdict", 0)
+        checkpoints = phases.get("saving", 0) + phases.get("storing", 0)
+        starts = max(now - self.assigned - busy - checkpoints - verdicts, 0)
+        gpu = self.usage.gpu
+        return Spent(
+            round(busy, 2), round(starts, 2), round(checkpoints, 2), round(verdicts, 2), gpu
+        )

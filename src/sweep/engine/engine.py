@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Literal
 
 from sweep.config.job import Job
 from sweep.engine.assignments import Assignments
@@ -12,6 +13,7 @@ from sweep.engine.health import Health, worth_a_probe
 from sweep.engine.memory import Memory
 from sweep.engine.pausing import Pausing
 from sweep.engine.recorder import Clocks, Observer, Recorder
+from sweep.engine.saving import Saving, is_cheap, note_stored
 from sweep.engine.start import fence, trial_seed
 from sweep.engine.timeouts import Timeouts
 from sweep.engine.warner import Warner
@@ -28,6 +30,7 @@ from sweep.trial import messages as m
 
 _SAY_SILENT_AFTER = 1800.0
 _HEARTBEAT = 7.5  # seconds
+_OVERTIME = 60.0  # beyond sweep.max_time, for checkpoints that are being stored
 
 
 class Engine:
@@ -62,6 +65,8 @@ class Engine:
         )
         self._endings = Endings(job, recorder, self._health, self.warner)
         self._pausing = Pausing(job.settings.pruner, recorder, self.warner)
+        self._saving = Saving(state, recorder.would_keep)
+        self._stopping_since: float | None = None
         self._waiting = [trial.number for trial in state.trials if not trial.finished]
         self._fenced = self.awake() + (wait := fence(state))
         self._runs: dict[int, Run] = {}
@@ -91,7 +96,14 @@ class Engine:
 
     @property
     def over(self) -> bool:
-        return self.slots_wanted == 0 or self.out_of_time
+        return self.slots_wanted == 0 or (self.out_of_time and not self.winds_down(_OVERTIME))
+
+    def winds_down(self, patience: float) -> bool:
+        """Take on no more work, and say whether checkpoints are still worth waiting for."""
+        if self._stopping_since is None:
+            self._stopping_since = self.awake()
+        storing = any(run.unstored and not run.outcome for run in self._runs.values())
+        return storing and self.awake() - self._stopping_since < patience
 
     def conclude(self) -> None:
         """Close the sweep, now over. Raises an error if it is broken or has nothing to show."""
@@ -120,7 +132,8 @@ class Engine:
             self._beat = awake
             worked = {n: round(r.worked, 1) for n, r in self._runs.items() if r.worked and n >= 0}
             if worked or now - self._state.updated > _HEARTBEAT:
-                self._record(ev.Heartbeat(worked, time=now))
+                spent = {n: s for n in worked if (s := self._runs[n].spent(awake))}
+                self._record(ev.Heartbeat(worked, spent, time=now))
         self.observer.tick(self._state)
 
     def set_plan(self, plan: Plan) -> None:
@@ -131,7 +144,7 @@ class Engine:
     def assign(self) -> m.Assignment | None:
         """Give a free slot the work that the scheduler chooses, if it has any now."""
         full = len(self._runs) >= (self._memory.most_trials or math.inf)
-        if full or self._stalled or self.awake() < self._fenced:
+        if full or self._stalled or self._stopping_since is not None or self.awake() < self._fenced:
             return None
         if trial := self._reference():
             self.observer.notice(
@@ -154,6 +167,7 @@ class Engine:
         match message:
             case m.Usage(seconds, memory):
                 run.worked, run.silent = run.worked + seconds, run.silent + seconds
+                run.usage = message
                 self._memory.note(key, memory)
             case m.Started(workers):
                 return self._start(run, workers)
@@ -166,6 +180,10 @@ class Engine:
                     self.observer.output(key, line)
             case m.Step():
                 return self._step(run, self._state.trials[key], message)
+            case m.Stored(step, path, files):
+                note_stored(run, message)
+                if path and not (self._state.trials[key].finished or run.paused):
+                    self._record(ev.Checkpointed(key, step, path, files, time=self._now()))
             case m.Warned(kind, text):
                 self.warner.warn(kind, text)
             case m.Wrote(files):
@@ -251,7 +269,8 @@ class Engine:
             run.suspects = list(self._state.unchecked)
         else:
             run.suspects = self._health.checked_by(workers)
-            self._record(ev.AttemptStarted(work.number, work.step, workers, time=self._now()))
+            lead = round(run.heard - run.assigned, 2)
+            self._record(ev.AttemptStarted(work.number, work.step, workers, lead, time=self._now()))
             self.warner.started(work.number)
         if broken := violation(self.plan, workers, others):
             raise SweepError(f"Trial {work.number} was not placed as promised. {broken}")
@@ -282,47 +301,67 @@ class Engine:
             self._check(run.suspects)
         run.reported = True
 
-    def _step(self, run: Run, trial: Trial, step: m.Step) -> m.Verdict:
-        if not (trial.finished or run.paused):
+    def _step(self, run: Run, trial: Trial, step: m.Step) -> m.Verdict | None:
+        if trial.finished or run.paused:
+            return m.Verdict(go_on=False)
+        if step.offered and self._stopping_since is not None:
+            return None  # its checkpoint would come too late
+        if not step.again:
             self._timeouts.note_gap(run.silent)
             self._pausing.note_step(run, self.awake())
-            run.silent, run.heard = 0.0, self.awake()
-            self._note_working(run)
-            self.warner.check_direction(step.maximised, self._objective.metric)
-            report = ev.Reported(
-                trial.number, step.step, step.metrics, step.checkpoint, step.last, time=self._now()
-            )
-            report.size = step.size
-            if self._job.rules > 1:
-                report.fit, report.progress = fit_of(trial, step), step.progress
-            self._report(run, trial, report, step.unfaithful)
-        return m.Verdict(go_on=not (trial.finished or run.paused))
+        run.silent, run.heard = 0.0, self.awake()
+        self._note_working(run)
+        self.warner.check_direction(step.maximised, self._objective.metric)
+        report = ev.Reported(
+            trial.number, step.step, step.metrics, step.checkpoint, step.last, time=self._now()
+        )
+        report.size = step.size
+        if self._job.rules > 1:
+            report.fit, report.progress = fit_of(trial, step), step.progress
+        if step.checkpoint:
+            run.cost, run.saved_at = step.cost, run.worked
+        return self._report(run, trial, report, step)
 
-    def _report(self, run: Run, trial: Trial, report: ev.Reported, unfaithful: str | None) -> None:
+    def _report(self, run: Run, trial: Trial, report: ev.Reported, step: m.Step) -> m.Verdict:
         """Journal a report, together with the pause or end of its trial if it leads to one."""
         objective, number, now = self._objective, trial.number, report.time
         self._health.scored |= objective.rescores(report, None)
         absent = objective.metric not in report.metrics and objective.score != "returned"
         if absent and (hint := self._health.spelling_hint(list(report.metrics))):
             self.observer.notice(hint)
-        if cause := objective.divergence(report, trial.reports):
-            return self._record(report, ev.TrialEnded(number, "diverged", cause, time=now))
-        decision = self._scheduler.judge(self._scheduler_state(), report)
-        if report.last or objective.from_return:  # it is about to end, or has yet to be scored
+        cause = objective.divergence(report, trial.reports)
+        ending = "diverged" if cause else self._ending(run, trial, report, step)
+        if not ending:
             self._record(report)
-        elif report.step >= (self.settings.pruner.max_steps or math.inf):
+            if step.offered:
+                return self._saving.going_on(run, trial, report)
+            return m.Verdict(go_on=True, cheap=is_cheap(run))
+        if step.offered and (again := self._saving.before_ending(run, trial, report, ending)):
+            return again
+        if ending == "completed":
             self._endings.complete(trial, m.Outcome("returned"), along_with=report)
-        elif trial.baseline:
-            self._record(report)
-        elif isinstance(decision, Pause) and self._pausing.allows(
-            run, report, decision, unfaithful
-        ):
+        elif ending == "paused":
             self._record(report, ev.TrialPaused(number, time=now))
             run.paused = True
-        elif (decision.otherwise if isinstance(decision, Pause) else decision) == "stop":
-            self._record(report, ev.TrialEnded(number, "pruned", time=now))
         else:
-            self._record(report)
+            self._record(report, ev.TrialEnded(number, ending, cause, time=now))
+        return m.Verdict(go_on=False)
+
+    def _ending(
+        self, run: Run, trial: Trial, report: ev.Reported, step: m.Step
+    ) -> Literal["completed", "paused", "pruned"] | None:
+        decision = self._scheduler.judge(self._scheduler_state(), report)
+        if report.last or self._objective.from_return:  # it is about to end, or is not yet scored
+            return None
+        if report.step >= (self.settings.pruner.max_steps or math.inf):
+            return "completed"
+        if trial.baseline:
+            return None
+        if isinstance(decision, Pause):
+            if self._pausing.allows(run, step, decision):
+                return "paused"
+            decision = decision.otherwise
+        return "pruned" if decision == "stop" else None
 
     def _settle(self, run: Run, trial: Trial, outcome: m.Outcome) -> None:
         run.outcome = outcome
@@ -359,7 +398,8 @@ class Engine:
         lost = retry and not run.paused and run.outcome is not None and run.outcome.kind == "lost"
         cause = run.outcome.cause if run.outcome and retry else None
         worked = round(run.worked, 1) if retry else 0
-        self._record(ev.AttemptEnded(key, lost, cause, worked, time=self._now()))
+        spent = run.spent(self.awake())
+        self._record(ev.AttemptEnded(key, lost, cause, worked, spent, time=self._now()))
         if retry:
             self._waiting.insert(0, key)
             self._make_room()

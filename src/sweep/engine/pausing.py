@@ -10,6 +10,7 @@ from sweep.engine.warner import Warner
 from sweep.record import events as ev
 from sweep.record.checkpoints import held_by_paused, room_for_paused
 from sweep.schedule.base import Pause
+from sweep.trial.messages import Step
 
 MOST_OF_A_RUNG = 0.5  # that a restart may cost under `auto`
 _REMEMBERED = 20
@@ -38,15 +39,16 @@ class Pausing:
         if run.steps == 2:
             self._laters.append(run.pace)
 
-    def allows(self, run: Run, report: ev.Reported, pause: Pause, unfaithful: str | None) -> bool:
+    def allows(self, run: Run, step: Step, pause: Pause) -> bool:
         """Say whether to pause the trial at this report. The reason not to is journalled."""
-        state, restart, name = self._state, self.restart, f"trial {report.trial}"
+        state, restart, name = self._state, self.restart, f"trial {run.assignment.number}"
+        unfaithful = step.unfaithful
         if not self._settings.pauses:
             return False
         if not state.driver.keep_unfinished:
             return self._refuse("room", "sweep.keep_unfinished=0 keeps no checkpoint for a pause")
-        if not report.checkpoint:
-            return self._refuse("checkpoint", f"{name} saved no checkpoint at step {report.step}")
+        if not (step.checkpoint or step.offered):
+            return self._refuse("checkpoint", f"{name} saved no checkpoint at step {step.step}")
         if pause.otherwise == "go_on" and held_by_paused(state, state.trials) + 2 > room_for_paused(
             state
         ):
@@ -69,7 +71,7 @@ class Pausing:
         if restart > MOST_OF_A_RUNG * (rung := run.pace * pause.steps):
             return self._refuse(
                 "cost",
-                f"a restart costs {restart:.2g} s, and the rung after step {report.step} of {name} "
+                f"a restart costs {restart:.2g} s, and the rung after step {step.step} of {name} "
                 f"only {rung:.2g} s",
             )
         return True

@@ -37,6 +37,7 @@ class Recorder:
         self._offset = self._wall() - self.awake()
         self._cleaner = CheckpointCleaner(journal.folder, observer.notice)
         self._cleaner.tidy_all(journal.state)
+        self.would_keep = self._cleaner.would_keep
 
     def now(self) -> float:
         """Read the wall clock, and record if it has jumped or run on without the driver."""

@@ -1,6 +1,7 @@
 """Supervises one attempt: passes messages between its ranks and the driver, then cleans up."""
 
 import os
+import socket
 import time
 from collections import deque
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
 from sweep.errors import SweepError
+from sweep.execute.gpu_meter import GpuMeter
 from sweep.execute.link_server import LinkServer
 from sweep.execute.meter import Meter
 from sweep.execute.post_mortem import OUT_OF_MEMORY
@@ -68,9 +70,10 @@ class Attempt:
         self._ranks: dict[Link, m.Hello] = {}
         self._joining: dict[int, bool] = {}
         self._outcomes: dict[int, m.Outcome] = {}
-        self._waiting: dict[Link, int] = {}  # for the verdict on which step
-        self._asked: int | None = None  # the step before the driver; None: the start
-        self._cleared = assignment.step
+        self._waiting: dict[Link, m.Waiting] = {}
+        self._asked: m.Waiting | None = None  # what is before the driver; None: the start
+        self._cleared = assignment.step  # the last step after which the trial goes on
+        self._verdicts: dict[m.Waiting, m.Verdict] = {}  # on the newest step
         self._stopping = self._decided = False
         self._news: list[m.News] = []
         self._deadline: float | None = self._meter.clock() + assignment.rendezvous_timeout
@@ -108,14 +111,18 @@ class Attempt:
             self._decide()
         elif not order.go_on:
             self._stopping = True
+            self._meter.enter("start")
             self._shorten_deadline(0 if self._asked is None else _STOP_GRACE)
         elif self._asked is None:
             rendezvous = next((h.rendezvous for h in self._ranks.values() if h.rendezvous), None)
             for link in self._ranks:
                 self._send(link, m.Go(rendezvous))
         else:
-            self._cleared = self._asked
-            self._meter.work(True)
+            step = self._asked.step
+            self._verdicts = {w: v for w, v in self._verdicts.items() if w.step == step}
+            self._verdicts[self._asked] = order
+            self._cleared = self._cleared if order.again else step
+            self._meter.enter("busy")
         self._answer_waiting()
 
     def release(self) -> bool:
@@ -158,6 +165,11 @@ class Attempt:
                 workers = [hello.worker for hello in self._ranks.values()]
                 workers.sort(key=lambda worker: worker.rank)
                 self._news.append(m.Started(workers, self._launcher.mark))
+                if not self._assignment.logical_gpus:
+                    here = [
+                        gpu for w in workers if w.host == socket.gethostname() for gpu in w.gpus
+                    ]
+                    self._meter.gpus = GpuMeter(here, shared=self._assignment.gpus < 1)
         if link not in self._ranks:
             return
         rank = self._ranks[link].worker.rank
@@ -166,16 +178,16 @@ class Attempt:
                 self._joining[rank] = done
                 if sum(self._joining.values()) == self._assignment.workers and not self._outcomes:
                     self._deadline = None
-            case m.Working(on_task) if rank == 0:
-                self._meter.work(on_task)
-            case m.Step(step):
-                self._meter.work(False)
-                self._asked = self._waiting[link] = step
+            case m.Phase(name) if rank == 0 and not self._stopping:
+                self._meter.enter(name)
+            case m.Step():
+                self._meter.enter("verdict")
+                self._asked = self._waiting[link] = m.Waiting(message.step, message.again)
                 self._news.append(message)
-            case m.Waiting(step):
-                self._waiting[link] = step
+            case m.Waiting():
+                self._waiting[link] = message
                 self._answer_waiting()
-            case m.Warned() | m.Wrote():
+            case m.Stored() | m.Warned() | m.Wrote():
                 self._news.append(message)
             case m.Outcome():
                 self._rank_ended(rank, message)
@@ -198,10 +210,12 @@ class Attempt:
         self._answer_waiting()
 
     def _answer_waiting(self) -> None:
-        for link, step in list(self._waiting.items()):
-            rank_zero_left = 0 in self._outcomes and self._outcomes[0].kind == "returned"
-            if step <= self._cleared or self._stopping or rank_zero_left:
-                self._send(link, m.Verdict(step <= self._cleared or not self._stopping))
+        rank_zero_left = 0 in self._outcomes and self._outcomes[0].kind == "returned"
+        for link, waiting in list(self._waiting.items()):
+            cleared = waiting.step <= self._cleared
+            if waiting in self._verdicts or cleared or self._stopping or rank_zero_left:
+                plain = m.Verdict(cleared or not self._stopping)
+                self._send(link, self._verdicts.get(waiting, plain))
                 del self._waiting[link]
 
     def _decide(self) -> None:

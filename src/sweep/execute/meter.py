@@ -1,11 +1,12 @@
-"""Measures an attempt from its supervisor: the time of the task's own work, and its memory."""
+"""Measures an attempt from its supervisor: how it spends its time, its memory, and its GPUs."""
 
-from collections import deque
+from collections import defaultdict, deque
 
+from sweep.execute.gpu_meter import GpuMeter
 from sweep.processes import memory
 from sweep.processes.stopwatch import Stopwatch
 from sweep.processes.tree import members
-from sweep.trial.messages import Usage
+from sweep.trial.messages import PhaseName, Usage
 
 _EVERY = 0.25  # as often as Ray looks at a node's memory
 _NOTABLE = 128 * 2**20
@@ -15,23 +16,27 @@ _OOM_WINDOW = 10.0  # a loader's death may take this long to show
 class Meter:
     def __init__(self) -> None:
         self.clock = Stopwatch(longest_gap=1.0)  # read only while the driver polls
-        self._since: float | None = None
-        self._worked = self._sampled = 0.0
+        self.gpus = GpuMeter([], shared=False)
+        self._phase: PhaseName = "start"
+        self._phases: dict[PhaseName, float] = defaultdict(float)
+        self._since = self._worked = self._sampled = 0.0
         self._held: deque[int] = deque([0], maxlen=8)  # the last may be of a process that is dying
         self._told = 0
         self._kills, self._killed = memory.oom_kills(), -_OOM_WINDOW
 
-    def work(self, on_task: bool) -> None:
+    def enter(self, phase: PhaseName) -> None:
         now = self.clock()
-        self._worked += 0 if self._since is None else now - self._since
-        self._since = now if on_task else None
+        self._phases[self._phase] += now - self._since
+        self._phase, self._since = phase, now
 
     def sample(self, mark: int) -> bool:
         """Look at the memory if that is due, and say whether the driver should hear at once."""
         if (now := self.clock()) - self._sampled < _EVERY:
             return False
         self._sampled = now
-        self._held.append(memory.held_by(members(mark)))
+        self._held.append(memory.held_by(pids := members(mark)))
+        if self._phase == "busy":
+            self.gpus.sample(pids)
         self.saw_oom_kill()
         return self._held[-1] > 1.1 * self._told + _NOTABLE
 
@@ -41,6 +46,7 @@ class Meter:
         return self.clock() - self._killed < _OOM_WINDOW
 
     def usage(self) -> Usage:
-        self.work(self._since is not None)
-        seconds, self._worked, self._told = self._worked, 0.0, max(self._held)
-        return Usage(seconds, self._told)
+        self.enter(self._phase)
+        before, self._worked = self._worked, self._phases["busy"] + self._phases["saving"]
+        self._told = max(self._held)
+        return Usage(self._worked - before, self._told, dict(self._phases), self.gpus.use())

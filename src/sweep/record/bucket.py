@@ -80,7 +80,7 @@ class Bucket(Folder):
     def write_bytes(self, rel: str, data: bytes) -> None:
         self._write(rel, io.BytesIO(data))
 
-    def put(self, source: str | os.PathLike[str], rel: str) -> None:
+    def put(self, source: str | os.PathLike[str], rel: str, link: bool = False) -> None:
         if os.path.isdir(source) or self._info(rel).type.name == "Directory":
             self.remove(rel)
         self._upload(Path(source), rel)

@@ -103,6 +103,12 @@ class CheckpointCleaner:
             self._clear(state, trial, writing=False)
         self.wait()
 
+    def would_keep(self, state: SweepState, trial: Trial) -> bool:
+        """Say whether a trial with this score ranks among those that keep a checkpoint."""
+        rivals = [state.trials[n] for n in self._top or () if not state.trials[n].shelved]
+        ranked = state.objective.ranking([*rivals, trial])
+        return any(each is trial for each in ranked[: state.driver.keep_best])
+
     def wait(self) -> None:
         """Wait for the removals in the background."""
         self._remover.submit(lambda: None).result()
@@ -201,7 +207,12 @@ def in_use(objective: Objective, trial: Trial) -> set[str]:
         return set()
     # A resume would repeat the later steps, and an earlier one may be the best again.
     lasting = [report for report in trial.reports if report.step <= newest.step]
-    return _paths([newest, objective.scored_report(lasting), *_candidates(objective, lasting)])
+    return _paths([newest, *scored_reports(objective, lasting)])
+
+
+def scored_reports(objective: Objective, reports: list[Reported]) -> list[Reported | None]:
+    """Pick the reports whose checkpoint may turn out to go with the trial's score."""
+    return [objective.scored_report(reports), *_candidates(objective, reports)]
 
 
 def _may_go_on(trial: Trial) -> bool:

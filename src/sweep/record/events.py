@@ -35,6 +35,24 @@ class Returned(Struct, frozen=True, omit_defaults=True):
     source: str | None = None  # the metric that had this value, or this mean over fits
 
 
+class GpuUse(Struct, frozen=True):
+    """What NVML showed while the task's own code ran."""
+
+    utilisation: float  # the mean share of the time in which a kernel ran
+    peak: int  # bytes on one GPU, or 0 if they are unknown
+    total: int  # that one GPU has
+
+
+class Spent(Struct, frozen=True, omit_defaults=True):
+    """How an attempt has used its slot, in seconds."""
+
+    busy: float
+    starts: float  # with its end
+    checkpoints: float
+    verdicts: float
+    gpu: GpuUse | None = None
+
+
 class Doubt(TypedDict):
     """A reason to doubt the winner."""
 
@@ -98,6 +116,7 @@ class AttemptStarted(_Event, tag="attempt_started"):
     trial: int
     step: int
     workers: list[Worker]
+    lead: float = 0  # seconds for which it has had its slot
 
 
 class Reported(_Event, tag="reported"):
@@ -113,6 +132,15 @@ class Reported(_Event, tag="reported"):
     size: tuple[int, int] | None = None  # the checkpoint's files and bytes
 
 
+class Checkpointed(_Event, tag="checkpointed"):
+    """The checkpoint of a step that has been reported is durable."""
+
+    trial: int
+    step: int
+    checkpoint: str
+    size: tuple[int, int] | None = None
+
+
 class AttemptEnded(_Event, tag="attempt_ended"):
     """The attempt's processes are gone. A trial that is still `running` is now `interrupted`."""
 
@@ -120,6 +148,7 @@ class AttemptEnded(_Event, tag="attempt_ended"):
     lost: bool = False  # a node or worker went away; counts against sweep.retries
     cause: str | None = None
     worked: float = 0  # seconds that count against sweep.trial_timeout, over all attempts
+    spent: Spent | None = None
 
 
 class TrialPaused(_Event, tag="trial_paused"):
@@ -180,6 +209,7 @@ class Heartbeat(_Event, tag="heartbeat"):
     """Written every few seconds, so that the time used survives a kill."""
 
     worked: dict[int, float] = {}  # by running trial, as in `AttemptEnded`
+    spent: dict[int, Spent] = {}
 
 
 class Away(_Event, tag="away"):
@@ -200,6 +230,7 @@ Event = (
     | TrialCreated
     | AttemptStarted
     | Reported
+    | Checkpointed
     | AttemptEnded
     | TrialPaused
     | PauseRefused

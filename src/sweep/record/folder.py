@@ -105,10 +105,13 @@ class Folder:
         with self._staged(rel) as partial:
             partial.write_bytes(data)
 
-    def put(self, source: str | os.PathLike[str], rel: str) -> None:
-        """Copy a file or a folder in, in place of what is there. It appears whole or not at all."""
+    def put(self, source: str | os.PathLike[str], rel: str, link: bool = False) -> None:
+        """Copy a file or a folder in, in place of what is there. It appears whole or not at all.
+
+        With `link`, files on the same disk are linked, so their source must never change.
+        """
         with self._staged(rel) as partial:
-            _copy(Path(source), partial)
+            _copy(Path(source), partial, link)
 
     def fetch(self, rel: str, scratch: Path) -> Path:
         """Give a local path with this content. Raises FileNotFoundError if there is none."""
@@ -171,6 +174,13 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
 def _make_folder(path: Path) -> None:
     if not path.exists():
         _make_folder(path.parent)
@@ -184,14 +194,14 @@ def _make_folder(path: Path) -> None:
         raise NotADirectoryError(errno.ENOTDIR, f"{path} is not a folder")
 
 
-def _copy(source: Path, target: Path) -> None:
+def _copy(source: Path, target: Path, link: bool) -> None:
     # Not copytree, which folds its errors into one that hides a full disk.
     if source.is_dir():
         target.mkdir()
         for child in source.iterdir():
-            _copy(child, target / child.name)
+            _copy(child, target / child.name, link)
     else:
-        shutil.copyfile(source, target)
+        (link_or_copy if link else shutil.copyfile)(source, target)
 
 
 def _sizes(path: Path) -> Iterator[int]:

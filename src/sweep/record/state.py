@@ -21,6 +21,8 @@ class Attempt:
     cause: str | None = None
     away: float = 0.0  # seconds in which the driver was
     paused: bool = False  # it ended in a pause
+    lead: float = 0.0  # seconds for which it had its slot before it started
+    spent: ev.Spent | None = None
 
 
 @dataclass(slots=True)
@@ -139,6 +141,10 @@ class SweepState:
         match event:
             case ev.Reported():
                 self._add_report(self.trials[event.trial], event)
+            case ev.Checkpointed():
+                reports = reversed(self.trials[event.trial].reports)
+                report = next(report for report in reports if report.step == event.step)
+                report.checkpoint, report.size = event.checkpoint, event.size
             case ev.TrialCreated():
                 self.trials.append(
                     Trial(event.trial, event.params, event.seed, baseline=event.baseline)
@@ -146,11 +152,15 @@ class SweepState:
             case ev.AttemptStarted():
                 trial = self.trials[event.trial]
                 trial.status, self.left_on = "running", set()
-                trial.attempts.append(Attempt(event.time, event.step, event.workers))
+                trial.attempts.append(
+                    Attempt(event.time, event.step, event.workers, lead=event.lead)
+                )
             case ev.AttemptEnded():
                 trial = self.trials[event.trial]
                 trial.lost_attempts += event.lost
                 trial.worked = max(trial.worked, event.worked)
+                if event.spent:
+                    trial.attempts[-1].spent = event.spent
                 self._close_attempt(trial, event.cause)
             case ev.TrialPaused():
                 trial = self.trials[event.trial]
@@ -166,6 +176,8 @@ class SweepState:
             case ev.Heartbeat():
                 for number, seconds in event.worked.items():
                     self.trials[number].worked = seconds
+                for number, spent in event.spent.items():
+                    self.trials[number].attempts[-1].spent = spent
             case ev.Away():
                 for trial in self.trials:
                     if trial.attempts and trial.attempts[-1].ended is None:

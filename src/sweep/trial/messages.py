@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sweep.config.job import Job
-from sweep.record.events import Metrics, Worker
+from sweep.record.events import GpuUse, Metrics, Worker
 
 PROBE = -1
 File = tuple[str, str]  # a host, or "" for a disk that all share; and a path
@@ -84,11 +84,15 @@ class Joining:
     done: bool
 
 
+# `saving` runs the task's own hooks, and so counts against its time limits. `storing` does not.
+PhaseName = Literal["start", "busy", "saving", "storing", "verdict"]
+
+
 @dataclass(frozen=True)
-class Working:
+class Phase:
     """Rank 0 turns to the task, or from it to work of ours."""
 
-    on_task: bool
+    name: PhaseName
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,8 @@ class Usage:
 
     seconds: float
     memory: int = 0  # bytes that it holds on the supervisor's node
+    phases: dict[PhaseName, float] = field(default_factory=dict)  # seconds since the start
+    gpu: GpuUse | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +118,19 @@ class Step:
     maximised: dict[str, str] = field(default_factory=dict)
     size: tuple[int, int] | None = None  # the checkpoint's files and bytes
     unfaithful: str | None = None  # why a resume from that checkpoint may differ
+    cost: float = 0  # the seconds that the checkpoint took
+    offered: bool = False  # a checkpoint can be had. If not, none is still being stored.
+    again: bool = False  # it was asked for again
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A checkpoint that a verdict asked for is durable, or there will be none."""
+
+    step: int
+    checkpoint: str | None = None
+    size: tuple[int, int] | None = None
+    cost: float = 0
 
 
 @dataclass(frozen=True)
@@ -119,11 +138,16 @@ class Waiting:
     """Another rank waits for the `Verdict` on a step."""
 
     step: int
+    again: bool = False
 
 
 @dataclass(frozen=True)
 class Verdict:
     go_on: bool
+    save: bool = False  # take the checkpoint that was offered
+    again: bool = False  # not journalled: report it again, once all checkpoints are stored
+    needed: frozenset[int] = frozenset()  # the steps whose checkpoints may go with the score
+    cheap: bool = True  # checkpoints have been quick enough to come with each report
 
 
 @dataclass(frozen=True)
@@ -180,5 +204,5 @@ class Released:
     """Supervisor to driver: the attempt's processes are all gone."""
 
 
-News = Started | Usage | Step | Printed | Warned | Wrote | Outcome | Released
+News = Started | Usage | Step | Stored | Printed | Warned | Wrote | Outcome | Released
 Order = Assignment | Verdict | Halt

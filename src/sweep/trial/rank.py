@@ -5,7 +5,7 @@ import io
 import os
 import socket
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,14 +19,13 @@ from sweep.trial import environment, failure
 from sweep.trial import messages as m
 from sweep.trial.integrations import lightning
 from sweep.trial.link import Link, LinkAddress
-from sweep.trial.metrics import plain_metrics, plain_numbers, plain_result
+from sweep.trial.metrics import plain_numbers, plain_result
 from sweep.trial.output import redirect_output
 from sweep.trial.process_group import join_process_group
+from sweep.trial.reporting import Reporting
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, WatchedTrial, set_session
-from sweep.trial.workspace import Workspace
+from sweep.trial.workspace import OWN_FILES, Workspace
 from sweep.trial.writes import Writes
-
-_NEVER_ASKED = "the task does not read sweep.current_trial().checkpoint"
 
 
 def run_rank(
@@ -64,7 +63,7 @@ class _Rank:
     def __init__(self, assignment: m.Assignment, location: m.RankLocation, link: Link) -> None:
         self.assignment, self.location, self.link = assignment, location, link
         self.workspace = Workspace(assignment)
-        self._session = Session(CurrentTrial(dir=self.workspace.dir), self._submit)
+        self._session = Session(CurrentTrial(dir=self.workspace.dir), lambda *_: False)
         self._writes: Writes | None = None
         self._used_output: str | None = None
         self._in_task = False
@@ -101,12 +100,22 @@ class _Rank:
             join_process_group(trial, go.rendezvous, listener, a.rendezvous_timeout)
         self.link.send(m.Joining(done=True))
         trial.checkpoint = self.workspace.fetch_checkpoint(location.rank)
-        session = Session(trial, self._submit, a.metric, a.mode, a.find_unused_parameters, a.step)
-        self._session, session.warn = session, self._warn
-        enter_trial(session, self.workspace.scratch)
+        session = replace(
+            self._session,
+            trial=trial,
+            metric=a.metric,
+            mode=a.mode,
+            find_unused_parameters=a.find_unused_parameters,
+            steps_done=a.step,
+            warn=self._warn,
+        )
+        reporting = Reporting(a, session, self.link, self.workspace, self._send_writes)
+        session.submit, session.offer = reporting.submit, reporting.offer
+        self._session, session.flush = session, reporting.flush
+        enter_trial(session, self.workspace.scratch / OWN_FILES)
         on_session(session)
         self._in_task, trial.asked = True, False
-        self.link.send(m.Working(on_task=True))
+        self.link.send(m.Phase("busy"))
         result = call_task(
             a.job,
             a.params,
@@ -116,12 +125,16 @@ class _Rank:
             rank=location.rank,
             on_start=self._on_start,
         )
+        session.flush()
         return plain_result(result, a.metric) if location.rank == 0 else None
 
     def finish(self, outcome: m.Outcome) -> None:
         """Send the outcome, with all else that the rank has learnt."""
-        self._send_writes()
         session = self._session
+        if not session.stopped:  # or the driver has all that it needs
+            with suppress(Exception):
+                session.flush()
+        self._send_writes()
         self.link.send(
             replace(
                 outcome,
@@ -169,26 +182,6 @@ class _Rank:
         """Send the outcome of a task that leaves by `os._exit`."""
         with suppress(OSError):
             self.finish(failure.from_exit(status & 0xFF))
-
-    def _submit(
-        self, step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool
-    ) -> bool:
-        self._send_writes()
-        if self.location.rank != 0:
-            return bool(self.link.ask(m.Waiting(step)).go_on)
-        self.workspace.bring_back()
-        numbers = plain_metrics(metrics, self.assignment.metric)
-        kept = size = None
-        if checkpoint and not self.assignment.probe:
-            self.link.send(m.Working(on_task=False))
-            try:
-                kept, size = self.workspace.keep_checkpoint(checkpoint, step)
-            finally:
-                self.link.send(m.Working(on_task=True))
-        s = self._session
-        doubt = s.unfaithful if getattr(s.trial, "asked", True) else _NEVER_ASKED
-        report = m.Step(step, numbers, kept, last, s.fit, s.progress, s.maximised, size, doubt)
-        return bool(self.link.ask(report).go_on)
 
 
 def _flush_files() -> None:

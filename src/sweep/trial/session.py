@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,18 @@ class WatchedTrial(CurrentTrial):
         return super().__getattribute__(name)
 
 
+Write = Callable[[], AbstractContextManager[Path]]  # writes a checkpoint, and yields its folder
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A checkpoint that an integration can take at this step, if it is wanted."""
+
+    # Called on every rank. What it gives rank 0 may run in a thread, while training goes on.
+    take: Callable[[], Write | None]
+    size: int  # about the bytes of the weights, and the same on every rank
+
+
 @dataclass
 class Session:
     """A rank's link to the sweep."""
@@ -61,21 +74,35 @@ class Session:
     final: dict[str, Any] = field(default_factory=dict)  # metrics that came after training
     unscored: str | None = None  # why a fit gave no score
     unfaithful: str | None = None  # why a resume from the newest checkpoint may differ
+    # As `submit`, for an offer. Without it, every offer is taken and submitted at once.
+    offer: Callable[[int, Mapping[str, Any], Offer, bool], bool] | None = None
+    flush: Callable[[], None] = lambda: None  # waits until the offers that were taken are stored
 
     def report(
         self,
         metrics: Mapping[str, Any],
-        checkpoint: Path | None = None,
+        checkpoint: Path | Offer | None = None,
         last: bool = False,
         progress: float | None = None,
     ) -> None:
         """Report one step. Rank 0's values and files count; the others wait for the verdict."""
         if not self.stopped:
             self.progress = self.progress if progress is None else progress
-            self.stopped = not self.submit(self.steps_done + 1, metrics, checkpoint, last)
+            self.stopped = not self._send(self.steps_done + 1, metrics, checkpoint, last)
             self.steps_done, self.progress = self.steps_done + 1, None
         if self.stopped:
             raise TrialStopped
+
+    def _send(
+        self, step: int, metrics: Mapping[str, Any], checkpoint: Path | Offer | None, last: bool
+    ) -> bool:
+        if not isinstance(checkpoint, Offer):
+            return self.submit(step, metrics, checkpoint, last)
+        if self.offer:
+            return self.offer(step, metrics, checkpoint, last)
+        write = checkpoint.take()
+        with write() if write else nullcontext() as folder:
+            return self.submit(step, metrics, folder, last)
 
 
 _session: Session | None = None

@@ -19,6 +19,7 @@ from sweep.trial.messages import Assignment
 _NOT_THE_TASKS = re.compile(r"checkpoints|config\.yaml|output\.log|rank-\d+\.log|earlier-\d+")
 
 PROBE_PATH = "logs/probe"
+OWN_FILES = "written"  # in the scratch folder
 
 
 class Workspace:
@@ -40,6 +41,7 @@ class Workspace:
         """Make the folder. A later attempt adds to the log of the earlier ones."""
         self._check_folder()
         self.scratch.mkdir(mode=0o700, exist_ok=True)
+        (self.scratch / OWN_FILES).mkdir(exist_ok=True)
         self.dir.mkdir(parents=True, exist_ok=True)
         log = f"{self._trial}/{self.log(rank).name}"
         if not self._folder.is_local and not self.log(rank).exists() and self._folder.exists(log):
@@ -107,7 +109,8 @@ class Workspace:
             )
         kept = checkpoint_path(self._assignment.number, step, self._assignment.attempt)
         self._check_folder()
-        self._folder.put(source, kept)
+        # What an integration has written in the scratch folder is never changed.
+        self._folder.put(source, kept, link=source.is_relative_to(self.scratch / OWN_FILES))
         if not self._folder.is_local:
             self._upload(self.log(0))
         return kept, self._folder.size(kept)

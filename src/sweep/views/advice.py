@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sweep.record.state import SweepState, Trial
 from sweep.space import Choice, Dimension, Interval, Space
 from sweep.views import lines, usage
+from sweep.views.gpu_use import room_to_share, sharing_override
 from sweep.views.sampling import evenly
 from sweep.views.text import clip, count, printable, value_text
 
@@ -30,6 +31,7 @@ def advise(state: SweepState, space: Space, concurrency: object) -> list[Advice]
         *_bounds(ranking, space),
         *_early_ranks(state, ranking),
         *_idle_gpus(state, concurrency),
+        *_roomy_gpus(state),
     ]
 
 
@@ -155,7 +157,7 @@ def _idle_gpus(state: SweepState, concurrency: object) -> Iterator[Advice]:
     if not usage.uses_gpus(state):
         yield Advice("GPUs sat idle.", "The trials asked for none of them.", "resources.gpus=auto")
         return
-    idle = 1 - usage.busy_seconds(attempts, 0, state.updated, gpus=True) / offered
+    idle = 1 - usage.held_seconds(attempts, 0, state.updated, gpus=True) / offered
     if idle < 0.2:
         return
     each = max(len(usage.devices(attempt)) for attempt in attempts)
@@ -171,7 +173,7 @@ def _idle_gpus(state: SweepState, concurrency: object) -> Iterator[Advice]:
     tail = 0.0
     for end in _budget_ends(state, run_ends):
         since = max((a.started for a in attempts if a.started <= end), default=end)
-        busy = usage.busy_seconds(attempts, since, end, gpus=True)
+        busy = usage.held_seconds(attempts, since, end, gpus=True)
         tail += (reachable(since, end) - busy) / offered
     limit, override = _what_limits(spans[-1], each, state, concurrency)
     parts = [
@@ -188,6 +190,16 @@ def _idle_gpus(state: SweepState, concurrency: object) -> Iterator[Advice]:
         f"{'; '.join(told)}.",
         override if unreachable >= 0.05 else "",
     )
+
+
+def _roomy_gpus(state: SweepState) -> Iterator[Advice]:
+    if each := room_to_share(state):
+        yield Advice(
+            f"{each} trials would fit on each GPU.",
+            "Going by NVML's utilisation and the largest trial's memory. They would share the "
+            "node's CPUs too.",
+            sharing_override(each),
+        )
 
 
 def _budget_ends(state: SweepState, run_ends: list[float]) -> Iterator[float]:

@@ -3,13 +3,21 @@
 from typing import get_args
 
 from sweep.objective import fitted_several_times
+from sweep.placement.wording import size
 from sweep.record.events import Ending, Worker
 from sweep.record.folder import Folder, log_path
 from sweep.record.state import SweepState, Trial
+from sweep.views.gpu_use import gpu_use, room_to_share, sharing_override
 from sweep.views.progress import Progress
 from sweep.views.text import clip, count, duration, number, printable, status_text
 
 STATUSES = (*get_args(Ending), "running", "paused", "interrupted", "pending")
+_PARTS = {
+    "starts": "starts",
+    "checkpoints": "checkpoints",
+    "verdicts": "waits for a verdict",
+    "idle": "idle",
+}
 
 
 def sweep_name(folder: Folder) -> str:
@@ -127,7 +135,22 @@ def clock_text(progress: Progress, now: float) -> str:
 
 def usage_text(progress: Progress, now: float) -> str:
     share = progress.share_in_use(now)
-    return "" if share is None else f"{'GPU' if progress.gpus else 'slot'} time {share:.0%} in use"
+    return "" if share is None else f"{'GPU' if progress.gpus else 'slot'} time {share:.0%} busy"
+
+
+def time_notes(progress: Progress, now: float) -> list[str]:
+    """Say where the time went in which the user's code did not run, and what NVML showed."""
+    shares, state = progress.shares(now), progress.state
+    rest = [f"{shares[part]:.0%} {words}" for part, words in _PARTS.items() if shares]
+    notes = [f"The rest: {', '.join(rest)}."] if rest else []
+    if use := gpu_use(attempt for trial in state.trials for attempt in trial.attempts):
+        memory = (
+            f", and a trial held up to {size(use.peak)} of {size(use.total)}" if use.peak else ""
+        )
+        notes.append(f"While busy, the GPUs were {use.utilisation:.0%} utilised{memory}.")
+    if each := room_to_share(state):
+        notes.append(f"{each} trials would fit on each GPU:  {sharing_override(each)}")
+    return notes
 
 
 def best_text(progress: Progress) -> str:

@@ -20,7 +20,8 @@ class Progress:
         self._open: list[Trial] = []
         self._ended: Counter[str] = Counter()
         self._best: Trial | None = None
-        self._busy = self._busy_until = 0.0
+        self._held = self._held_until = 0.0
+        self._spent: Counter[str] = Counter()  # by settled trials
         self._run_ends: list[float] | None = None
         self.gpus = False
 
@@ -37,11 +38,12 @@ class Progress:
         self._open += state.trials[self._known :]
         self._known = len(state.trials)
         self.gpus = self.gpus or any(map(usage.devices, self._attempts()))
-        self._busy += self._busy_since_update(state.updated)
-        self._busy_until = state.updated
+        self._held += self._held_since_update(state.updated)
+        self._held_until = state.updated
         settled = [trial for trial in self._open if _settled(trial)]
         self._open = [trial for trial in self._open if not _settled(trial)]
         self._ended.update(trial.status for trial in settled)
+        self._spent.update(usage.spent_seconds((a for t in settled for a in t.attempts), 0))
         self._best = self._best_with(settled)
         return self
 
@@ -76,11 +78,23 @@ class Progress:
         return max(min(limits), 0.0) if limits else None
 
     def share_in_use(self, now: float) -> float | None:
+        """Give the share of the offered time in which the user's code ran."""
+        return self.shares(now).get("busy")
+
+    def shares(self, now: float) -> dict[str, float]:
+        """Split the offered time into `usage.PARTS` and `idle`. Empty until a trial has run."""
         until = self._horizon(now)
         periods = usage.spans(self.state, [*(self._run_ends or ()), until])
         offered = usage.offered_seconds(periods, self.gpus)
-        busy = self._busy + self._busy_since_update(until)
-        return min(busy / offered, 1.0) if offered and busy else None
+        spent = usage.spent_seconds(self._attempts(), until)
+        spent.update(self._spent)
+        whole = sum(spent[part] for part in usage.PARTS)
+        if not offered or whole <= spent["leads"]:
+            return {}
+        # Trials that share a GPU have counted once in the time held, and so must their parts.
+        held = (self._held + self._held_since_update(until)) * whole / (whole - spent["leads"])
+        share = min(held / offered, 1.0)
+        return {part: share * spent[part] / whole for part in usage.PARTS} | {"idle": 1 - share}
 
     def _horizon(self, now: float) -> float:
         state = self.state
@@ -89,8 +103,8 @@ class Progress:
     def _attempts(self) -> list[Attempt]:
         return [attempt for trial in self._open for attempt in trial.attempts]
 
-    def _busy_since_update(self, until: float) -> float:
-        return usage.busy_seconds(self._attempts(), self._busy_until, until, self.gpus)
+    def _held_since_update(self, until: float) -> float:
+        return usage.held_seconds(self._attempts(), self._held_until, until, self.gpus)
 
     def _best_with(self, trials: Iterable[Trial]) -> Trial | None:
         return self.state.objective.winner([self._best, *trials] if self._best else trials)

@@ -13,6 +13,7 @@ from sweep.record.journal import Follower, holds_sweep, load_state
 from sweep.record.lock import is_held
 from sweep.record.state import SweepState, Trial
 from sweep.views import lines
+from sweep.views.gpu_use import gpu_use
 from sweep.views.progress import Progress
 from sweep.views.text import command, count, number, params_text, printable, status_text
 
@@ -35,6 +36,7 @@ def status_json(folder: Folder, state: SweepState) -> Iterator[bytes]:
         "budget": {"trials": driver.trials, "max_time": driver.max_time},
         "time_used": progress.time_used(now),
         "share_in_use": progress.share_in_use(now),
+        "time_shares": progress.shares(now),
         "counts": dict(progress.counts),
         "best": _best_entry(folder, progress.best),
         "score": "best" if state.objective.score == "auto" else state.objective.score,
@@ -71,6 +73,7 @@ def _trial_entry(folder: Folder, trial: Trial) -> dict[str, Any]:
         "log": folder.uri(log_path(trial.number)) if trial.attempts or trial.finished else None,
         "reports": [{"step": r.step, "metrics": r.metrics} for r in trial.reports],
         "attempts": trial.attempts,
+        "gpu": gpu_use(trial.attempts),
     }
 
 
@@ -79,7 +82,7 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
     text = [f"Sweep {state.state}: {lines.clock_text(progress, now)}"]
     tally = "; ".join(filter(None, [lines.counts_text(progress), lines.usage_text(progress, now)]))
     text += [f"  {printable(line)}" for line in (tally, *(state.cause or "").splitlines()) if line]
-    text += [f"  {note}" for note in lines.pause_notes(state)]
+    text += [f"  {note}" for note in lines.time_notes(progress, now) + lines.pause_notes(state)]
     text.append(lines.best_text(progress))
     if best := progress.best:
         notes = lines.score_notes(state, best) + lines.baseline_notes(state, best)

@@ -15,7 +15,7 @@ def summary(folder: Folder, state: SweepState) -> str:
     text = [f"Sweep {state.state}: {lines.clock_text(progress, now)}"]
     if any(tally):
         text.append(f"  {'; '.join(filter(None, tally))}")
-    text += [f"  {note}" for note in lines.pause_notes(state)]
+    text += [f"  {note}" for note in lines.time_notes(progress, now) + lines.pause_notes(state)]
     facts = {}
     if best := progress.best:
         notes = lines.score_notes(state, best) + lines.baseline_notes(state, best)

@@ -1,12 +1,14 @@
 """How much of the cluster's time went to trials: in GPUs, or in trial slots where it has none."""
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from sweep.record.events import ClusterSeen
 from sweep.record.state import Attempt, SweepState
+
+PARTS = ("busy", "starts", "checkpoints", "verdicts")  # of the time that a trial holds
 
 
 class Span(NamedTuple):
@@ -58,7 +60,20 @@ def offered_seconds(periods: Iterable[Span], gpus: bool) -> float:
     return sum((s.end - s.start) * (s.gpus if gpus else s.cluster.concurrency) for s in periods)
 
 
-def busy_seconds(attempts: Iterable[Attempt], since: float, until: float, gpus: bool) -> float:
+def spent_seconds(attempts: Iterable[Attempt], until: float) -> Counter[str]:
+    """Add up the `PARTS` and the `leads`, once for each GPU. Unmeasured time counts as busy."""
+    sums: Counter[str] = Counter()
+    for attempt in attempts:
+        lasted = max((attempt.ended or until) - attempt.started, 0)
+        parts = {p: getattr(attempt.spent, p) for p in PARTS} if attempt.spent else {"busy": 1}
+        whole, units = sum(parts.values()) or 1, len(devices(attempt)) or 1
+        # A running attempt's parts are those of its last heartbeat.
+        sums.update({p: x / whole * (lasted + attempt.lead) * units for p, x in parts.items()})
+        sums.update({"leads": attempt.lead * units})
+    return sums
+
+
+def held_seconds(attempts: Iterable[Attempt], since: float, until: float, gpus: bool) -> float:
     """Add up the seconds held within a window. Trials that share a GPU count once."""
     held: dict[object, list[tuple[float, float]]] = defaultdict(list)
     for index, attempt in enumerate(attempts):

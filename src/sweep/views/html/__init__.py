@@ -42,6 +42,7 @@ def _page(folder: Folder, state: SweepState) -> str:
         progress=progress,
         counts=lines.counts_text(progress),
         share=progress.share_in_use(state.updated),
+        time_notes=lines.time_notes(progress, state.updated),
         updated=f"{datetime.fromtimestamp(state.updated).astimezone():%Y-%m-%d %H:%M %Z}",
         best=best,
         notes=best and lines.score_notes(state, best),

@@ -2,6 +2,7 @@
 
 const MOST_BARS = 2500;
 const IDLE = "#fdeceb";
+const OVERHEADS = { starts: "#c3cad4", checkpoints: "#7b4fb3", verdicts: "#1c2430" };
 
 /** The bars within a time window. If they are too many, those a pixel or less apart are joined. */
 function visibleBars(from, to) {
@@ -13,11 +14,12 @@ function visibleBars(from, to) {
   const bars = [];
   for (const { y, width, bars: row } of rows) {
     let last = null;
-    for (const [start, end, number, paused] of row) {
+    for (const [start, end, number, paused, spent] of row) {
       if (crowded && last && start - last.end < (to - from) / 1200) {
         Object.assign(last, { end, count: last.count + 1, idle: last.idle + start - last.end });
       } else {
-        last = { y, width, start, end, count: 1, idle: 0, paused, trial: data.trials[number] };
+        const trial = data.trials[number];
+        last = { y, width, start, end, count: 1, idle: 0, paused, spent, trial };
         bars.push(last);
       }
     }
@@ -33,11 +35,33 @@ function barTrace(bars, more) {
   };
 }
 
+/** An attempt's start, and a strip at its end for the sums of its checkpoints and its waits. */
+function overheadTraces(bars) {
+  const parts = { starts: [], checkpoints: [], verdicts: [] };
+  for (const { y, width, start, end, spent } of bars.filter((b) => b.count === 1 && b.spent.length)) {
+    const [lead, , starts, checkpoints, verdicts] = spent;
+    const strip = { y: y + width / 3, width: width / 3 };
+    parts.starts.push({ y, width, start: start - lead, end: start - lead + starts });
+    parts.checkpoints.push({ ...strip, start: end - verdicts - checkpoints, end: end - verdicts });
+    parts.verdicts.push({ ...strip, start: end - verdicts, end });
+  }
+  return Object.entries(parts).map(([name, each]) => barTrace(each, {
+    name, marker: { color: OVERHEADS[name], line: { width: 0 } }, hoverinfo: "skip",
+  }));
+}
+
+function spentText({ spent: [, busy, starts, checkpoints, verdicts] }) {
+  return busy === undefined ? "" : `<br>busy ${busy} s, start ${starts} s, ` +
+    `checkpoints ${checkpoints} s, waits for a verdict ${verdicts} s`;
+}
+
 async function drawTimeline(from = 0, to = data.timeline.end) {
   const { lanes, resumes } = data.timeline;
   if (!lanes.some((lane) => lane.rows.length)) return note("timeline", "No trial has started.");
   const { bars, crowded } = visibleBars(from, to);
   note("timeline", "A bar is a trial; pink is idle time." +
+    (bars.some((b) => b.spent.length) ? " Light grey is a start. A strip at a bar's end adds up " +
+      "its checkpoints (violet) and its waits for a verdict (black)." : "") +
     (bars.some((b) => b.paused) ? " A hatched bar ends in a pause." : "") +
     (resumes.length ? " Dashed lines mark where the sweep was resumed." : "") +
     (crowded ? " Close trials are joined, in bars that pale with idle time: drag to zoom." : ""));
@@ -61,10 +85,12 @@ async function drawTimeline(from = 0, to = data.timeline.end) {
       },
       customdata: bars.map((b) => (b.count > 1 ? null : b.trial.number)), hoverinfo: "text",
       hovertext: bars.map((b) => (b.count > 1 ? `${b.count} trials`
-        : hoverText(b.trial) + (b.paused ? "<br>paused at the end of this bar" : ""))),
+        : hoverText(b.trial) + spentText(b) +
+          (b.paused ? "<br>paused at the end of this bar" : ""))),
       text: bars.map((b) => (roomy(b) ? String(b.trial.number) : "")), textposition: "inside",
       insidetextanchor: "middle", textangle: 0, textfont: { size: 11 },
     }),
+    ...overheadTraces(bars),
   ];
 
   const opensNode = (y) => y === 0 || lanes[y].node !== lanes[y - 1].node;

@@ -9,7 +9,8 @@ from sweep.record.state import SweepState
 from sweep.views import lines, usage
 from sweep.views.text import printable
 
-Bar = tuple[float, float, int, int]  # start, end, trial, and 1 if it ends in a pause
+# Start, end, trial, 1 if it ends in a pause, and the seconds of its lead and of `usage.PARTS`.
+Bar = tuple[float, float, int, int, list[float]]
 
 
 class Clock:
@@ -33,7 +34,8 @@ def timeline(state: SweepState, clock: Clock) -> dict[str, Any]:
     for trial in state.trials:
         for attempt in trial.attempts:
             times = clock(attempt.started), clock(attempt.ended or state.updated)
-            bar = (*times, trial.number, int(attempt.paused))
+            parts = [getattr(attempt.spent, part) for part in usage.PARTS if attempt.spent]
+            bar = (*times, trial.number, int(attempt.paused), parts and [attempt.lead, *parts])
             for node, gpu in usage.devices(attempt) or {(w.node, "") for w in attempt.workers}:
                 held[node][gpu].append(bar)
 

@@ -71,6 +71,7 @@ class Calls:
             return self.predict(pl, session, wrapped, trainer, args, kwargs)
         from sweep.trial.integrations.lightning import reporter, resume
 
+        session.flush()  # an earlier fit may have ended in an error
         for name in self._final:
             session.final.pop(name, None)
         call = inspect.signature(wrapped).bind(*args, **kwargs)
@@ -96,6 +97,7 @@ class Calls:
             raise
         finally:
             session.fit = session.progress = None
+        session.flush()
         self._fitted = type(trainer.lightning_module), weakref.ref(trainer.lightning_module)
         if stand_in := arguments.checkpoint_stand_in(trainer):
             stand_in.best_model_path = str(listener.final_checkpoint(trainer) or "")

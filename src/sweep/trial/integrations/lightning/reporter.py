@@ -1,9 +1,7 @@
 """Turns one call of `Trainer.fit` into reports."""
 
 import math
-import pickle
 import traceback
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,9 +17,10 @@ from sweep.trial.integrations.lightning import (
     schedule,
 )
 from sweep.trial.integrations.lightning.resume import FitState
+from sweep.trial.integrations.lightning.saver import Saver
 from sweep.trial.integrations.lightning.store import FitFiles, Progress
 from sweep.trial.process_group import gather
-from sweep.trial.session import Session
+from sweep.trial.session import Offer, Session, Write
 
 
 class Reporter:
@@ -40,12 +39,15 @@ class Reporter:
         self._origin = resumed.origin if resumed else (0, 0)
         self._last_epoch_size = resumed.last_epoch_size if resumed else None
         self._scored = bool(resumed and session.metric in resumed.metrics)
-        self._resumes_mid_epoch = self._unpicklable = False
+        self._resumes_mid_epoch = False
         self._just_validated = self._due = False
         self._sanity_steps = 0
         self._validation: dict[str, float] = {}
-        self._checkpoint: dict[str, Any] | None = None  # the one being written
-        self._saved_at: int | None = None  # the global step of the newest checkpoint
+        self.saver = Saver(session, files)
+
+    def after_loading(self, trainer: Any) -> None:
+        if self._resumed and trainer.state.fn == "fit":
+            self.saver.restore_rest(private.loaded_checkpoint(trainer))
 
     def after_setup(self, trainer: Any) -> None:
         if trainer.state.fn == "fit":  # and not a `test` that one of its hooks calls
@@ -72,7 +74,7 @@ class Reporter:
         if progress is None:
             self._origin = trainer.current_epoch, trainer.global_step
             return True
-        self._saved_at = trainer.global_step
+        self.saver.saved_at = trainer.global_step
         trainer.num_sanity_val_steps = self._sanity_steps or trainer.num_sanity_val_steps
         self._state.load_data(had_sanity_check=bool(self._sanity_steps))
         ended = progress.finished or private.stops_early(trainer)  # its time may be up
@@ -139,16 +141,15 @@ class Reporter:
             self._report_without_validation(trainer)
 
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
-        if self._checkpoint is not None:
-            self._checkpoint = checkpoint
+        self.saver.note_dump(checkpoint)
 
     def final_checkpoint(self, trainer: Any) -> Path | None:
         """Return a file with the state after the fit, which this rank can read during the task."""
-        if self._unpicklable:
+        if self.saver.unpicklable:
             return None
         trial = self._trial
         on_one_node = trial.local_world_size == trial.world_size
-        if on_one_node and self._saved_at == trainer.global_step:
+        if on_one_node and self.saver.saved_at == trainer.global_step:
             return Path(trainer.strategy.broadcast(self._files.checkpoint))
         torch.save(private.dump_checkpoint(trainer), self._files.final)
         return self._files.final
@@ -204,56 +205,30 @@ class Reporter:
         share = schedule.share_done(trainer, self._origin, self._last_epoch_size)
         self._steps += 1
         session.progress = None
-        with randomness.kept(self._trial.device):
-            random_states = gather(randomness.capture(self._trial.device), ranks)
-            saved = self._save(trainer, mid_epoch=mid_epoch)
         obstacle = next(filter(None, gather(self._state.obstacle(), ranks)), None)
         session.unfaithful = obstacle or session.unfaithful
-        if not saved or self._trial.rank != 0:
-            return session.report(values, None, last, share)
-        progress = Progress(
-            fit=self._files.number,
-            mid_epoch=mid_epoch,
-            finished=finished,
-            epoch_size=trainer.num_training_batches,
-            validation_interval=trainer.val_check_batch,
-            metrics=values,
-            random_states=random_states,
-            reports=self._reports,
-            origin=self._origin,
-            last_epoch_size=self._last_epoch_size,
-            obstacle=obstacle,
-            parameter_groups=self._state.parameter_groups(),
-            swapped_schedulers=self._state.swapped_schedulers(),
-            trainer=self._trainer_number,
-            loggers=loggers.describe(trainer),
-            folder=str(self._trial.dir),
-        )
-        with self._files.bundle(progress) as folder:
-            session.report(values, folder, last, share)
 
-    def _save(self, trainer: Any, *, mid_epoch: bool) -> bool:
-        if self._unpicklable:
-            return False
-        self._files.clear()
-        path = trainer.strategy.broadcast(self._files.checkpoint)
-        self._checkpoint = {}
-        try:
-            trainer.save_checkpoint(path, weights_only=False)
-        except (pickle.PicklingError, AttributeError, TypeError) as error:
-            if "pickle" not in str(error).lower() and "local object" not in str(error):
-                raise
-            warnings.warn(f"This trial has no checkpoints to resume from: {error}", stacklevel=1)
-            trainer.strategy.barrier()  # the other ranks wait in save_checkpoint
-            self._unpicklable = True
-        checkpoint, self._checkpoint = self._checkpoint, None
-        self._unpicklable = trainer.strategy.broadcast(self._unpicklable)
-        self._saved_at = trainer.global_step
-        if not self._unpicklable and (ranks := self._state.save(checkpoint, mid_epoch=mid_epoch)):
-            self._session.unfaithful = self._state.shortfall(ranks)
-            try:
-                torch.save([vars(changes) for changes in ranks], self._files.state)
-            except (RuntimeError, pickle.PicklingError, AttributeError, TypeError):
-                self._files.state.unlink(missing_ok=True)  # a resume says what it lacks
-                self._session.unfaithful = "its checkpoint holds only what Lightning saves"
-        return not self._unpicklable
+        def take() -> Write | None:
+            with randomness.kept(self._trial.device):
+                progress = Progress(
+                    fit=self._files.number,
+                    mid_epoch=mid_epoch,
+                    finished=finished,
+                    epoch_size=trainer.num_training_batches,
+                    validation_interval=trainer.val_check_batch,
+                    metrics=values,
+                    random_states=gather(randomness.capture(self._trial.device), ranks),
+                    reports=self._reports,
+                    origin=self._origin,
+                    last_epoch_size=self._last_epoch_size,
+                    obstacle=obstacle,
+                    parameter_groups=self._state.parameter_groups(),
+                    swapped_schedulers=self._state.swapped_schedulers(),
+                    trainer=self._trainer_number,
+                    loggers=[] if self._trial.rank else loggers.describe(trainer),
+                    folder=str(self._trial.dir),
+                )
+                return self.saver.take(trainer, self._state, progress)
+
+        size = max(gather(self._state.size(), ranks))
+        session.report(values, Offer(take, size), last, share)

@@ -65,7 +65,7 @@ class FitState:
             self._baseline.add(roots(trainer))
         self._first_tensors = dict(_tensors(model))
         self._layout = _layout(model)
-        self._baseline.max_bytes += 4 * sum(4 * n.numel() for _, n in self._layout.values() if n)
+        self._baseline.max_bytes += 4 * self.size()
         self._settings = private.settings(trainer)
         self._hooks = 0
         self._saved: Changes | None = None
@@ -109,6 +109,10 @@ class FitState:
             if not (first and last and first[0] == last[0] and first[1] in (None, last[1])):
                 return f"the run added, removed or reshaped {name}"
         return None
+
+    def size(self) -> int:
+        """Estimate the bytes of the model's weights."""
+        return sum(4 * shape.numel() for _, shape in self._layout.values() if shape)
 
     def shortfall(self, ranks: list[Changes]) -> str | None:
         """Say what a resume from these changes is already known to lack."""

@@ -1,12 +1,12 @@
 """Stores the files of a reported checkpoint.
 
 checkpoint.ckpt   Lightning's own, of the fit that reported
+rest.pt           if that is a copy of the task's own: all but its weights and moments, as reported
 progress.pkl      where the fit stands: see `Progress`
 state.pt          by rank, what the run has changed and Lightning leaves out: see `FitState`
 fit-0/, fit-1/    the same files from the task's earlier fits, if it made any
 """
 
-import os
 import pickle
 import shutil
 import tempfile
@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep.processes.private import at_exit
+from sweep.record.folder import link_or_copy
 from sweep.trial.session import CurrentTrial
 
 CHECKPOINT = "checkpoint.ckpt"
@@ -82,6 +83,7 @@ class FitFiles:
         self._root = root
         self._folder = root / f"fit-{number}"
         self.checkpoint = self._folder / CHECKPOINT
+        self.rest = self._folder / "rest.pt"
         self.state = self._folder / "state.pt"
         self.final = root / f"final-{number}.ckpt"
         self.progress = _read_progress(self._folder)
@@ -113,10 +115,4 @@ def _read_progress(folder: Path) -> Progress | None:
 
 
 def _link(source: Path, target: Path, skip: str = "") -> None:
-    def link_or_copy(file: str, to: str) -> None:
-        try:
-            os.link(file, to)
-        except OSError:
-            shutil.copyfile(file, to)
-
     shutil.copytree(source, target, ignore=shutil.ignore_patterns(skip), copy_function=link_or_copy)

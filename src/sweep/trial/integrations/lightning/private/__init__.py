@@ -76,6 +76,22 @@ def dump_checkpoint(trainer: Any) -> dict[str, Any]:
     return trainer._checkpoint_connector.dump_checkpoint(False)
 
 
+def saves_plainly(trainer: Any) -> bool:
+    """Say whether `save_checkpoint` is no more than `torch.save` of that, on rank 0."""
+
+    def is_stock(owner: Any, base: str) -> bool:
+        found = next(kind for kind in type(owner).__mro__ if "save_checkpoint" in vars(kind))
+        return found.__name__ == base and "save_checkpoint" not in vars(owner)
+
+    strategy = trainer.strategy
+    owners = {"Trainer": trainer, "Strategy": strategy, "TorchCheckpointIO": strategy.checkpoint_io}
+    return all(is_stock(owner, base) for base, owner in owners.items())
+
+
+def loaded_checkpoint(trainer: Any) -> dict[str, Any]:
+    return trainer._checkpoint_connector._loaded_checkpoint
+
+
 def load_training_data(trainer: Any) -> None:
     trainer.fit_loop.setup_data()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib import import_module
-from inspect import isfunction
+from inspect import isfunction, signature
 from types import ModuleType
 from typing import Any
 
@@ -81,11 +81,22 @@ def hook_loops(pl: ModuleType) -> None:
                 return listener.fetch(wrapped)
         return wrapped(*args, **kwargs)
 
+    def save(wrapped: Method, strategy: Any, args: Any, kwargs: Any) -> None:
+        given = signature(wrapped).bind(*args, **kwargs).arguments
+        with ExitStack() as stack:
+            for trainer, listener in _listening:
+                if trainer.strategy is strategy:
+                    path = os.path.abspath(given["filepath"])
+                    stack.enter_context(listener.saver.watching(trainer, given["checkpoint"], path))
+            wrapped(*args, **kwargs)
+
     fit_loop = patching.require(pl.loops, "_FitLoop")
     epoch_loop = patching.require(pl.loops, "_TrainingEpochLoop")
     connector = patching.require(pl.trainer.connectors.checkpoint_connector, "_CheckpointConnector")
     patching.wrap(pl.trainer.call, "_call_configure_model", tell("after_setup"))
     patching.wrap(connector, "restore_training_state", tell("before_optimizers_load", before=True))
+    patching.wrap(connector, "resume_start", tell("after_loading"))
+    patching.wrap(pl.strategies.Strategy, "save_checkpoint", save)
     patching.wrap(fit_loop, "run", run)
     patching.wrap(fit_loop, "on_run_start", tell("after_start"))
     patching.wrap(fit_loop, "on_advance_end", tell("after_epoch"))

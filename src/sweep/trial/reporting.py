@@ -1,0 +1,129 @@
+"""Sends a rank's reports to its supervisor, and stores the checkpoints that go with them."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from sweep.trial import messages as m
+from sweep.trial.link import Link
+from sweep.trial.metrics import plain_metrics
+from sweep.trial.session import Offer, Session, Write
+from sweep.trial.workspace import Workspace
+from sweep.trial.writer import Writer
+
+SMALL = 4 * 2**20  # bytes of weights up to which a checkpoint is stored before its report
+_NEVER_ASKED = "the task does not read sweep.current_trial().checkpoint"
+
+
+class Reporting:
+    """Only rank 0 reports and stores. The others wait for the verdict, and help take snapshots."""
+
+    def __init__(
+        self,
+        assignment: m.Assignment,
+        session: Session,
+        link: Link,
+        workspace: Workspace,
+        on_report: Callable[[], None],
+    ) -> None:
+        self._assignment, self._session, self._link = assignment, session, link
+        self._workspace, self._on_report, self._first = workspace, on_report, not session.trial.rank
+        self._writer = Writer()
+        self._cheap = True
+
+    def submit(
+        self, step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool
+    ) -> bool:
+        """Report a step, with a folder that is durable first."""
+        report = self._describe(step, metrics, last)
+        write = None if checkpoint is None else lambda: nullcontext(checkpoint)
+        return self._send_with(report, write).go_on
+
+    def offer(self, step: int, metrics: Mapping[str, Any], offer: Offer, last: bool) -> bool:
+        """Report a step. Its checkpoint is taken if that is cheap, or if the driver wants it."""
+        report = self._describe(step, metrics, last)
+        if last or (self._cheap and offer.size <= SMALL):
+            return self._send_now(report, offer).go_on
+        verdict = self._ask(replace(report, offered=True))
+        if verdict.again:
+            self._make_room(verdict, offer)
+            return self._send_now(
+                replace(report, again=True), offer if verdict.save else None
+            ).go_on
+        if verdict.save:
+            self._make_room(verdict, offer)
+            write, seconds = self._take(offer)
+            if self._first:
+                self._writer.add(step, lambda: self._link.send(self._store(step, write, seconds)))
+        return verdict.go_on
+
+    def flush(self) -> None:
+        """Wait until all checkpoints are stored."""
+        with self._phase("storing"):
+            self._writer.wait()
+
+    def _describe(self, step: int, metrics: Mapping[str, Any], last: bool) -> m.Step:
+        self._on_report()
+        self._writer.check()
+        if not self._first:
+            return m.Step(step, {}, None, last)
+        self._workspace.bring_back()
+        s, numbers = self._session, plain_metrics(metrics, self._assignment.metric)
+        return m.Step(step, numbers, None, last, s.fit, s.progress, s.maximised)
+
+    def _send_now(self, report: m.Step, offer: Offer | None) -> m.Verdict:
+        return self._send_with(report, *self._take(offer) if offer else (None, 0.0))
+
+    def _send_with(self, report: m.Step, write: Write | None, seconds: float = 0.0) -> m.Verdict:
+        with self._phase("storing"):
+            self._writer.wait()
+            stored = self._store(report.step, write if self._first else None, seconds)
+        return self._ask(
+            replace(report, checkpoint=stored.checkpoint, size=stored.size, cost=stored.cost)
+        )
+
+    def _ask(self, report: m.Step) -> m.Verdict:
+        s = self._session
+        doubt = s.unfaithful if getattr(s.trial, "asked", True) else _NEVER_ASKED
+        waiting = m.Waiting(report.step, report.again)
+        verdict: m.Verdict = self._link.ask(
+            replace(report, unfaithful=doubt) if self._first else waiting
+        )
+        self._cheap = verdict.cheap
+        return verdict
+
+    def _make_room(self, verdict: m.Verdict, offer: Offer) -> None:
+        with self._phase("storing"):
+            if (dropped := self._writer.make_room(verdict.needed)) is not None:
+                self._link.send(m.Stored(dropped))
+            # A snapshot holds the weights and the optimizer's state.
+            if psutil.virtual_memory().available < 12 * offer.size:
+                self._writer.wait()
+
+    def _take(self, offer: Offer) -> tuple[Write | None, float]:
+        started = time.monotonic()
+        with self._phase("saving"):
+            write = None if self._assignment.probe else offer.take()
+        return write, time.monotonic() - started
+
+    def _store(self, step: int, write: Write | None, seconds: float) -> m.Stored:
+        if write is None or self._assignment.probe:
+            return m.Stored(step)
+        started = time.monotonic()
+        with write() as folder:
+            path, size = self._workspace.keep_checkpoint(folder, step)
+        return m.Stored(step, path, size, seconds + time.monotonic() - started)
+
+    @contextmanager
+    def _phase(self, name: m.PhaseName) -> Iterator[None]:
+        tell = self._link.send if self._first else lambda _: None
+        tell(m.Phase(name))
+        try:
+            yield
+        finally:
+            tell(m.Phase("busy"))
