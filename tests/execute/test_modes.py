@@ -1,7 +1,10 @@
 """Whole sweeps on the embedded Ray, judged from the tasks' own side logs."""
 
+from pathlib import Path
+
 import psutil
 import pytest
+import torch
 
 from support.project import Project, finish, is_gone
 
@@ -56,8 +59,25 @@ def test_tasks_written_for_ray_train_run_on_two_workers(tmp_path):
     assert status["best"]["checkpoint"]
 
 
+def test_each_trainer_forks_new_ranks_from_servers_that_imported_once(tmp_path):
+    project = Project(tmp_path, task="support.torch_tasks.train_calls", acts={})
+    with project.started(*project.arguments(*DDP, "sweep.trials=2")) as driver:
+        assert "Checking the task" in driver.stdout.readline()
+        project.wait_for(driver, "train")
+        assert "libtorch" not in Path(f"/proc/{driver.pid}/maps").read_text()
+        finish(driver)
+    ranks = sorted(project.side("train"), key=lambda line: line["place"][::-1])
+    assert [line["place"] for line in ranks] == [
+        [rank, 2, f"trial-{number}"] for number in (0, 1) for rank in (0, 1)
+    ]
+    assert [line["heard"] for line in ranks] == [ranks[0]["pid"]] * 2 + [ranks[2]["pid"]] * 2
+    assert (len({line["pid"] for line in ranks}), all(line["main"] for line in ranks)) == (4, True)
+    servers = {line["server"] for line in ranks}
+    assert len(servers) == 2
+    assert not any(psutil.pid_exists(pid) and not is_gone(psutil.Process(pid)) for pid in servers)
+
+
 @pytest.mark.cluster
-@pytest.mark.long
 def test_bad_workers_are_told_apart_under_train(tmp_path):
     acts = ("killed_once", "hard_exit", "segfault", "raise_error", "sleep_for_ever")
     project = Project(tmp_path, acts={f"{n}:2": act for n, act in enumerate(acts)})
@@ -78,6 +98,26 @@ def test_a_trial_trains_on_its_gpu(tmp_path, mode):
     project.run(f"mode={mode}", "resources.workers=auto", "sweep.trials=2")
     assert all(line["device"].startswith("cuda") for line in project.side("epoch"))
     assert project.statuses() == ["completed"] * 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["single", "torch_trainer"])
+def test_a_checkpoint_from_the_background_resumes_on_the_gpu(tmp_path, mode):
+    acts = {"0:5": "killed_once"}
+    project = Project(tmp_path, task="support.torch_tasks.large", steps=6, acts=acts)
+    project.run(f"mode={mode}", "sweep.trials=1")
+    best = project.status()["best"]
+    saved = torch.load(f"{best['checkpoint']}/checkpoint.ckpt")["state_dict"]["counter"]
+    assert (best["step"], saved.unique().tolist()) == (3, [3])
+    assert {line["device"] for line in project.side("epoch")} == {"cuda:0"}
+
+
+@pytest.mark.gpu
+def test_nvml_shows_that_trials_could_share_a_gpu(tmp_path):
+    project = Project(tmp_path, task="support.torch_tasks.idle_on_gpu")
+    assert "would fit on each GPU:  isolation=shared" in project.run("sweep.trials=3")
+    for trial in project.status()["trials"]:
+        assert 2**30 < trial["gpu"]["peak"] < 2**32
 
 
 @pytest.mark.gpu

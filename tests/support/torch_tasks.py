@@ -1,6 +1,9 @@
 """Tasks that train, and keep the side log of `support.tasks`."""
 
+import os
 import tempfile
+import threading
+import time
 from pathlib import Path
 
 import pytorch_lightning as pl
@@ -9,6 +12,7 @@ from torch.utils.data import DataLoader
 
 import sweep
 from support import tasks
+from sweep.record.folder import Folder
 
 
 class Model(pl.LightningModule):
@@ -95,3 +99,65 @@ def allocate(cfg):
     device = sweep.current_trial().device
     total = torch.cuda.get_device_properties(device).total_memory
     return float(torch.empty(int(total * cfg.x), dtype=torch.uint8, device=device).is_cuda)
+
+
+class Large(pl.LightningModule):
+    """Too large to be stored with each report. Its weights count the steps that it has taken."""
+
+    def __init__(self, cfg=None):
+        super().__init__()
+        self.cfg, self.counter = cfg, torch.nn.Parameter(torch.zeros(1_200_000))
+
+    def on_train_epoch_start(self):
+        tasks.note(self.cfg, "epoch", epoch=self.current_epoch + 1, device=str(self.device))
+        if act := self.cfg.acts.get(f"{sweep.current_trial().number}:{self.current_epoch + 1}"):
+            getattr(tasks, act)(self.cfg)
+
+    def training_step(self, batch, index):
+        return -self.counter.sum()
+
+    def validation_step(self, batch, index):
+        self.log("val/loss", self.cfg.x + (self.counter[0] - 3).abs(), sync_dist=True)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=1.0)
+
+
+def large(cfg):
+    """Its best step is the third. With `cfg.held`, that checkpoint is never stored at first."""
+    trial, put = sweep.current_trial(), Folder.put
+
+    def held_back(folder, source, rel, **options):
+        if rel.endswith("/step-3.1") and cfg.get("held"):
+            threading.Event().wait()
+        put(folder, source, rel, **options)
+
+    Folder.put = held_back
+    trainer = pl.Trainer(max_epochs=cfg.steps, logger=False, num_sanity_val_steps=0)
+    data = DataLoader(torch.ones(trial.world_size, 1))
+    trainer.fit(Large(cfg), data, data)
+
+
+def train_calls(cfg):
+    """Note what Ray Train's calls answer."""
+    import ray.train
+    from ray.train.collective import barrier, broadcast_from_rank_zero
+
+    context = ray.train.get_context()
+    barrier()
+    tasks.note(
+        cfg,
+        "train",
+        place=[context.get_world_rank(), context.get_world_size(), context.get_experiment_name()],
+        heard=broadcast_from_rank_zero(os.getpid()),
+        server=os.getppid(),
+        main=threading.current_thread() is threading.main_thread(),
+    )
+    return 1.0
+
+
+def idle_on_gpu(cfg):
+    held = torch.empty(2**30, dtype=torch.uint8, device=sweep.current_trial().device)
+    for _ in range(3):
+        time.sleep(0.5)
+        sweep.report({"val/loss": float(held[0]) + cfg.x})

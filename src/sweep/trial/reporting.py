@@ -17,6 +17,7 @@ from sweep.trial.workspace import Workspace
 from sweep.trial.writer import Writer
 
 SMALL = 4 * 2**20  # bytes of weights up to which a checkpoint is stored before its report
+_FRESH_WEIGHTS_A_SECOND = 2e8
 _NEVER_ASKED = "the task does not read sweep.current_trial().checkpoint"
 
 
@@ -34,7 +35,7 @@ class Reporting:
         self._assignment, self._session, self._link = assignment, session, link
         self._workspace, self._on_report, self._first = workspace, on_report, not session.trial.rank
         self._writer = Writer()
-        self._cheap = True
+        self._cheap, self._doubled = True, False
 
     def submit(
         self, step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool
@@ -104,6 +105,8 @@ class Reporting:
             # A snapshot holds the weights and the optimizer's state.
             if psutil.virtual_memory().available < 12 * offer.size:
                 self._writer.wait()
+            elif not self._doubled:  # memory for a second one takes about as long to get
+                self._doubled = not self._writer.wait(offer.size / _FRESH_WEIGHTS_A_SECOND)
 
     def _take(self, offer: Offer) -> tuple[Write | None, float]:
         started = time.monotonic()

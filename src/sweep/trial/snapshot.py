@@ -2,15 +2,46 @@
 
 import io
 import pickle
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+import weakref
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 
 _ALIGNMENT = 64
-_spare: list[np.ndarray] = []  # memory that has been touched fills three times as fast
+_LARGE = 16 * 2**20
+# Fresh memory fills up to twenty times as slowly as that which has been touched, so it is kept.
+_spare: list[np.ndarray] = []
+_touching = threading.Lock()
+
+
+def reserve(size: int) -> None:
+    """Touch the memory for a first snapshot of about this size, while training goes on."""
+    if size > _LARGE and not _spare and psutil.virtual_memory().available > 4 * size:
+        memory = _memory(size)
+        _spare.append(memory)
+        threading.Thread(target=_touch, args=(memory,), daemon=True).start()
+
+
+def _touch(memory: np.ndarray) -> None:
+    for start in range(0, len(memory), _LARGE):
+        with _touching:
+            if not any(memory is each for each in _spare):
+                return
+            memory[start : start + _LARGE : 4096] = 0
+
+
+def _memory(size: int) -> np.ndarray:
+    with _touching:
+        for index, memory in enumerate(_spare):
+            if size <= len(memory) < 2 * size:
+                return _spare.pop(index)
+        if size > _LARGE:
+            _spare.clear()
+    return np.empty(size + size // 50, np.uint8)
 
 
 class Snapshot:
@@ -22,11 +53,11 @@ class Snapshot:
         pickler.dump(value)
         self._pickled = file.getvalue()
         ends = np.cumsum([0, *(-(-t.nbytes // _ALIGNMENT) * _ALIGNMENT for t in pickler.tensors)])
-        spare = _spare.pop() if _spare else None
-        fits = spare is not None and len(spare) >= ends[-1]
-        self._memory = spare if spare is not None and fits else np.empty(ends[-1], np.uint8)
+        memory = _memory(ends[-1])
+        if len(memory) > _LARGE:
+            weakref.finalize(self, _spare.append, memory)
         self._tensors = [
-            torch.from_numpy(self._memory[start : start + tensor.nbytes])
+            torch.from_numpy(memory[start : start + tensor.nbytes])
             .view(tensor.dtype)
             .view(tensor.shape)
             .copy_(tensor.detach())
@@ -34,11 +65,8 @@ class Snapshot:
             for tensor, start in zip(pickler.tensors, ends, strict=False)
         ]
 
-    @contextmanager
-    def opened(self) -> Iterator[Any]:
-        """Yield the value, once. Its memory then goes to the next snapshot."""
-        yield _Unpickler(self._pickled, self._tensors).load()
-        _spare[:] = [self._memory]
+    def save(self, path: Path) -> None:
+        torch.save(_Unpickler(self._pickled, self._tensors).load(), path)
 
 
 class _Pickler(pickle.Pickler):

@@ -30,10 +30,11 @@ class Writer:
                 self._busy = True
                 threading.Thread(target=self._work, args=([job],), daemon=True).start()
 
-    def wait(self) -> None:
+    def wait(self, timeout: float | None = None) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: not self._busy)
+            done = self._changed.wait_for(lambda: not self._busy, timeout)
         self.check()
+        return done
 
     def check(self) -> None:
         error, self._error = self._error, None

@@ -125,6 +125,7 @@ class Reporter:
             self._validation = metrics.reduce(own, logged, self._trial.world_size)
 
     def after_batch(self, trainer: Any) -> None:
+        self.saver.prepare(trainer)
         if not self._just_validated:
             return
         self._just_validated = False

@@ -16,7 +16,7 @@ from sweep.trial.integrations.lightning import objects, private
 from sweep.trial.integrations.lightning.resume import FitState
 from sweep.trial.integrations.lightning.store import FitFiles, Progress
 from sweep.trial.session import Session, Write
-from sweep.trial.snapshot import Snapshot
+from sweep.trial.snapshot import Snapshot, reserve
 
 _PICKLING_ERRORS = (pickle.PicklingError, AttributeError, TypeError)
 
@@ -33,11 +33,23 @@ class _Theirs(NamedTuple):
 class Saver:
     def __init__(self, session: Session, files: FitFiles) -> None:
         self._session, self._files = session, files
-        self.unpicklable = False
+        self.unpicklable = self._prepared = False
         self.saved_at: int | None = None  # the global step of the newest checkpoint
         self._dumped: dict[str, Any] | None = None  # while a strategy writes ours
         self._theirs: _Theirs | None = None
         self._copied: set[str] = set()
+
+    def prepare(self, trainer: Any) -> None:
+        """Get memory ready for the first snapshot, once the optimizers have their state."""
+        if self._prepared or not trainer.global_step:
+            return
+        self._prepared = True
+        states = (s for optimizer in trainer.optimizers for s in optimizer.state.values())
+        moments = [value for state in states if isinstance(state, dict) for value in state.values()]
+        tensors = [*moments, *(t for _, t in private.saved_tensors(trainer.lightning_module))]
+        if trainer.is_global_zero and private.saves_plainly(trainer):
+            with suppress(RuntimeError, ValueError):  # sparse or lazy
+                reserve(sum(tensor.nbytes for tensor in tensors if torch.is_tensor(tensor)))
 
     def note_dump(self, checkpoint: dict[str, Any]) -> None:
         if self._dumped is not None:
@@ -86,9 +98,8 @@ class Saver:
             if source:
                 with source, files.checkpoint.open("wb") as copy:
                     shutil.copyfileobj(source, copy, 2**22)
-            for path, snapshot in reversed(snapshots.items()):
-                with snapshot.opened() as value:
-                    torch.save(value, path)
+            for path, snapshot in snapshots.items():
+                snapshot.save(path)
             with files.bundle(progress) as folder:
                 yield folder
 
