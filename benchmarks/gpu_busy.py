@@ -2,57 +2,35 @@
 
     python benchmarks/gpu_busy.py
 
-Steps sleep for 2 s. Busy time is counted from the first step until the last trial starts.
+Trials are Lightning fits of 20 s in nine epochs. A GPU is busy from an epoch's start to the end of
+its validation, counted from the first epoch until the last trial starts.
 """
 
-import math
 import os
 import tempfile
-import time
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
-from workloads import note, notes, run_sweep, stock_tune
+from workloads import notes, run_sweep, stock_tune
 
-GPUS, TRIALS, STEP_SECONDS, MAX_STEPS = 4, 28, 2.0, 27
-
-
-def train(config: Mapping[str, Any], report: Callable[[dict[str, float]], None]) -> None:
-    note(config["log"], "start")
-    floor = (math.log10(config["lr"]) + 3) ** 2 / 4 + (config["dropout"] - 0.3) ** 2
-    for step in range(1, MAX_STEPS + 1):
-        time.sleep(STEP_SECONDS)
-        note(config["log"], "step")
-        report({"val/loss": floor + 1 / step})
-
-
-def ours(cfg: Any) -> None:
-    import sweep
-
-    train(cfg, sweep.report)
+GPUS, TRIALS, EPOCHS = 4, 28, 9
 
 
 def run_stock(folder: Path) -> str:
+    from lightning_trial import stock_searched
     from ray import tune
     from ray.tune.search.hebo import HEBOSearch
-
-    def trial(config: Mapping[str, Any]) -> None:
-        from gpu_busy import train
-
-        train(config, tune.report)
 
     with stock_tune(folder, cpus=GPUS, gpus=GPUS) as (log, run_config):
         space = {"lr": tune.loguniform(1e-5, 1e-1), "dropout": tune.uniform(0, 1), "log": log}
         tune.Tuner(
-            tune.with_resources(trial, {"cpu": 1, "gpu": 1}),
+            tune.with_resources(stock_searched, {"cpu": 1, "gpu": 1}),
             param_space=space,
             tune_config=tune.TuneConfig(
                 metric="val/loss",
                 mode="min",
                 search_alg=HEBOSearch(random_state_seed=0),
                 scheduler=tune.schedulers.ASHAScheduler(
-                    max_t=MAX_STEPS, grace_period=1, reduction_factor=3
+                    max_t=EPOCHS, grace_period=1, reduction_factor=3
                 ),
                 num_samples=TRIALS,
                 max_concurrent_trials=GPUS,
@@ -63,32 +41,40 @@ def run_stock(folder: Path) -> str:
     return log
 
 
-def busy_share(log: str) -> float:
-    starts = [line["time"] for line in notes(log, "start")]
+def busy_share(log: str, workers: int = 1) -> float:
+    epochs, ends = notes(log, "epoch"), notes(log, "validated")
+    starts = [line["time"] for line in epochs if line["epoch"] == 0]
     if len(starts) != TRIALS:
         raise SystemExit(f"{len(starts)} trials ran, not {TRIALS}")
     first, last = min(starts), max(starts)
-    steps = (line["time"] for line in notes(log, "step"))
-    busy = sum(max(0.0, min(end, last) - (end - STEP_SECONDS)) for end in steps)
-    return busy / (GPUS * (last - first))
+    begun, busy = {}, 0.0
+    for line in sorted(epochs + ends, key=lambda line: line["time"]):
+        if line["event"] == "epoch":
+            begun[line["pid"]] = line["time"]
+        else:
+            busy += max(0.0, min(line["time"], last) - begun[line["pid"]])
+    return workers * busy / (GPUS * (last - first))
 
 
 def main() -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with tempfile.TemporaryDirectory() as name:
-        log = run_sweep(
-            Path(name),
-            task="gpu_busy.ours",
-            searcher="hebo",
-            pruner={"name": "asha", "grace": 1, "factor": 3, "max_steps": MAX_STEPS},
-            cluster={"cpus": GPUS, "gpus": GPUS},
-            sweep={"trials": TRIALS},
-            lr=0,
-            dropout=0,
-            space={"lr": "tag(log, interval(1e-5, 1e-1))", "dropout": "interval(0, 1)"},
-        )
-        print(f"sweep       {busy_share(log):.1%} busy", flush=True)
-        print(f"stock Tune  {busy_share(run_stock(Path(name))):.1%} busy")
+        for mode, workers in (("single", 1), ("torch_trainer", 2)):
+            log = run_sweep(
+                Path(name),
+                task="lightning_trial.searched",
+                mode=mode,
+                searcher="hebo",
+                pruner={"name": "asha", "grace": 1, "factor": 3},
+                cluster={"cpus": GPUS, "gpus": GPUS},
+                resources={"workers": workers},
+                sweep={"trials": TRIALS, "baseline": False},
+                lr=0,
+                dropout=0,
+                space={"lr": "tag(log, interval(1e-5, 1e-1))", "dropout": "interval(0, 1)"},
+            )
+            print(f"{mode:<15}{busy_share(log, workers):.1%} busy", flush=True)
+        print(f"{'stock Tune':<15}{busy_share(run_stock(Path(name))):.1%} busy")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 from workloads import note
 
-REPORTS = 50
+REPORTS, EPOCHS = 50, 9
 
 
 class Model(pl.LightningModule):
@@ -45,7 +45,7 @@ class Model(pl.LightningModule):
 
     def _note(self, event: str) -> None:
         if self.global_rank == 0:
-            note(self.side_log, event)
+            note(self.side_log, event, epoch=self.current_epoch)
 
 
 def fit(model: Model, epochs: int, **options: Any) -> None:
@@ -94,9 +94,22 @@ def large(cfg: Any) -> None:
     note(cfg.log, "fitted")
 
 
-def searched(cfg: Any) -> None:
-    """Train for 20 s, to a loss that depends on the point."""
-    import sweep
+def _floor(config: Mapping[str, Any]) -> float:
+    return (math.log10(config["lr"]) + 3) ** 2 / 4 + (config["dropout"] - 0.3) ** 2
 
-    floor = (math.log10(cfg.lr) + 3) ** 2 / 4 + (cfg.dropout - 0.3) ** 2
-    fit(Model(cfg.log, sweep.current_trial().world_size * 20 / 9 / 4, floor=floor), 9)
+
+def searched(config: Mapping[str, Any], **options: Any) -> None:
+    """Train for 20 s, to a loss that depends on the point."""
+    workers = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
+    model = Model(config["log"], workers * 20 / EPOCHS / 4, floor=_floor(config))
+    fit(model, EPOCHS, **options)
+
+
+def stock_searched(config: Mapping[str, Any]) -> None:
+    from ray import tune
+
+    class Report(pl.Callback):
+        def on_validation_end(self, trainer: pl.Trainer, _: Any) -> None:
+            tune.report({"val/loss": trainer.callback_metrics["val/loss"].item()})
+
+    searched(config, callbacks=[Report()], accelerator="cpu")

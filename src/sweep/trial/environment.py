@@ -3,6 +3,7 @@
 import gc
 import os
 import random
+import re
 import socket
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -59,7 +60,7 @@ def imported_libraries() -> tuple[str, ...]:
 
 def libraries_for(modules: Iterable[str]) -> tuple[str, ...]:
     """List the heavy libraries that code which imports these dotted names is likely to load."""
-    packages = {"ray.train" if n.startswith("ray.train") else n.partition(".")[0] for n in modules}
+    packages = {re.sub(r"(ray\.\w+|\w+).*", r"\1", name) for name in modules} - {"ray"}
     if not packages.isdisjoint(("pytorch_lightning", "lightning", "torchvision", "torchmetrics")):
         packages.add("torch")
     return tuple(name for name in _LIBRARIES if packages & {name, name.partition(".")[0]})
