@@ -277,7 +277,7 @@ def test_the_docs_name_every_field():
     page = (Path(__file__).parents[2] / "docs/journal.md").read_text()
     sections = dict(re.findall(r"^#### `(\w+)`\n(.*?)(?=^#|\Z)", page, re.M | re.S))
     kinds = {kind.__struct_config__.tag: kind for kind in ev.Event.__args__}
-    kinds |= {"Worker": ev.Worker, "NodeSeen": ev.NodeSeen, "Returned": ev.Returned}
+    kinds |= {k.__name__: k for k in (ev.Worker, ev.NodeSeen, ev.Returned, ev.Spent, ev.GpuUse)}
     assert sections.keys() == kinds.keys()
     for name, kind in kinds.items():
         fields = {field.name for field in msgspec.structs.fields(kind)} - {"time"}

@@ -82,9 +82,9 @@ def test_a_train_that_cannot_be_patched_stops_the_sweep_and_is_not_retried(monke
     monkeypatch.setattr(DataParallelTrainer, "fit", lambda _: pytest.fail("it was not checked"))
     monkeypatch.setattr(ray.util, "get_current_placement_group", lambda: None)
     monkeypatch.setattr("sweep.execute.torch_trainer.TRAIN_VARIABLES", {})
-    launcher, outcomes = TrainLauncher({"CPU": 1}, spans_nodes=False), SimpleQueue()
+    launcher, outcomes = TrainLauncher({"CPU": 1}, False, None), SimpleQueue()
     launcher.launch(SimpleNamespace(workers=1, gpus=0, number=0), None, None, outcomes.put)
-    launcher.finish(orderly=False)
     outcome = outcomes.get(timeout=120)
+    launcher.close()
     assert outcome.kind == "misconfigured"
     assert f"_initialize_and_run_controller, but ray {ray.__version__} " in outcome.cause
