@@ -83,6 +83,6 @@ docs: install
 # torch's CUDA libraries are left to torch, as they differ by platform.
 lock: install
 	echo 'torch==2.13.0' | $(BIN)/uv pip compile pyproject.toml --constraint - --group dev \
-		--extra wav2vec --extra mlflow --extra tensorboard --extra wandb \
+		--extra text --extra wav2vec --extra mlflow --extra tensorboard --extra wandb \
 		--python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.lock
 	sed -i.bak -E '/^nvidia-ml-py=/!{/^(nvidia-|cuda-|triton=)/d;}' requirements.lock && rm requirements.lock.bak

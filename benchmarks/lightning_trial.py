@@ -80,11 +80,11 @@ def stock_single(config: Mapping[str, Any]) -> None:
 
 def stock_worker(config: Mapping[str, Any]) -> None:
     import ray.train
-    from ray.train.lightning import RayDDPStrategy, RayLightningEnvironment
 
     if config["number"] == config["trials"]:
         return time_reports(config["log"], ray.train.report, 3)  # Train takes one every 2 s
-    fit(Model(config["log"]), 1, strategy=RayDDPStrategy(), plugins=[RayLightningEnvironment()])
+    formed = pl.plugins.environments.TorchElasticEnvironment()  # Train sets its variables
+    fit(Model(config["log"]), 1, strategy="ddp", devices=2, accelerator="cpu", plugins=[formed])
 
 
 def large(cfg: Any) -> None:

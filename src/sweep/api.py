@@ -56,6 +56,11 @@ class Result:
     _record: SweepState = field(repr=False, compare=False)
     warnings: list[Doubt] = field(default_factory=list)  # each has a "kind" and a "text"
 
+    def _repr_html_(self) -> str:
+        from sweep.views.notebook import result_html
+
+        return result_html(self._record)
+
     def to_dataframe(self) -> "pd.DataFrame":
         """Give one row a trial, with the columns of `sweep export`."""
         import pandas as pd

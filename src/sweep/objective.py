@@ -22,6 +22,9 @@ class Report(Protocol):
     def fit(self) -> int: ...
 
     @property
+    def source(self) -> str | None: ...
+
+    @property
     def metrics(self) -> Mapping[str, float | None]:
         """The values by name. None stands for NaN or infinity."""
 
@@ -183,6 +186,11 @@ class Objective:
 
 def fitted_several_times(reports: Sequence[Report]) -> bool:
     return bool(reports) and reports[-1].fit > reports[0].fit
+
+
+def may_return_score(reports: Sequence[Report]) -> bool:
+    """Say whether, under `auto`, what the task returns after these reports comes before them."""
+    return fitted_several_times(reports) or bool(reports and reports[-1].source)
 
 
 def by_fit(reports: Sequence[Report], name: str) -> list[list[float]]:

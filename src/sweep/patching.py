@@ -7,6 +7,7 @@ import platform
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial, wraps
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
@@ -55,6 +56,17 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 
     require(owner, name)
     wrapt.wrap_function_wrapper(owner, name, wrapper)
+
+
+@contextmanager
+def wrapped(instance: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """Route one object's calls of a method through `wrapper(method, *args, **kwargs)`, inside."""
+    own, method = vars(instance).get(name), require(instance, name)
+    setattr(instance, name, wraps(method)(partial(wrapper, method)))
+    try:
+        yield
+    finally:
+        setattr(instance, name, own) if own else vars(instance).pop(name, None)
 
 
 def overrides(subclass: T) -> T:

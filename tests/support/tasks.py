@@ -168,6 +168,10 @@ def stop_driver_once(cfg):
         sleep_for_ever(cfg)
 
 
+def open_gate(cfg):
+    Path(cfg.side_log).with_name("gate").touch()
+
+
 def wait_for_gate(cfg):
     note(cfg, "at gate")
     wait_for(Path(cfg.side_log).with_name("gate").exists)

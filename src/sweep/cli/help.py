@@ -12,6 +12,8 @@ _TEXT = """\
 usage: sweep [COMMAND] [--config-dir DIR] [--config-name NAME] [KEY=VALUE ...]
 
   sweep +experiment=NAME       run a sweep, or continue the one in sweep.dir
+  sweep ... -- python train.py sweep any command
+  sweep --wandb sweep.yaml     run a W&B sweep file here
   sweep plan ...               check everything, show where trials would run
   sweep resume DIR [...]       continue or extend a sweep
   sweep status DIR [--json]    the state of a running or ended sweep

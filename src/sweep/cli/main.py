@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from itertools import takewhile
 
 from sweep.errors import SweepError, UsageError, did_you_mean
 
@@ -69,7 +70,7 @@ def _dispatch(argv: list[str]) -> int:
         return 0
     name, rest = (first, argv[1:]) if first in COMMANDS else ("run", argv)
     ours = COMMANDS[name] == "sweep.cli.commands"
-    if first == "help" or (ours and ("--help" in rest or "-h" in rest)):
+    if first == "help" or (ours and {"--help", "-h"} & set(takewhile("--".__ne__, rest))):
         from sweep.cli.help import help_text
 
         print(help_text(argv), file=sys.stdout if argv else sys.stderr)

@@ -5,7 +5,7 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from sweep.placement.model import Node
 from sweep.placement.wording import size
 from sweep.record.folder import Folder
 from sweep.record.location import open_folder
+from sweep.record.task_file import NAME, is_large
 from sweep.trial import blind_torch
 
 LOW_DISK = 2**30
@@ -125,6 +126,7 @@ _gather: Any = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(probe_node)
 
 def _ask(job: Job, nodes: list[Node], folder: Folder, thorough: bool) -> list[NodeProbe | str]:
     patience = job.settings.cluster.rendezvous_timeout
+    job = replace(job, pickled=NAME) if is_large(job) else job
     marker = f".probe-{secrets.token_hex(8)}"
     folder.write_bytes(marker, b"")
     try:

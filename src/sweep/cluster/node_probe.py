@@ -16,6 +16,7 @@ from sweep.cluster import code, private
 from sweep.config.job import Job
 from sweep.config.task import import_task
 from sweep.errors import SweepError
+from sweep.record import task_file
 from sweep.record.folder import Folder
 
 _PACKAGES = {"Ray": "ray", "torch": "torch", "sweep": "hydra-ray-sweep"}
@@ -67,7 +68,8 @@ def probe_node(job: Job, folder: Folder, marker: str, proven: tuple[str, ...] | 
     probe.installed_gpus, variable = private.installed_gpus()
     if probe.installed_gpus:
         probe.torch_gpus = _torch_gpus(variable)
-    if (job.script or job.settings.task) and (probe.shipped or identity() != proven):
+    named = job.script or job.settings.task or job.settings.sweep.command
+    if named and job.pickled != task_file.NAME and (probe.shipped or identity() != proven):
         probe.task_tried = True
         try:
             import_task(replace(job, launch_dir=here))

@@ -22,7 +22,7 @@ from sweep.processes import program
 from sweep.processes.private import instead_of_hard_exit
 
 Task = Callable[..., Any]
-MAX_PICKLE = 20_000_000  # it is kept in the journal, which every command reads
+MAX_PICKLE = 1_000_000_000  # every trial loads it
 _started: dict[str, tuple[Task, ModuleType]] = {}
 
 

@@ -21,7 +21,8 @@ from sweep.space import Space, parse_space
 # The fields that the journal holds as YAML text, with their names there.
 _AS_YAML = {"raw_settings": "own", "spec": "spec", "config": "config", "snapshot": "recipe"}
 RULES = 2
-INFERRED = ("sweep.direction", "sweep.trials")  # whose default yields to what else is known
+# Settings whose default yields to what else is known.
+INFERRED = ("sweep.direction", "sweep.trials", "sweep.metric")
 _EPOCHS = ("trainer.max_epochs", "max_epochs", "epochs")
 _CADENCE = ("val_check_interval", "check_val_every_n_epoch")
 

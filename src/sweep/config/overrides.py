@@ -6,10 +6,12 @@ from typing import Any
 
 from sweep.config.limits import check_override
 from sweep.config.settings.keys import SETTINGS
+from sweep.config.tree import literal
 
 _LINE = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>[^=]*)(=(?P<text>.*))?", re.DOTALL)
 _WORD = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
 _NOT_TEXT = ("null", "true", "false", "inf", "nan")
+_PATTERNS, _QUOTED = ("sweep.pattern", "hydra.sweeper.pattern"), r"'.*'|\".*\""
 _PATHS = ("sweep.dir", "sweep.warm_start")
 
 
@@ -49,6 +51,8 @@ def read_line(line: str) -> Line:
     if not key or (text is None and prefix != "~"):
         raise ValueError(f"{line!r} is not an override. Write KEY=VALUE, with no space around =.")
     check_override(key, text or "")
+    if text and key.endswith(_PATTERNS) and text != "null" and not re.fullmatch(_QUOTED, text):
+        return Line(prefix, key, text, literal(text))  # its brackets and commas are not Hydra's
     try:
         override = OverridesParser.create().parse_override(line)
     except (HydraException, RecursionError) as error:

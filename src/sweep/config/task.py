@@ -10,7 +10,7 @@ from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from sweep.config import entry, tree
+from sweep.config import command, entry, tree
 from sweep.config.job import Job
 from sweep.config.point import job_part, shell_config, trial_config
 from sweep.config.settings.read import refuse
@@ -29,7 +29,12 @@ def import_task(job: Job) -> list[str]:
     """
     from sweep.config.space_checks import check_space
 
-    if job.script:
+    if job.settings.sweep.command:
+        with _inside(job):
+            refuse(command.faults(job))
+        for note in command.doubts(job):
+            print(note, file=sys.stderr)
+    elif job.script:
         with _import_errors(f"The sweep's script, {job.script.target}, does not start"):
             with_task(job, lambda _: None)
     else:
@@ -45,7 +50,8 @@ def _check_function(job: Job) -> None:
     if not job.settings.task:
         raise UsageError(
             "No task is set. Choose an experiment, such as +experiment=quickstart, "
-            "or name your function: task=my_package.train.fit"
+            "name your function (task=my_package.train.fit), or end with a command: "
+            "-- python train.py"
         )
     function = _import(job, "task", job.settings.task)
     _check_arguments(function, "task", job.settings.task, "cfg")
@@ -95,10 +101,12 @@ def call_task(
     code_dir: str | None = None,
     rank: int = 0,
     on_start: Callable[[Path], None] = lambda _: None,
+    instead: entry.Task | None = None,
 ) -> Any:
     """Run one trial in this process, through Hydra's own `run_job`.
 
-    `on_start` gets Hydra's output folder, just before the task's function is called.
+    `on_start` gets Hydra's output folder, just before the task's function is called. A command
+    has none, and is run by the function given `instead`.
     """
     output_dir = Path(output_dir).absolute()
     stops: list[BaseException] = []
@@ -138,7 +146,7 @@ def call_task(
         )
 
     with _inside(job, code_dir):
-        result = with_task(job, run, code_dir)
+        result = run(instead) if instead else with_task(job, run, code_dir)
         if stops:
             raise stops[0]
         background.wait()
@@ -150,6 +158,8 @@ def with_task(job: Job, action: Callable[[entry.Task], Any], code_dir: str | Non
     with _inside(job, code_dir):
         if job.script:
             return job.script.hand_over(action)
+        if job.settings.sweep.command:
+            return action(lambda cfg: None)
         return action(_load(job, "task", job.settings.task))
 
 

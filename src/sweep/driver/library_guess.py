@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sweep.config import tree
+from sweep.config.command import python_target
 from sweep.config.job import Job
 from sweep.driver.source_files import sources
 from sweep.trial.environment import libraries_for
@@ -25,10 +26,13 @@ class Guess(NamedTuple):
 
 
 def guess_libraries(job: Job) -> Guess:
+    options = job.settings.sweep
+    if options.command and (options.pattern or not python_target(options.command)):
+        return Guess()  # it runs as a child, which imports for itself
     own = [] if job.pickled else list(sources(job, [job.settings.task], _at_import))
     targets = [str(value) for key, value in tree.leaves(job.config) if key.endswith("_target_")]
     every = [*own, *sources(job, targets, _at_import)]
-    heavy_task = bool(libraries_for(_imported(code for _, code in own)))
+    heavy_task = not options.command and bool(libraries_for(_imported(c for _, c in own)))
     lines = (ast.unparse(node) for _, code in every for node in code.body if _runs_at_import(node))
     if any(map(_SETS_VARIABLES.search, lines)):
         return Guess(heavy_task)

@@ -26,10 +26,12 @@ from sweep.record.journal import load_state
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState, Trial
 from sweep.trial import environment
+from sweep.trial.command.call import command_task
 from sweep.trial.messages import Outcome
-from sweep.trial.metrics import plain_metrics, plain_numbers, plain_result
+from sweep.trial.metrics import plain_metrics, plain_result
 from sweep.trial.rank import enter_trial
-from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
+from sweep.trial.reporting import with_findings
+from sweep.trial.session import OWN, CurrentTrial, Session, TrialStopped, set_session
 from sweep.views.text import params_text, printable
 
 _KEPT = ".steps"  # checkpoints that may yet go with the score
@@ -97,7 +99,9 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
     def submit(step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool) -> bool:
         path = f"{_KEPT}/{step}" if checkpoint else None
         numbers = plain_metrics(metrics, metric)
-        note(ev.Reported(trial.number, step, numbers, path, last, session.fit or 0, time=0))
+        report = ev.Reported(trial.number, step, numbers, path, last, session.fit or 0, time=0)
+        report.source = None if session.source == OWN else session.source
+        note(report)
         if checkpoint and path:
             files.put(checkpoint, path)
             needed = in_use(objective, again)
@@ -110,13 +114,20 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
     import_task(job)
     current = CurrentTrial(trial.number, home, trial.seed, device=_device(trial))
     session = Session(current, submit, job.settings.sweep.metric)
-    enter_trial(session)
+    command = bool(job.settings.sweep.command)
+    session.source = "pattern" if job.settings.sweep.pattern else None
+    if job.rules == 1 or state.own_reports:
+        session.source = OWN
+    enter_trial(session, command)
     answer_train_calls(session)
     try:
         with suppress(TrialStopped):
-            value = call_task(job, trial.params, number=trial.number, output_dir=home)
-            final = plain_numbers(session.final, None)
-            outcome = Outcome("returned", returned=plain_result(value, metric), final=final)
+            task = command_task(job, trial.params, session) if command else None
+            value = call_task(job, trial.params, number=trial.number, output_dir=home, instead=task)
+            if command and value:
+                raise SweepError(f"The command exited with status {value}.")
+            returned = None if command else plain_result(value, metric)
+            outcome = with_findings(Outcome("returned", returned=returned), session)
             report, ended = completion(objective, again, outcome, 0, files.exists)
             again.returned = ended.returned
             if report:

@@ -39,6 +39,7 @@ from sweep.record.folder import DiskFull, Folder
 from sweep.record.journal import Journal, holds_sweep, load_state, to_stderr
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState
+from sweep.record.task_file import load_task, store_task
 from sweep.schedule.searcher_process import SearcherProcess
 from sweep.search.registry import resolve_name
 from sweep.trial.environment import imported_libraries
@@ -67,7 +68,7 @@ def check_resumable(stored: Job, job: Job, state: SweepState) -> None:
 def stored_job(location: str) -> Job:
     """Load the job of a sweep's folder, pointed at where that folder is now."""
     folder = open_folder(location)
-    job = Job.from_dict(load_state(folder).driver.job).with_dir(folder.location)
+    job = load_task(Job.from_dict(load_state(folder).driver.job), folder).with_dir(folder.location)
     if os.path.isdir(job.launch_dir):
         return job
     to_stderr(f"{job.launch_dir} is gone: looking for the task here.")
@@ -152,7 +153,10 @@ def _run(
             if journal.state.drivers:
                 raise UsageError(f"Another driver has just begun a sweep in {folder}.")
         # Retrying is for this run alone.
-        journal.append(driver_started(with_overrides(job, ["sweep.retry_failed=false"])), *opening)
+        started = driver_started(with_overrides(job, ["sweep.retry_failed=false"]))
+        job = store_task(job, folder)
+        started.job["pickled"] = job.pickled
+        journal.append(started, *opening)
         print(
             f"{'Continuing' if len(journal.state.drivers) > 1 else 'Folder:'} {folder}", flush=True
         )

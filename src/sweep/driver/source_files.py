@@ -14,6 +14,7 @@ from types import CodeType, FunctionType, ModuleType
 
 import cloudpickle
 
+from sweep.config.command import python_target
 from sweep.config.job import Job
 from sweep.config.task import with_task
 
@@ -60,6 +61,10 @@ def sources(
     if job.script:
         target = job.script.target
         pending += _modules(target, roots) if job.script.is_module else [home / target]
+    for word in job.settings.sweep.command or ():
+        pending += [home / word] if word.endswith(".py") else []
+    if (python := python_target(job.settings.sweep.command or [""])) and python[1]:
+        pending += _modules(python[0], roots)
     seen: set[Path] = set()
     while pending and len(seen) < MOST_FILES:
         file = pending.pop()

@@ -10,6 +10,7 @@ from sweep.record.events import Reported
 from sweep.record.folder import Folder
 from sweep.record.state import SweepState, Trial
 from sweep.trial.messages import Assignment
+from sweep.trial.session import OWN
 
 
 class Assignments:
@@ -30,6 +31,10 @@ class Assignments:
     ) -> Assignment:
         options, cluster = self._job.settings.sweep, self._job.settings.cluster
         point = None if probe else self._resume_point(trial)
+        # A sweep from before the other integrations goes on without them.
+        own = self._state.own_reports or self._job.rules == 1
+        point = None if own and point and point.source else point
+        source = (point.source or OWN) if point else OWN if own else None
         find_unused = options.find_unused_parameters
         return Assignment(
             job=self._job,
@@ -55,6 +60,7 @@ class Assignments:
             variables=self._variables,
             libraries=libraries,
             probe=probe,
+            source="pattern" if options.pattern else source,
         )
 
     def _resume_point(self, trial: Trial) -> Reported | None:

@@ -8,7 +8,7 @@ from statistics import fmean
 from msgspec import structs
 
 from sweep.names import likely_direction
-from sweep.objective import Objective, by_fit, fitted_several_times
+from sweep.objective import Objective, by_fit, fitted_several_times, may_return_score
 from sweep.record import events as ev
 from sweep.record.state import SweepState, Trial
 from sweep.trial.messages import Outcome, Step
@@ -49,7 +49,7 @@ def completion(
         if decides or not opposed:
             ended.returned = ev.Returned(value, named, not scored, step, source)
     elif value is not None:
-        if decides or (objective.score == "auto" and fitted_several_times(reports)):
+        if decides or (objective.score == "auto" and may_return_score(reports)):
             ended.status, ended.cause = "diverged", f"The returned {metric} is NaN or infinite"
     elif not scored and any(metric in r.metrics for r in reports) and not objective.from_return:
         ended.status, ended.cause = "diverged", f"{metric} was NaN or infinite at every step"
@@ -107,6 +107,7 @@ def _returned(
         return _or_nan(result[metric]), True
     if scored or objective.from_return or (objective.score == "returned" and number is not None):
         return number, False
+    reports = [report for report in reports if not report.source]  # those that the task made
     # Beside reports of other names, a number may be anything, and the metric misspelt.
     may_be_score = not reports or fitted_several_times(reports)
     if number is not None and may_be_score and not number.is_integer():

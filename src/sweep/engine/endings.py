@@ -8,7 +8,7 @@ from sweep.engine.completion import completion, is_short, is_trained, logged_nam
 from sweep.engine.health import Health
 from sweep.engine.recorder import Recorder
 from sweep.engine.warner import Warner
-from sweep.errors import UsageError
+from sweep.errors import UsageError, did_you_mean
 from sweep.objective import Objective
 from sweep.record import events as ev
 from sweep.record.folder import DiskFull
@@ -109,10 +109,18 @@ class Endings:
         metric, names = self._objective.metric, logged_names(trial, outcome)
         if self._objective.score == "returned" and not isinstance(outcome.returned, dict):
             return "The task returned no number, and its return value is the score"
-        if outcome.unscored or not names:
+        if outcome.unscored or not (names or self._options.command):
             return outcome.unscored or f"The task neither reported nor returned {metric}"
-        self._health.note_missing_metric(trial, names)
-        return f"{metric} was not logged; these were: {', '.join(names)}"[:500]
+        if names:
+            cause = f"{metric} was not logged; these were: {', '.join(names)}"[:500]
+            told = f"sweep.metric is {metric}, but the task logged only: {', '.join(names)}."
+            told += did_you_mean(metric, names)
+        else:
+            pattern = self._options.pattern
+            cause = "The command reported nothing"
+            told = f"{cause}{f': no line matches {pattern} (sweep.pattern)' if pattern else ''}."
+        self._health.note_missing_metric(trial, f"{told}\n{outcome.advice}".strip())
+        return cause
 
     def _may_look_for_unused(self, run: Run) -> bool:
         auto = self._options.find_unused_parameters == "auto"

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Literal
 
 from sweep.config.job import Job
 from sweep.engine.assignments import Assignments
@@ -13,9 +12,10 @@ from sweep.engine.health import Health, worth_a_probe
 from sweep.engine.memory import Memory
 from sweep.engine.pausing import Pausing
 from sweep.engine.recorder import Clocks, Observer, Recorder
-from sweep.engine.saving import Saving, is_cheap, note_stored
+from sweep.engine.saving import note_stored
 from sweep.engine.start import fence, trial_seed
 from sweep.engine.timeouts import Timeouts
+from sweep.engine.verdicts import Verdicts
 from sweep.engine.warner import Warner
 from sweep.errors import SweepError
 from sweep.objective import Objective
@@ -25,8 +25,9 @@ from sweep.placement.wording import size
 from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import Trial
-from sweep.schedule.base import Continue, Pause, Scheduler, Start, State
+from sweep.schedule.base import Continue, Scheduler, Start, State
 from sweep.trial import messages as m
+from sweep.trial.session import OWN
 
 _SAY_SILENT_AFTER = 1800.0
 _HEARTBEAT = 7.5  # seconds
@@ -65,7 +66,14 @@ class Engine:
         )
         self._endings = Endings(job, recorder, self._health, self.warner)
         self._pausing = Pausing(job.settings.pruner, recorder, self.warner)
-        self._saving = Saving(state, recorder.would_keep)
+        self._verdicts = Verdicts(
+            job,
+            recorder,
+            lambda report: scheduler.judge(self._scheduler_state(), report),
+            self._health,
+            self._endings,
+            self._pausing,
+        )
         self._stopping_since: float | None = None
         self._waiting = [trial.number for trial in state.trials if not trial.finished]
         self._fenced = self.awake() + (wait := fence(state))
@@ -315,53 +323,12 @@ class Engine:
         report = ev.Reported(
             trial.number, step.step, step.metrics, step.checkpoint, step.last, time=self._now()
         )
-        report.size = step.size
+        report.size, report.source = step.size, None if step.source == OWN else step.source
         if self._job.rules > 1:
             report.fit, report.progress = fit_of(trial, step), step.progress
         if step.checkpoint:
             run.cost, run.saved_at = step.cost, run.worked
-        return self._report(run, trial, report, step)
-
-    def _report(self, run: Run, trial: Trial, report: ev.Reported, step: m.Step) -> m.Verdict:
-        """Journal a report, together with the pause or end of its trial if it leads to one."""
-        objective, number, now = self._objective, trial.number, report.time
-        self._health.scored |= objective.rescores(report, None)
-        absent = objective.metric not in report.metrics and objective.score != "returned"
-        if absent and (hint := self._health.spelling_hint(list(report.metrics))):
-            self.observer.notice(hint)
-        cause = objective.divergence(report, trial.reports)
-        ending = "diverged" if cause else self._ending(run, trial, report, step)
-        if not ending:
-            self._record(report)
-            if step.offered:
-                return self._saving.going_on(run, trial, report)
-            return m.Verdict(go_on=True, cheap=is_cheap(run))
-        if step.offered and (again := self._saving.before_ending(run, trial, report, ending)):
-            return again
-        if ending == "completed":
-            self._endings.complete(trial, m.Outcome("returned"), along_with=report)
-        elif ending == "paused":
-            self._record(report, ev.TrialPaused(number, time=now))
-            run.paused = True
-        else:
-            self._record(report, ev.TrialEnded(number, ending, cause, time=now))
-        return m.Verdict(go_on=False)
-
-    def _ending(
-        self, run: Run, trial: Trial, report: ev.Reported, step: m.Step
-    ) -> Literal["completed", "paused", "pruned"] | None:
-        decision = self._scheduler.judge(self._scheduler_state(), report)
-        if report.last or self._objective.from_return:  # it is about to end, or is not yet scored
-            return None
-        if report.step >= (self.settings.pruner.max_steps or math.inf):
-            return "completed"
-        if trial.baseline:
-            return None
-        if isinstance(decision, Pause):
-            if self._pausing.allows(run, step, decision):
-                return "paused"
-            decision = decision.otherwise
-        return "pruned" if decision == "stop" else None
+        return self._verdicts.give(run, trial, report, step)
 
     def _settle(self, run: Run, trial: Trial, outcome: m.Outcome) -> None:
         run.outcome = outcome
@@ -403,6 +370,15 @@ class Engine:
         if retry:
             self._waiting.insert(0, key)
             self._make_room()
+        # These were pruned by an integration's reports, before the task showed that it has its own.
+        for trial in self._state.trials if self._state.own_reports else ():
+            if (
+                trial.status == "pruned"
+                and trial.reports[-1].source
+                and trial.number not in self._runs
+            ):
+                self._record(ev.TrialReset(trial.number, time=self._now()))
+                self._waiting.append(trial.number)
 
 
 def _gave_a_result(outcome: m.Outcome) -> bool:

@@ -7,7 +7,7 @@ point that worked before, as far as its first report.
 from collections.abc import Collection
 from difflib import get_close_matches
 
-from sweep.errors import SweepError, UsageError, did_you_mean
+from sweep.errors import SweepError, UsageError
 from sweep.record.events import Worker
 from sweep.record.state import SweepState, Trial
 from sweep.trial.messages import Outcome
@@ -97,24 +97,22 @@ class Health:
         if self.failures == 1:
             self._first_failure = f"Trial {trial.number}: {trial.cause}", outcome
 
-    def note_missing_metric(self, trial: Trial, names: list[str]) -> None:
+    def note_missing_metric(self, trial: Trial, cause: str) -> None:
         if trial.number not in self.tried:
-            self._missing_metric = (
-                f"sweep.metric is {self._metric}, but the task logged only: {', '.join(names)}."
-                f"{did_you_mean(self._metric, names)}"
-            )
+            self._missing_metric = cause
 
-    def spelling_hint(self, names: list[str]) -> str | None:
+    def spelling_hint(self, names: list[str], advice: str = "") -> str | None:
         """Suggest, once, a logged name that is near the metric's. The metric may yet come."""
         plain = {name.lower().replace("_", "/"): name for name in names}
         near = get_close_matches(self._metric.lower().replace("_", "/"), plain, 1, cutoff=0.85)
-        if self.scored or self._hinted or not near:
+        if self.scored or self._hinted or not (near or advice):
             return None
         self._hinted = True
+        other = f", but one has logged {plain[near[0]]}" if near else ""
         return (
-            f"No trial has logged {self._metric} yet, but one has logged {plain[near[0]]}. If the "
-            "name is misspelt, the sweep will stop when that trial ends."
-        )
+            f"No trial has logged {self._metric} yet{other}. If the name is misspelt, the sweep "
+            f"will stop when that trial ends.\n{advice}"
+        ).strip()
 
     def why_hopeless(self) -> SweepError:
         if self._missing_metric:

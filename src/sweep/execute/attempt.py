@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
@@ -68,6 +69,9 @@ class Attempt:
         self._inbox: SimpleQueue[tuple[Link | None, Any]] = SimpleQueue()
         self._server = LinkServer(launcher.host, self._receive)
         self._ranks: dict[Link, m.Hello] = {}
+        self._guests: dict[Link, m.Outcome | None] = {}  # processes of a command, and their ends
+        self._reporter: Link | None = None  # that made the last report; None once it has left
+        self._source = assignment.source
         self._joining: dict[int, bool] = {}
         self._outcomes: dict[int, m.Outcome] = {}
         self._waiting: dict[Link, m.Waiting] = {}
@@ -170,30 +174,58 @@ class Attempt:
                         gpu for w in workers if w.host == socket.gethostname() for gpu in w.gpus
                     ]
                     self._meter.gpus = GpuMeter(here, shared=self._assignment.gpus < 1)
-        if link not in self._ranks:
-            return
-        rank = self._ranks[link].worker.rank
+        if link in self._ranks:
+            self._hear_rank(link, self._ranks[link].worker.rank, message)
+        elif isinstance(message, m.Guest):
+            self._guests[link] = None
+            self._send(link, m.Admitted(self._cleared, self._source))
+        elif link in self._guests:
+            self._hear_guest(link, message)
+
+    def _hear_guest(self, link: Link, message: Any) -> None:
+        if isinstance(message, m.Outcome):
+            self._guests[link] = message
+            self._send(link, m.Verdict(True))  # so its command cannot end before it is heard
+        elif message is not None:
+            self._hear_report(link, message)
+        elif link is self._reporter:
+            self._reporter = None
+            self._answer_waiting()
+            if self._stopping:  # or a shell script would go on to its next line
+                self._shorten_deadline(0)
+
+    def _hear_rank(self, link: Link, rank: int, message: Any) -> None:
         match message:
             case m.Joining(done):
                 self._joining[rank] = done
                 if sum(self._joining.values()) == self._assignment.workers and not self._outcomes:
                     self._deadline = None
-            case m.Phase(name) if rank == 0 and not self._stopping:
+            case m.Outcome():
+                self._rank_ended(rank, message)
+            case None if rank not in self._outcomes:
+                if outcome := self._launcher.post_mortem(rank):
+                    self._rank_ended(rank, outcome)
+            case m.Phase() if rank:
+                pass
+            case _:
+                self._hear_report(link, message)
+
+    def _hear_report(self, link: Link, message: Any) -> None:
+        match message:
+            case m.Phase(name) if not self._stopping:
                 self._meter.enter(name)
-            case m.Step():
+            case m.Step(step):
                 self._meter.enter("verdict")
-                self._asked = self._waiting[link] = m.Waiting(message.step, message.again)
+                self._asked = self._waiting[link] = m.Waiting(step, message.again)
+                self._verdicts.pop(self._asked, None)  # another source has taken over
+                self._cleared = min(self._cleared, step - 1)
+                self._reporter, self._source = link, message.source
                 self._news.append(message)
             case m.Waiting():
                 self._waiting[link] = message
                 self._answer_waiting()
             case m.Stored() | m.Warned() | m.Wrote():
                 self._news.append(message)
-            case m.Outcome():
-                self._rank_ended(rank, message)
-            case None if rank not in self._outcomes:
-                if outcome := self._launcher.post_mortem(rank):
-                    self._rank_ended(rank, outcome)
 
     def _launcher_exited(self, outcome: m.Outcome) -> None:
         """Note the launcher's exit, and wait a moment for a rank's own last word."""
@@ -211,6 +243,7 @@ class Attempt:
 
     def _answer_waiting(self) -> None:
         rank_zero_left = 0 in self._outcomes and self._outcomes[0].kind == "returned"
+        rank_zero_left |= self._asked is not None and self._reporter is None
         for link, waiting in list(self._waiting.items()):
             cleared = waiting.step <= self._cleared
             if waiting in self._verdicts or cleared or self._stopping or rank_zero_left:
@@ -223,6 +256,9 @@ class Attempt:
             return
         self._decided = True
         outcomes = [self._outcomes[rank] for rank in sorted(self._outcomes, key=lambda r: r < 0)]
+        guests = [outcome for outcome in self._guests.values() if outcome]
+        if any(outcome.kind == "failed" for outcome in outcomes):  # a guest knows better why
+            outcomes = [replace(guest, in_task=True) for guest in guests] + outcomes
         blamed = [outcome for kind in _BLAME for outcome in outcomes if outcome.kind == kind]
         if self._stopping:
             libraries = outcomes[0].libraries if outcomes else ()
@@ -230,7 +266,7 @@ class Attempt:
         elif blamed:
             self._news.append(self._explained(blamed[0]))
         elif len(outcomes) == self._assignment.workers:
-            self._news.append(self._outcomes[0])
+            self._news.append(reduce(_with_guest, guests, self._outcomes[0]))
         else:
             self._dump_stacks()
             self._news.append(m.Outcome("failed", self._missing_ranks()))
@@ -268,6 +304,16 @@ class Attempt:
     def _send(link: Link, message: object) -> None:
         with suppress(OSError):  # its death is heard through the inbox
             link.send(message)
+
+
+def _with_guest(outcome: m.Outcome, guest: m.Outcome) -> m.Outcome:
+    return replace(
+        outcome,
+        final=outcome.final | guest.final,
+        maximised=outcome.maximised | guest.maximised,
+        unscored=outcome.unscored or guest.unscored,
+        advice="\n".join(filter(None, [guest.advice, outcome.advice])),
+    )
 
 
 def _dump_stack(assignment: m.Assignment, rank: int, pid: int) -> None:

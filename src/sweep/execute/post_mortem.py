@@ -1,11 +1,10 @@
 """Finds out why a rank died without a word."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from sweep.processes.memory import oom_kills
-from sweep.trial.failure import ATTEMPT_RULE
+from sweep.trial.failure import last_attempt
 from sweep.trial.messages import Outcome
 
 OUT_OF_MEMORY = Outcome("killed_for_memory", "Out of memory: killed by the system")
@@ -17,9 +16,6 @@ _PEER_SILENT = re.compile(
 
 def explained(outcome: Outcome, log: Path, oom_kills_before: int) -> Outcome:
     """Put right what a rank's exit status says, by its log and its node's kills for memory."""
-    with suppress(OSError), log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 2**16))
-        attempt = file.read().decode(errors="replace").rpartition(ATTEMPT_RULE)[2]
-        if silence := _PEER_SILENT.search(attempt):
-            return Outcome("lost", f"NCCL lost touch with another rank ({silence[0]})")
+    if silence := _PEER_SILENT.search(last_attempt(log)):
+        return Outcome("lost", f"NCCL lost touch with another rank ({silence[0]})")
     return OUT_OF_MEMORY if outcome.kind == "lost" and oom_kills() > oom_kills_before else outcome

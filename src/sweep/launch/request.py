@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from sweep.config.compose.shell import split_command
 from sweep.config.overrides import spell
 from sweep.config.settings import Settings
 from sweep.config.tree import literal
@@ -26,11 +27,12 @@ class Launch:
 
     def pinned_arguments(self, *overrides: str) -> list[str]:
         """Give the typed arguments with the folder fixed, so that a restart continues."""
-        typed = [word for word in self.arguments if word.lstrip("+").startswith("sweep.dir=")]
+        ours, command = split_command(self.arguments)
+        typed = [word for word in ours if word.lstrip("+").startswith("sweep.dir=")]
         if typed and "${" not in typed[-1]:
-            return [*self.arguments, *overrides]
+            return [*ours, *overrides, *command]
         location = spell(literal(self.settings.sweep.dir))
-        return [*self.arguments, f"sweep.dir={location}", *overrides]
+        return [*ours, f"sweep.dir={location}", *overrides, *command]
 
 
 @dataclass(frozen=True)

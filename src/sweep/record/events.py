@@ -130,6 +130,7 @@ class Reported(_Event, tag="reported"):
     fit: int = 0  # which of the task's fits
     progress: float | None = None  # the share of that fit which is done
     size: tuple[int, int] | None = None  # the checkpoint's files and bytes
+    source: str | None = None  # None: the task's own call, or Lightning
 
 
 class Checkpointed(_Event, tag="checkpointed"):

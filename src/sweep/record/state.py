@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Literal
 
-from sweep.objective import BAD_ENDINGS, Objective, fitted_several_times
+from sweep.objective import BAD_ENDINGS, Objective, may_return_score
 from sweep.record import events as ev
 
 Status = Literal["pending", "running", "paused", "interrupted"] | ev.Ending
@@ -109,6 +109,7 @@ class SweepState:
     reviewed: list[ev.Doubt] = field(default_factory=list)
     refused_pauses: dict[str, str] = field(default_factory=dict)  # the reasons, by kind
     find_unused_parameters: bool = False
+    own_reports: bool = False  # the task's own have been seen to take over from an integration's
     time_used: float = 0.0  # while a driver ran
     updated: float = 0.0
 
@@ -247,6 +248,7 @@ class SweepState:
     def _add_report(self, trial: Trial, report: ev.Reported) -> None:
         objective = self.objective
         if trial.reports and trial.reports[-1].step >= report.step:
+            self.own_reports |= bool(trial.reports[-1].source and not report.source)
             trial.reports = [r for r in trial.reports if r.step < report.step]
             trial.rescore(objective)
         trial.reports.append(report)
@@ -266,7 +268,7 @@ class SweepState:
             self.longest = max(self.longest, trial.reports[-1].step)
         if returned := event.returned:
             trial.rescore(self.objective)
-            if fitted_several_times(trial.reports):
+            if may_return_score(trial.reports):
                 self.returns[returned.value, returned.named] += 1
                 self._settle_objective()
 

@@ -6,13 +6,13 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, TypeGuard
 
 _SHOWN = 16
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
@@ -29,6 +29,8 @@ class Interval:
     high: float
     log: bool = False
     integer: bool = False
+    # ("normal", mu, sigma), of the logarithm on a log scale; or ("beta", a, b) over the range.
+    prior: tuple[str, float, float] | None = None
 
     @property
     def size(self) -> int | None:
@@ -55,20 +57,36 @@ class Interval:
 
     def to_unit(self, value: float) -> float:
         start, end = self.span
-        return ((math.log(value) if self.log else value) - start) / (end - start)
+        share = ((math.log(value) if self.log else value) - start) / (end - start)
+        return self._by_prior(share, inverse=False)
 
     def from_unit(self, unit: float) -> float:
         start, end = self.span
-        value = start + unit * (end - start)
+        value = start + self._by_prior(unit, inverse=True) * (end - start)
         value = math.exp(value) if self.log else value
         if unit <= 0 or unit >= 1:
             value = self.low if unit <= 0 else self.high
         value = min(max(value, self.low), self.high)
         return round(value) if self.integer else float(value)
 
+    def _by_prior(self, share: float, inverse: bool) -> float:
+        """Turn a share of the span into the probability below it, or the reverse."""
+        if not self.prior or not 0 < share < 1:
+            return share
+        from scipy import special
+
+        (kind, a, b), (start, end) = self.prior, self.span
+        if kind == "beta":
+            return float((special.betaincinv if inverse else special.betainc)(a, b, share))
+        low, high = special.ndtr((start - a) / b), special.ndtr((end - a) / b)
+        if inverse:
+            return float(a + b * special.ndtri(low + share * (high - low)) - start) / (end - start)
+        return float((special.ndtr((start + share * (end - start) - a) / b) - low) / (high - low))
+
     def describe(self) -> str:
         low, high = (str(x) if self.integer else f"{x:.12g}" for x in (self.low, self.high))
-        return f"{'integers ' * self.integer}{low} to {high}{', log scale' * self.log}"
+        prior = ", {}({:g}, {:g})".format(*self.prior) if self.prior else ""
+        return f"{'integers ' * self.integer}{low} to {high}{', log scale' * self.log}{prior}"
 
 
 @dataclass(frozen=True)
@@ -78,6 +96,7 @@ class Choice:
     values: tuple[Any, ...]
     ordered: bool = False
     log: bool = False
+    weights: tuple[float, ...] = ()  # how likely each value is
 
     @property
     def size(self) -> int:
@@ -94,6 +113,10 @@ class Choice:
     @cached_property
     def edges(self) -> list[float]:
         """Where each value's share of [0, 1] begins, and the last one's ends."""
+        if self.weights:
+            ranked = sorted(zip(map(self.rank, self.values), self.weights, strict=True))
+            sums = [0.0, *accumulate(weight for _, weight in ranked)]
+            return [each / sums[-1] for each in sums]
         if not self.log or self.size == 1:
             return [rank / self.size for rank in range(self.size + 1)]
         logs = [math.log(value) for value in self._ranked]
@@ -134,7 +157,7 @@ class Choice:
         else:
             first = ", ".join(map(_show, self.values[:4]))
             text = f"{first}, ..., {_show(self.values[-1])} ({self.size:,} values)"
-        return text + ", log scale" * self.log
+        return text + ", log scale" * self.log + ", weighted" * bool(self.weights)
 
 
 Dimension = Interval | Choice

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -12,7 +13,7 @@ from sweep.space.dimensions import Choice, Dimension, Interval, is_number, spell
 
 MAX_VALUES = 100_000
 MAX_INTEGER = 2**50  # a float still tells halves apart
-FIELDS = ("domain", "choices", "low", "high", "step", "log", "type", "when")
+FIELDS = ("domain", "choices", "low", "high", "step", "log", "type", "weights", "prior", "when")
 
 
 def parse_domain(entry: Any) -> Dimension:
@@ -86,6 +87,9 @@ def _mapping(entry: Mapping[str, Any]) -> Dimension:
             hint = did_you_mean(str(name), FIELDS) or f" The fields are {', '.join(FIELDS)}."
             split = " Put an expression inside {...} in quotes." * str(name).endswith(")")
             raise ValueError(f"{name} is not a field of a domain.{split or hint}")
+    if entry.keys() & {"weights", "prior"}:
+        plain = _mapping({k: v for k, v in entry.items() if k not in ("weights", "prior")})
+        return _weighted(plain, entry.get("weights"), entry.get("prior"))
     given = set(entry) - {"when"}
     log, kind = entry.get("log", False), entry.get("type")
     if not isinstance(log, bool):
@@ -112,6 +116,24 @@ def _mapping(entry: Mapping[str, Any]) -> Dimension:
     if step:
         return _steps(low, high, step[0], log, closed=True)
     return _interval(low, high, log, kind == "int")
+
+
+def _weighted(plain: Dimension, weights: Any, prior: Any) -> Dimension:
+    if isinstance(plain, Choice):
+        fits = isinstance(weights, list | tuple) and len(weights) == plain.size and prior is None
+        if not fits or not all(is_number(weight) and 0 < weight < 1e300 for weight in weights):
+            raise ValueError("a choice takes weights: one number above zero for each value.")
+        return replace(plain, weights=tuple(weights))
+    match list(prior.items()) if isinstance(prior, Mapping) and weights is None else None:
+        case [("normal" | "beta" as kind, [a, b])] if not plain.integer:
+            _check_numbers(a, b)
+            start, end = plain.span
+            if b > 0 and (a > 0 if kind == "beta" else start - 4 * b < a < end + 4 * b):
+                return replace(plain, prior=(kind, a, b))
+    raise ValueError(
+        "an interval of floats takes a prior: {normal: [mean, sigma]} with its mean in or near "
+        "the interval, or {beta: [a, b]}."
+    )
 
 
 def _check_numbers(*numbers: Any) -> None:

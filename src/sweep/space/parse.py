@@ -55,8 +55,8 @@ def flatten_spec(spec: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def _is_domain(entry: Mapping[str, Any]) -> bool:
-    # A user's config may well have keys named step, log or type.
-    return any(name in entry for name in set(FIELDS) - {"step", "log", "type"})
+    # A user's config may well have keys named step, log, type, weights or prior.
+    return any(name in entry for name in set(FIELDS) - {"step", "log", "type", "weights", "prior"})
 
 
 def _condition(

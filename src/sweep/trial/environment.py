@@ -34,6 +34,9 @@ _LIBRARIES = (
     "lightning.pytorch",
     "transformers",
     "transformers.modeling_utils",
+    "transformers.trainer",
+    "accelerate",
+    "peft",
     "ray.train",
 )
 _THREAD_VARIABLES = (
@@ -160,8 +163,6 @@ def claim_device(
         _show_devices(visible)  # a script may have named a GPU of its own, which is another trial's
         if torch.cuda.is_available():
             torch.cuda.set_device(index)
-            if assignment.gpus < 1:
-                torch.cuda.set_per_process_memory_fraction(float(assignment.gpus), index)
             return
         text = (
             f"On {socket.gethostname()}: trials are given GPUs, "
@@ -172,4 +173,16 @@ def claim_device(
         warn("no_gpu", text)
 
     register_post_import_hook(take_gpu, "torch")
+    cap_memory(assignment.gpus)
     return f"cuda:{index}"
+
+
+def cap_memory(gpus: float) -> None:
+    """Hold torch to the trial's share of its one GPU, if it has only a share."""
+
+    def cap(torch: ModuleType) -> None:
+        if torch.cuda.is_available():
+            torch.cuda.set_per_process_memory_fraction(float(gpus), 0)
+
+    if 0 < gpus < 1:
+        register_post_import_hook(cap, "torch")

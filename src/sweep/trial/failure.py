@@ -61,6 +61,14 @@ def from_status(status: int) -> Outcome:
     return Outcome("failed", f"The process crashed: {signal.strsignal(-status)}")
 
 
+def last_attempt(log: Path) -> str:
+    """Read the end of what the newest attempt has written to a log."""
+    with suppress(OSError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - 2**16))
+        return file.read().decode(errors="replace").rpartition(ATTEMPT_RULE)[2]
+    return ""
+
+
 def _is_disk_full(error: BaseException | None, trial_dir: Path) -> bool:
     while error is not None:
         if isinstance(error, DiskFull) or (
@@ -79,7 +87,7 @@ def _task_traceback(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and frames.tb_next:
         if not frames.tb_frame.f_globals.get("__name__", "").startswith(
-            ("sweep.trial.", "sweep.config.")
+            ("sweep.trial.", "sweep.config.", "runpy")
         ):
             break
         frames = frames.tb_next

@@ -36,6 +36,7 @@ class Assignment:
     libraries: tuple[str, ...]  # worth importing before the trial's clock starts
     set_aside: str | None = None  # an output folder that the task wants to find empty
     probe: bool = False  # it only shows whether the trial's point still runs, in another folder
+    source: str | None = None  # of its reports, where that is settled
 
     @property
     def key(self) -> int:
@@ -62,6 +63,17 @@ class Hello:
 
     worker: Worker
     rendezvous: tuple[str, int] | None  # rank 0's listening socket
+
+
+@dataclass(frozen=True)
+class Guest:
+    """The first word of a process that a command has started. It waits to be `Admitted`."""
+
+
+@dataclass(frozen=True)
+class Admitted:
+    step: int  # that the trial has done
+    source: str | None
 
 
 @dataclass(frozen=True)
@@ -121,6 +133,8 @@ class Step:
     cost: float = 0  # the seconds that the checkpoint took
     offered: bool = False  # a checkpoint can be had. If not, none is still being stored.
     again: bool = False  # it was asked for again
+    source: str | None = None
+    advice: str = ""  # to give if the metric does not come
 
 
 @dataclass(frozen=True)
@@ -197,6 +211,7 @@ class Outcome:
     unscored: str | None = None
     used_output: str | None = None  # its output folder, if an earlier attempt left files there
     in_task: bool = False  # the task had been called, so its point may be the cause
+    advice: str = ""  # to give if it has no score
 
 
 @dataclass(frozen=True)

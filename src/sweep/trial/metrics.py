@@ -25,14 +25,14 @@ def plain_metrics(values: Mapping[str, Any], metric: str | None) -> Metrics:
     return plain_numbers(values, metric)
 
 
-def plain_numbers(values: Mapping[str, Any], metric: str | None) -> Metrics:
-    """Convert values to floats. Nested names are joined by `/`, as in Tune.
+def plain_numbers(values: Mapping[str, Any], metric: str | None, joint: str = "/") -> Metrics:
+    """Convert values to floats. Nested names are joined by `/` as in Tune, or by `joint`.
 
     Those that are no single number, or beyond a report's limits, are left out, unless the sweep is
     scored by one.
     """
     metrics: Metrics = {}
-    for name, value in _flat(values):
+    for name, value in _flat(values, joint):
         if name != metric and (len(metrics) >= MAX_METRICS or len(name) > MAX_NAME_LENGTH):
             continue
         number = _number(value)
@@ -49,11 +49,11 @@ def plain_result(value: Any, metric: str | None) -> float | Metrics | None:
     return plain_metrics(value, metric) if isinstance(value, Mapping) else _number(value)
 
 
-def _flat(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flat(values: Mapping[Any, Any], joint: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
         yield f"{prefix}{name}", value
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{name}/")
+            yield from _flat(value, joint, f"{prefix}{name}{joint}")
 
 
 def _number(value: Any) -> float | None:

@@ -38,6 +38,24 @@ def open_store(
     )
 
 
+def export_ranks(
+    trial: CurrentTrial, rendezvous: tuple[str, int], listener: socket.socket | None = None
+) -> None:
+    """Set the variables that torchrun would. A `listener` gives up its port for the task."""
+    if listener:
+        listener.close()
+    os.environ.update(
+        MASTER_ADDR=rendezvous[0],
+        MASTER_PORT=str(rendezvous[1]),
+        RANK=str(trial.rank),
+        WORLD_SIZE=str(trial.world_size),
+        LOCAL_RANK=str(trial.local_rank),
+        LOCAL_WORLD_SIZE=str(trial.local_world_size),
+        NODE_RANK=str(trial.node_rank),
+        GROUP_RANK=str(trial.node_rank),
+    )
+
+
 def join_process_group(
     trial: CurrentTrial, rendezvous: tuple[str, int], listener: socket.socket | None, wait: float
 ) -> None:
@@ -48,15 +66,7 @@ def join_process_group(
     import torch.distributed as dist
 
     host, port = rendezvous
-    os.environ.update(
-        MASTER_ADDR=host,
-        MASTER_PORT=str(port),
-        RANK=str(trial.rank),
-        WORLD_SIZE=str(trial.world_size),
-        LOCAL_RANK=str(trial.local_rank),
-        LOCAL_WORLD_SIZE=str(trial.local_world_size),
-        NODE_RANK=str(trial.node_rank),
-    )
+    export_ranks(trial, rendezvous)
     timeout = timedelta(seconds=2 * wait)  # the supervisor's limit comes first, and names ranks
     store = open_store(host, port, trial.world_size, listener, timeout)
     backend = "gloo" if trial.device == "cpu" else "nccl"

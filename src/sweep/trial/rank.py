@@ -8,23 +8,22 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from sweep.config import tree
 from sweep.config.task import call_task
 from sweep.processes.private import before_hard_exit
 from sweep.record.events import Worker
-from sweep.trial import environment, failure
+from sweep.trial import environment, failure, integrations
 from sweep.trial import messages as m
-from sweep.trial.integrations import lightning
 from sweep.trial.link import Link, LinkAddress
-from sweep.trial.metrics import plain_numbers, plain_result
+from sweep.trial.metrics import plain_result
 from sweep.trial.output import redirect_output
-from sweep.trial.process_group import join_process_group
-from sweep.trial.reporting import Reporting
+from sweep.trial.process_group import export_ranks, join_process_group
+from sweep.trial.reporting import open_session, warn, with_findings
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, WatchedTrial, set_session
-from sweep.trial.workspace import OWN_FILES, Workspace
+from sweep.trial.workspace import Workspace
 from sweep.trial.writes import Writes
 
 
@@ -36,10 +35,10 @@ def run_rank(
     on_session: Callable[[Session], None],
 ) -> None:
     """Train, and send the outcome. `on_session` is called just before the task."""
-    rank = _Rank(assignment, location, Link.accept(link_address))
+    rank = _Rank(assignment, location, link_address)
     pid = os.getpid()
     try:
-        outcome = m.Outcome("returned", returned=rank.train(code_dir, on_session))
+        outcome = rank.train(code_dir, on_session)
     except TrialStopped:
         outcome = m.Outcome("stopped")
     except BaseException as error:
@@ -52,25 +51,28 @@ def run_rank(
     rank.finish(outcome)
 
 
-def enter_trial(session: Session, scratch: Path | None = None) -> None:
-    """Make this process a trial's: for the task's own calls and for Lightning's."""
+def enter_trial(session: Session, command: bool = False) -> None:
+    """Make this process a trial's: for the task's own calls and for its libraries'."""
     set_session(session)
     environment.seed_generators(session.trial.seed)
-    lightning.install(scratch)
+    integrations.install(session.scratch, command)
 
 
 class _Rank:
-    def __init__(self, assignment: m.Assignment, location: m.RankLocation, link: Link) -> None:
-        self.assignment, self.location, self.link = assignment, location, link
+    def __init__(
+        self, assignment: m.Assignment, location: m.RankLocation, link_address: LinkAddress
+    ) -> None:
+        self.assignment, self.location, self._address = assignment, location, link_address
+        self.link = Link.accept(link_address)
         self.workspace = Workspace(assignment)
         self._session = Session(CurrentTrial(dir=self.workspace.dir), lambda *_: False)
         self._writes: Writes | None = None
         self._used_output: str | None = None
         self._in_task = False
 
-    def train(self, code_dir: str | None, on_session: Callable[[Session], None]) -> Any:
+    def train(self, code_dir: str | None, on_session: Callable[[Session], None]) -> m.Outcome:
         a, location = self.assignment, self.location
-        grouped = a.mode == "torch_trainer"
+        grouped, command = a.mode == "torch_trainer", bool(a.job.settings.sweep.command)
         listener = (
             socket.create_server((location.address, 0)) if grouped and location.rank == 0 else None
         )
@@ -93,59 +95,47 @@ class _Rank:
             local_rank=location.local_rank,
             local_world_size=location.local_world_size,
             node_rank=location.node_rank,
-            device=environment.claim_device(a, location, self._warn),
+            device=environment.claim_device(a, location, partial(warn, self.link)),
         )
-        if grouped:
+        if grouped and command:  # it forms the group itself, as under torchrun
+            export_ranks(trial, go.rendezvous, listener)
+        elif grouped:
             self.link.send(m.Joining(done=False))
             join_process_group(trial, go.rendezvous, listener, a.rendezvous_timeout)
         self.link.send(m.Joining(done=True))
         trial.checkpoint = self.workspace.fetch_checkpoint(location.rank)
-        session = replace(
-            self._session,
-            trial=trial,
-            metric=a.metric,
-            mode=a.mode,
-            find_unused_parameters=a.find_unused_parameters,
-            steps_done=a.step,
-            warn=self._warn,
-        )
-        reporting = Reporting(a, session, self.link, self.workspace, self._send_writes)
-        session.submit, session.offer = reporting.submit, reporting.offer
-        self._session, session.flush = session, reporting.flush
-        enter_trial(session, self.workspace.scratch / OWN_FILES)
+        session = open_session(a, trial, self.link, self.workspace, self._send_writes)
+        self._session = session
+        enter_trial(session, command)
         on_session(session)
         self._in_task, trial.asked = True, False
         self.link.send(m.Phase("busy"))
+        job, task = self.workspace.whole_job(), None
+        if command:
+            from sweep.trial.command import call
+
+            task = call.command_task(job, a.params, session, (a, self._address))
         result = call_task(
-            a.job,
+            job,
             a.params,
             number=a.number,
             output_dir=trial.dir,
             code_dir=code_dir,
             rank=location.rank,
             on_start=self._on_start,
+            instead=task,
         )
         session.flush()
-        return plain_result(result, a.metric) if location.rank == 0 else None
+        if command:
+            return call.ending(result, a.metric, self.workspace.log(location.rank))
+        returned = plain_result(result, a.metric) if location.rank == 0 else None
+        return m.Outcome("returned", returned=returned)
 
     def finish(self, outcome: m.Outcome) -> None:
         """Send the outcome, with all else that the rank has learnt."""
-        session = self._session
-        if not session.stopped:  # or the driver has all that it needs
-            with suppress(Exception):
-                session.flush()
+        outcome = with_findings(outcome, self._session)
         self._send_writes()
-        self.link.send(
-            replace(
-                outcome,
-                libraries=environment.imported_libraries(),
-                final=plain_numbers(session.final, None),
-                maximised=session.maximised,
-                unscored=session.unscored,
-                used_output=self._used_output,
-                in_task=self._in_task,
-            )
-        )
+        self.link.send(replace(outcome, used_output=self._used_output, in_task=self._in_task))
 
     def _on_start(self, output: Path) -> None:
         from hydra.utils import get_original_cwd
@@ -159,10 +149,6 @@ class _Rank:
     def _send_writes(self) -> None:
         if self._writes and (files := self._writes.take()):
             self.link.send(m.Wrote(files))
-
-    def _warn(self, kind: str, text: str) -> None:
-        print(f"Warning: {text}", file=sys.stderr)
-        self.link.send(m.Warned(kind, text))
 
     def _open_log(self) -> None:
         a, rank = self.assignment, self.location.rank

@@ -1,24 +1,72 @@
 """Sends a rank's reports to its supervisor, and stores the checkpoints that go with them."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from sweep.trial import messages as m
+from sweep.trial.environment import imported_libraries
 from sweep.trial.link import Link
-from sweep.trial.metrics import plain_metrics
-from sweep.trial.session import Offer, Session, Write
+from sweep.trial.metrics import plain_metrics, plain_numbers
+from sweep.trial.session import CurrentTrial, Offer, Session, Write
 from sweep.trial.workspace import Workspace
 from sweep.trial.writer import Writer
 
 SMALL = 4 * 2**20  # bytes of weights up to which a checkpoint is stored before its report
 _FRESH_WEIGHTS_A_SECOND = 2e8
 _NEVER_ASKED = "the task does not read sweep.current_trial().checkpoint"
+
+
+def open_session(
+    assignment: m.Assignment,
+    trial: CurrentTrial,
+    link: Link,
+    workspace: Workspace,
+    on_report: Callable[[], None] = lambda: None,
+) -> Session:
+    """Make the session of a process that reports over this link."""
+    a = assignment
+    session = Session(trial, lambda *_: False, a.metric, a.mode, a.find_unused_parameters, a.step)
+    reporting = Reporting(a, session, link, workspace, on_report)
+    session.submit, session.offer, session.flush = (
+        reporting.submit,
+        reporting.offer,
+        reporting.flush,
+    )
+    session.source, session.warn = a.source, partial(warn, link)
+    session.scratch, session.claims = workspace.own_files, workspace.claims
+    return session
+
+
+def warn(link: Link, kind: str, text: str) -> None:
+    print(f"Warning: {text}", file=sys.stderr)
+    link.send(m.Warned(kind, text))
+
+
+def with_findings(outcome: m.Outcome, session: Session) -> m.Outcome:
+    """Add what a process has learnt beside its reports, once its checkpoints are stored."""
+    if not session.stopped:  # or the driver has all that it needs
+        with suppress(Exception):
+            session.flush()
+    summary = {name: value for each in session.summaries for name, value in each.items()}
+    logged = plain_numbers(session.overheard, None)
+    if not session.steps_done:  # W&B scores a run by its summary, which a script may also set
+        logged |= plain_numbers(summary, None, ".")
+    return replace(
+        outcome,
+        libraries=imported_libraries(),
+        final=logged | plain_numbers(session.final, None),
+        maximised=session.maximised,
+        unscored=session.unscored,
+        advice="\n".join(filter(None, [session.advice, outcome.advice])),
+    )
 
 
 class Reporting:
@@ -33,9 +81,13 @@ class Reporting:
         on_report: Callable[[], None],
     ) -> None:
         self._assignment, self._session, self._link = assignment, session, link
-        self._workspace, self._on_report, self._first = workspace, on_report, not session.trial.rank
+        self._workspace, self._on_report = workspace, on_report
         self._writer = Writer()
         self._cheap, self._doubled = True, False
+
+    @property
+    def _first(self) -> bool:
+        return not self._session.trial.rank  # a command's process may form its group late
 
     def submit(
         self, step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool
@@ -75,7 +127,8 @@ class Reporting:
             return m.Step(step, {}, None, last)
         self._workspace.bring_back()
         s, numbers = self._session, plain_metrics(metrics, self._assignment.metric)
-        return m.Step(step, numbers, None, last, s.fit, s.progress, s.maximised)
+        report = m.Step(step, numbers, None, last, s.fit, s.progress, s.maximised)
+        return replace(report, source=s.source, advice=s.advice)
 
     def _send_now(self, report: m.Step, offer: Offer | None) -> m.Verdict:
         return self._send_with(report, *self._take(offer) if offer else (None, 0.0))

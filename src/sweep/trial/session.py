@@ -6,7 +6,12 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+OWN = "task"  # the source of its calls of `report`, and of Lightning's reports
+# A trial has one source of reports. A lower number takes over from a higher; the rest are trackers.
+_PRECEDENCE = {"pattern": 0, OWN: 1, "transformers": 2, "accelerate": 3, "fabric": 3}
 
 
 class TrialStopped(BaseException):
@@ -77,6 +82,36 @@ class Session:
     # As `submit`, for an offer. Without it, every offer is taken and submitted at once.
     offer: Callable[[int, Mapping[str, Any], Offer, bool], bool] | None = None
     flush: Callable[[], None] = lambda: None  # waits until the offers that were taken are stored
+    source: str | None = None  # of its reports
+    overheard: dict[str, float] = field(default_factory=dict)  # logged since the last report
+    summaries: list[Mapping[str, Any]] = field(default_factory=list)  # that the task fills in
+    advice: str = ""  # to give if the metric never comes
+    scratch: Path | None = None  # a local folder, for files that are never changed
+    claims: Path | None = None  # a folder that all trials see, where they claim others
+    _parts: dict[object, Any] = field(default_factory=dict)
+
+    def part(self, kind: Callable[["Session"], T]) -> T:
+        """Give an integration's state, which is made on first use."""
+        if kind not in self._parts:
+            self._parts[kind] = kind(self)
+        part: T = self._parts[kind]
+        return part
+
+    def claim(self, source: str) -> bool:
+        """Say whether this source may report. One that takes over starts again from step 1."""
+        if self.source is None:
+            self.source = source
+        elif _PRECEDENCE.get(source, 9) < _PRECEDENCE.get(self.source, 9):
+            self.source, self.steps_done = source, 0
+        return self.source == source
+
+    def warn_unequal(self, reason: str) -> None:
+        if self.trial.rank == 0:
+            self.warn(
+                "resume",
+                f"Trial {self.trial.number} was resumed after step {self.trial.step} and may "
+                f"differ from an unbroken run: {reason}.",
+            )
 
     def report(
         self,
@@ -84,9 +119,14 @@ class Session:
         checkpoint: Path | Offer | None = None,
         last: bool = False,
         progress: float | None = None,
+        source: str = OWN,
     ) -> None:
         """Report one step. Rank 0's values and files count; the others wait for the verdict."""
-        if not self.stopped:
+        if not self.stopped and self.claim(source):
+            overheard, self.overheard = self.overheard, {}
+            # As from a hook of Lightning's that logs the metric to a tracker alone.
+            if self.metric in overheard and self.metric not in metrics:
+                metrics = {**metrics, self.metric: overheard[self.metric]}
             self.progress = self.progress if progress is None else progress
             self.stopped = not self._send(self.steps_done + 1, metrics, checkpoint, last)
             self.steps_done, self.progress = self.steps_done + 1, None

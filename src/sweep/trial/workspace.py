@@ -10,16 +10,17 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path, PurePosixPath
 
+from sweep.config.job import Job
 from sweep.errors import UsageError
 from sweep.record.folder import checkpoint_path, log_path, trial_path
 from sweep.record.location import open_folder
+from sweep.record.task_file import load_task
 from sweep.trial.messages import Assignment
 
 # What we and Hydra put in an output folder before the task starts.
 _NOT_THE_TASKS = re.compile(r"checkpoints|config\.yaml|output\.log|rank-\d+\.log|earlier-\d+")
 
 PROBE_PATH = "logs/probe"
-OWN_FILES = "written"  # in the scratch folder
 
 
 class Workspace:
@@ -32,6 +33,10 @@ class Workspace:
         self.scratch = Path(tempfile.gettempdir(), f"sweep-trial-{key[:16]}")  # on this node
         self._root = Path(self._folder.location) if self._folder.is_local else self.scratch
         self.dir = self._root / self._trial
+        self.own_files = self.scratch / "written"  # by integrations, which never change them
+        sweep_key = hashlib.sha256(assignment.location.encode()).hexdigest()[:16]
+        here = self.scratch.with_name(f"sweep-claims-{sweep_key}")
+        self.claims = self._root / "logs/claims" if self._folder.is_local else here
         self._aside: tuple[Path, Path] | None = None
 
     def log(self, rank: int) -> Path:
@@ -41,7 +46,7 @@ class Workspace:
         """Make the folder. A later attempt adds to the log of the earlier ones."""
         self._check_folder()
         self.scratch.mkdir(mode=0o700, exist_ok=True)
-        (self.scratch / OWN_FILES).mkdir(exist_ok=True)
+        self.own_files.mkdir(exist_ok=True)
         self.dir.mkdir(parents=True, exist_ok=True)
         log = f"{self._trial}/{self.log(rank).name}"
         if not self._folder.is_local and not self.log(rank).exists() and self._folder.exists(log):
@@ -94,6 +99,9 @@ class Workspace:
         paths = list(output.iterdir()) if output.is_dir() else []
         return [p for p in paths if output != self.dir or not _NOT_THE_TASKS.fullmatch(p.name)]
 
+    def whole_job(self) -> Job:
+        return load_task(self._assignment.job, self._folder)
+
     def fetch_checkpoint(self, rank: int) -> Path | None:
         if self._assignment.checkpoint is None:
             return None
@@ -109,8 +117,7 @@ class Workspace:
             )
         kept = checkpoint_path(self._assignment.number, step, self._assignment.attempt)
         self._check_folder()
-        # What an integration has written in the scratch folder is never changed.
-        self._folder.put(source, kept, link=source.is_relative_to(self.scratch / OWN_FILES))
+        self._folder.put(source, kept, link=source.is_relative_to(self.own_files))
         if not self._folder.is_local:
             self._upload(self.log(0))
         return kept, self._folder.size(kept)

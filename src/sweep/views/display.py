@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -14,11 +15,13 @@ from sweep.record.folder import Folder
 from sweep.record.state import SweepState
 from sweep.views import lines
 from sweep.views.frame import frame
+from sweep.views.notebook import output_area
 from sweep.views.progress import Progress
 from sweep.views.text import echoed, params_text, printable
 
 FRAME_SECONDS = 0.25
 PLAIN_PROGRESS_SECONDS = 60
+_CELL = 100, 16  # its width and height
 
 
 class _Console(Console):
@@ -39,10 +42,16 @@ class Display:
         self._waiting: list[Text] = []
         self._shown_at = time.monotonic()
         self._live: Live | None = None
+        self._cell: Callable[[str], None] | None = None  # shows a frame in a notebook
 
     def __enter__(self) -> Self:
-        console = _Console(file=self._stream)
-        if self._stream.isatty() and console.is_interactive and not console.is_dumb_terminal:
+        console, self._cell = _Console(file=self._stream), output_area()
+        if (
+            not self._cell
+            and self._stream.isatty()
+            and console.is_interactive
+            and not console.is_dumb_terminal
+        ):
             self._live = Live(
                 console=console,
                 auto_refresh=False,
@@ -57,6 +66,8 @@ class Display:
         return self
 
     def __exit__(self, *exc: object) -> None:
+        if self._cell:
+            self._cell("")  # the summary follows
         if self._live:
             with suppress(OSError):
                 self._live.update("")
@@ -76,7 +87,7 @@ class Display:
     def event(self, event: ev.Event, state: SweepState) -> None:
         self._progress.note(event)
         match event:
-            case ev.AttemptStarted() if not self._live:
+            case ev.AttemptStarted() if not (self._live or self._cell):
                 self._say(_start_text(event, state))
             case ev.AttemptEnded(lost=True):
                 cause = printable(event.cause or "no cause was recorded")
@@ -91,16 +102,18 @@ class Display:
                 style = "red" if trial.ended_badly else "dim"
                 if self._progress.update(state).best is trial:
                     head, style = f"{head} (best so far)", "green"
-                for line in (head, *rest):
+                for line in (head, *rest) if trial.ended_badly or not self._cell else ():
                     self._say(line, style)
 
     def tick(self, state: SweepState) -> None:
-        pause = FRAME_SECONDS if self._live else PLAIN_PROGRESS_SECONDS
+        pause = FRAME_SECONDS if self._live or self._cell else PLAIN_PROGRESS_SECONDS
         if not state.drivers or time.monotonic() - self._shown_at < pause:
             return
         self._shown_at = time.monotonic()
         progress, now = self._progress.update(state), time.time()
-        if self._live:
+        if self._cell:
+            self._cell(frame(progress, now, *_CELL).plain)
+        elif self._live:
             console = self._live.console
             width, height = console.size
             unicode = not console.options.ascii_only

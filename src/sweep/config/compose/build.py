@@ -56,6 +56,9 @@ def settled(job: Job, draft: Draft) -> Job:
         pinned=sorted(draft.pinned),
         defaulted=sorted(draft.defaulted),
     )
+    unnamed = "sweep.metric" in job.defaulted or not tree.lookup(job.raw_settings, "sweep.metric")
+    if unnamed and isinstance(tree.lookup(job.raw_settings, "sweep.pattern"), str):
+        tree.assign(job.raw_settings, "sweep.metric", "score")
     settings = job.read_settings(draft.faults)
     refuse(draft.faults)
     if "sweep.trials" in job.defaulted:

@@ -16,8 +16,7 @@ from sweep.config.settings.read import show
 from sweep.config.tree import Tree
 from sweep.errors import did_you_mean
 from sweep.space import flatten_spec
-
-_FIELDS = ("domain", "choices", "low", "high", "step", "log", "type", "when")
+from sweep.space.domains import FIELDS
 
 
 @dataclass
@@ -85,7 +84,7 @@ class Draft:
         key = line.key.removeprefix("space").removeprefix(".")
         owner = next((k for k in self.spec if key.startswith(f"{k}.")), "")
         rest = key.removeprefix(f"{owner}.")
-        if owner and rest.split(".")[0] in _FIELDS:
+        if owner and rest.split(".")[0] in FIELDS:
             entry = self.spec[owner]
             entry = self.spec[owner] = entry if isinstance(entry, dict) else {"domain": entry}
             if line.prefix == "~":

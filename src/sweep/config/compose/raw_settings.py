@@ -111,7 +111,8 @@ def override(raw: Tree, lines: list[Line], faults: list[str], folders: Sequence[
 def swept_setting(key: str) -> str:
     return (
         f"{key} is a setting of the sweep, the same for all trials, so it cannot be swept. "
-        "Give it one value, in quotes if it holds a comma or a bracket."
+        "Give it one value, in quotes if it holds a comma or a bracket. A command's own option of "
+        "that name is swept with a final underscore, as in +mode_=a,b."
     )
 
 

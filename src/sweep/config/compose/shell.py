@@ -17,15 +17,21 @@ from sweep.config.overrides import Line, read_lines
 from sweep.config.settings.keys import GROUPS
 from sweep.config.settings.read import refuse
 from sweep.config.snapshot import ROOT, ConfigSnapshot, hydra_errors
-from sweep.config.tree import Tree
+from sweep.config.tree import Tree, literal
 from sweep.errors import UsageError, did_you_mean
 
-_FLAGS = ("--config-dir", "--config-name", "--cfg", "--package", "--resolve", "--help")
+_FLAGS = ("--config-dir", "--config-name", "--cfg", "--package", "--resolve", "--wandb", "--help")
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `sweep --help`.")
+
+
+def split_command(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Separate our arguments from `--` and the command after it."""
+    end = argv.index("--") if "--" in argv else len(argv)
+    return list(argv[:end]), list(argv[end:])
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
@@ -36,7 +42,14 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--package", "-p")
     parser.add_argument("--resolve", action="store_true")
     parser.add_argument("--multirun", "-m", action="store_true")  # a habit that does no harm
-    arguments, rest = parser.parse_known_args(argv)
+    parser.add_argument("--wandb")
+    ours, command = split_command(argv)
+    arguments, rest = parser.parse_known_args(ours)
+    arguments.command = command[1:]
+    if command == ["--"]:
+        raise UsageError("No command follows `--`. Write one:  -- python train.py")
+    if arguments.wandb and (command or arguments.config_dir or arguments.config_name):
+        raise UsageError("A W&B file holds the whole sweep. Give --wandb only overrides beside it.")
     for flag in (word for word in rest if word.startswith("-")):
         hint = did_you_mean(flag.split("=")[0], _FLAGS) or " Write settings as KEY=VALUE."
         raise UsageError(f"There is no option {flag}.{hint}")
@@ -48,6 +61,10 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
 def compose_job(argv: Sequence[str]) -> Job:
     arguments = parse_arguments(argv)
+    if arguments.wandb:
+        from sweep.config.compose.wandb_file import wandb_job
+
+        return wandb_job(Path(os.path.expanduser(arguments.wandb)), arguments.overrides)
     folders = [Path(os.path.abspath(os.path.expanduser(name))) for name in arguments.config_dir]
     for folder in folders:
         if not folder.is_dir():
@@ -77,11 +94,13 @@ def compose_job(argv: Sequence[str]) -> Job:
         draft.faults += raw_settings.misspelt_roots(layer, user_keys)
         draft.lay(layer, folders)
         draft.override(ours, theirs, folders)
+        if arguments.command:
+            draft.lay({"sweep": {"command": list(map(literal, arguments.command))}})
         config = assembler.finish(first if not _reselects(draft, theirs, assembler) else None)
     except UsageError as error:
         refuse([*draft.faults, str(error) + _yml_hint(str(error), folders)])
         raise
-    if not arguments.cfg and not draft.raw_settings["task"]:
+    if not arguments.cfg and not (draft.raw_settings["task"] or arguments.command):
         draft.faults += _empty_experiments(snapshot, folders)
     return settled(Job(os.getcwd(), {}, {}, config, snapshot, groups=assembler.groups), draft)
 

@@ -17,6 +17,7 @@ Isolation = Literal["node", "gpu", "shared", "spread"]
 Direction = Literal["min", "max"]
 Pruner = Literal["asha", "adaptive", "none"]
 Score = Literal["best", "last", "returned", "auto"]
+Args = Literal["flags", "spaced", "hydra", "none", "wandb"]
 OnNan = Literal["stop", "skip", "auto"]
 
 
@@ -256,6 +257,28 @@ class SweepSettings:
         v.either(v.boolean, "auto"),
         "Whether the config's own values are tried first, and never pruned. `auto`: if they lie in "
         "the space and a built-in searcher samples ten trials or more, without `first_points`.",
+    )
+    command: list[str] | None = setting(
+        None,
+        v.either(v.words, "null"),
+        "A program to run in place of `task`. On the shell, it follows `--`.",
+        fixed=True,
+        per_trial=True,
+    )
+    args: Args = setting(
+        "flags",
+        v.one_of(*get_args(Args)),
+        "How a command gets its point: `--k=v`, `--k v`, `k=v`, not at all, or by W&B's macros.",
+        fixed=True,
+        per_trial=True,
+    )
+    pattern: str | None = setting(
+        None,
+        v.either(v.pattern, "null"),
+        "A regular expression. Each line of a command's output that it matches is a report, and "
+        "its first group is the score.",
+        fixed=True,
+        per_trial=True,
     )
 
 

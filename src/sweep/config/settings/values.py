@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -126,6 +127,26 @@ def lines(value: Any) -> list[str]:
         return [line(item) for item in (value if isinstance(value, list) else [value])]
     except ValueError:
         raise ValueError("a list of lines of text") from None
+
+
+def words(value: Any) -> list[str]:
+    try:
+        found = shlex.split(value) if isinstance(value, str) else value
+    except ValueError:
+        found = None
+    if not isinstance(found, list) or not found or any(isinstance(w, list | dict) for w in found):
+        raise ValueError("a command, as a list of words or as one line with its quotes closed")
+    return [str(word) for word in found]
+
+
+def pattern(value: Any) -> str:
+    try:
+        if re.compile(found := text(value)).groups:
+            return found
+        reason = ""
+    except re.error as error:
+        reason = f" ({error})"
+    raise ValueError(f"a regular expression with the score in brackets, as in loss=(\\S+){reason}")
 
 
 def kubernetes_name(value: Any) -> str:

@@ -28,7 +28,7 @@ def for_trial(
     return {
         **given,
         **devices.placement(pl, session, given, apart=apart),
-        "plugins": [*_kept_plugins(pl, given), *devices.plugins(pl, session)],
+        "plugins": [*kept_plugins(given), *devices.plugins(pl, session)],
         "callbacks": callbacks,
         "default_root_dir": given.get("default_root_dir") or session.trial.dir,
         "enable_progress_bar": has(pl.callbacks.ProgressBar),
@@ -73,10 +73,10 @@ def _dropped(pl: ModuleType, callback: Any) -> bool:
     )
 
 
-def _kept_plugins(pl: ModuleType, given: Mapping[str, Any]) -> list[Any]:
+def kept_plugins(given: Mapping[str, Any]) -> list[Any]:
     kept = []
     for plugin in _listed(given.get("plugins")):
-        if isinstance(plugin, pl.plugins.AsyncCheckpointIO):
+        if devices.named(plugin, "AsyncCheckpointIO"):
             plugin = plugin.checkpoint_io  # a checkpoint must be whole when it is reported
         if plugin is not None and not devices.named(
             plugin, "ClusterEnvironment", "RayLightningEnvironment"

@@ -12,8 +12,8 @@ from typing import Any
 
 from sweep.trial.integrations.lightning import arguments, devices, loggers, private
 from sweep.trial.integrations.lightning.private import hooks
-from sweep.trial.integrations.lightning.store import Store
-from sweep.trial.session import Session
+from sweep.trial.integrations.store import Store
+from sweep.trial.session import OWN, Session
 
 Method = Callable[..., Any]
 
@@ -69,8 +69,9 @@ class Calls:
             if stand_in:
                 stand_in.save_top_k = 1  # we keep no checkpoint of this fit
             return self.predict(pl, session, wrapped, trainer, args, kwargs)
-        from sweep.trial.integrations.lightning import reporter, resume
+        from sweep.trial.integrations.lightning import reporter
 
+        session.claim(OWN)
         session.flush()  # an earlier fit may have ended in an error
         for name in self._final:
             session.final.pop(name, None)
@@ -105,7 +106,7 @@ class Calls:
             folders = saved.progress.folder, session.trial.dir
             for callback in loggers.lost_best_checkpoints(trainer, *folders):
                 lost = f"{callback.best_model_path} is gone, so its last weights stand for its best"
-                resume.warn_unequal(session, lost)
+                session.warn_unequal(lost)
                 callback.best_model_path = str(listener.final_checkpoint(trainer) or "")
         return result
 

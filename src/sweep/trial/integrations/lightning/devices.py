@@ -39,6 +39,10 @@ def chose_unused_parameters(strategy: Any) -> bool:
     return UNUSED in private.ddp_options(strategy) and not hasattr(strategy, "sweep_chose_unused")
 
 
+def is_sharded(strategy: Any) -> bool:
+    return named(strategy, "FSDPStrategy", "DeepSpeedStrategy", "ModelParallelStrategy")
+
+
 def named(value: Any, *names: str) -> bool:
     """`isinstance` by name, for classes of either Lightning package or of Ray."""
     return any(kind.__name__ in names for kind in type(value).__mro__)
@@ -54,7 +58,7 @@ def _parallel(pl: ModuleType, session: Session, given: Mapping[str, Any]) -> Any
     elif strategy in ("auto", "single_device") or named(strategy, "SingleDeviceStrategy"):
         strategy = pl.strategies.DDPStrategy()
     elif isinstance(strategy, str):
-        known = pl.strategies.StrategyRegistry
+        known = getattr(pl.strategies, "StrategyRegistry", None) or pl.strategies.STRATEGY_REGISTRY
         if strategy.lower() not in known:
             raise UsageError(f"Lightning has no strategy {strategy!r}. Use strategy=auto.")
         strategy = known.get(strategy.lower())
@@ -103,10 +107,10 @@ def _refuse_several_processes(given: Mapping[str, Any]) -> None:
         workers = f"resources.workers={max(2, per_node * nodes)}"
         spread = " isolation=spread" if nodes > 1 else ""
         raise UsageError(
-            f"The task's Trainer asks for several processes ({', '.join(asked)}), but in "
+            f"The task's Trainer or Fabric asks for several processes ({', '.join(asked)}), but in "
             "mode=single a trial is one process.\n"
             f"Train each trial with DDP:  mode=torch_trainer {workers}{spread}\n"
-            "Train each on one device:   give the Trainer strategy=auto, devices=1 and num_nodes=1"
+            "Train each on one device:   give it strategy=auto, devices=1 and num_nodes=1"
         )
 
 

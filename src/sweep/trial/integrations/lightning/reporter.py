@@ -18,7 +18,7 @@ from sweep.trial.integrations.lightning import (
 )
 from sweep.trial.integrations.lightning.resume import FitState
 from sweep.trial.integrations.lightning.saver import Saver
-from sweep.trial.integrations.lightning.store import FitFiles, Progress
+from sweep.trial.integrations.store import FitFiles, Progress
 from sweep.trial.process_group import gather
 from sweep.trial.session import Offer, Session, Write
 

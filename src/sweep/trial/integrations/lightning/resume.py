@@ -11,8 +11,8 @@ import torch
 from sweep.trial.integrations.lightning import metrics, objects, private, randomness, schedule
 from sweep.trial.integrations.lightning.batches import Batches, is_stateful, keeps_state
 from sweep.trial.integrations.lightning.changes import Anchors, Baseline, Changes
-from sweep.trial.integrations.lightning.devices import named
-from sweep.trial.integrations.lightning.store import FitFiles
+from sweep.trial.integrations.lightning.devices import is_sharded, named
+from sweep.trial.integrations.store import FitFiles
 from sweep.trial.process_group import gather
 from sweep.trial.session import Session
 
@@ -53,9 +53,7 @@ class FitState:
     def __init__(self, session: Session, files: FitFiles, trainer: Any) -> None:
         self._session, self._files, self._trainer = session, files, trainer
         self._model = model = trainer.lightning_module
-        self._sharded = named(
-            trainer.strategy, "FSDPStrategy", "DeepSpeedStrategy", "ModelParallelStrategy"
-        )
+        self._sharded = is_sharded(trainer.strategy)
         self._schedulers: list[Any] = []
         self._optimizers: list[Any] = []
         self._weights: dict[str, Any] = {}
@@ -291,16 +289,7 @@ class FitState:
         doubts = dict.fromkeys(d for r in gather(self._doubts, trial.world_size) for d in r)
         self._saved = None
         if doubts:
-            warn_unequal(self._session, "; ".join(doubts))
-
-
-def warn_unequal(session: Session, reason: str) -> None:
-    if session.trial.rank == 0:
-        session.warn(
-            "resume",
-            f"Trial {session.trial.number} was resumed after step {session.trial.step} and may "
-            f"differ from an unbroken run: {reason}.",
-        )
+            self._session.warn_unequal("; ".join(doubts))
 
 
 def _tensors(model: Any) -> Iterator[tuple[str, Any]]:

@@ -14,7 +14,7 @@ import torch
 
 from sweep.trial.integrations.lightning import objects, private
 from sweep.trial.integrations.lightning.resume import FitState
-from sweep.trial.integrations.lightning.store import FitFiles, Progress
+from sweep.trial.integrations.store import FitFiles, Progress
 from sweep.trial.session import Session, Write
 from sweep.trial.snapshot import Snapshot, reserve
 

@@ -1,9 +1,9 @@
-"""Stores the files of a reported checkpoint.
+"""Stores the files of a reported checkpoint. A `transformers.Trainer` adds those of its format.
 
 checkpoint.ckpt   Lightning's own, of the fit that reported
 rest.pt           if that is a copy of the task's own: all but its weights and moments, as reported
 progress.pkl      where the fit stands: see `Progress`
-state.pt          by rank, what the run has changed and Lightning leaves out: see `FitState`
+state.pt          by rank, what the run has changed and the library leaves out
 fit-0/, fit-1/    the same files from the task's earlier fits, if it made any
 """
 
@@ -30,10 +30,10 @@ class Progress:
     fit: int  # which of the task's calls to `fit`
     mid_epoch: bool
     finished: bool
-    epoch_size: float
-    validation_interval: float | None
-    metrics: dict[str, float]
-    random_states: list[dict[str, Any]]  # by rank
+    epoch_size: float = 0
+    validation_interval: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    random_states: list[dict[str, Any]] = field(default_factory=list)  # by rank
     # Checkpoints of version 0.1.0 lack the rest.
     reports: int = 0  # that this fit has made
     origin: tuple[int, int] = (0, 0)  # the epoch and the global step at which it began
@@ -44,13 +44,14 @@ class Progress:
     trainer: int | None = None  # which of the task's Trainers
     loggers: list[Any] = field(default_factory=list)
     folder: str = ""  # the trial's
+    source: str = "lightning"
 
 
 class Store:
     """Numbers a task's fits, and keeps the newest checkpoint of each in a scratch folder."""
 
-    def __init__(self, scratch: Path | None) -> None:
-        self._scratch = scratch
+    def __init__(self, scratch: Path | None, source: str = "lightning") -> None:
+        self._scratch, self._source = scratch, source
         self._root: Path | None = None
         self._fits = 0
 
@@ -67,10 +68,11 @@ class Store:
 
     def _open(self, trial: CurrentTrial) -> Path:
         if self._root is None:
-            self._root = Path(tempfile.mkdtemp(prefix="sweep-lightning-", dir=self._scratch))
+            self._root = Path(tempfile.mkdtemp(prefix=f"sweep-{self._source}-", dir=self._scratch))
             at_exit(partial(shutil.rmtree, self._root, True))
             # The sweep removes the checkpoint that we resume from once a newer one is reported.
-            if trial.checkpoint and (progress := _read_progress(trial.checkpoint)):
+            progress = trial.checkpoint and _read_progress(trial.checkpoint)
+            if trial.checkpoint and progress and progress.source == self._source:
                 for earlier in trial.checkpoint.glob("fit-*"):
                     _link(earlier, self._root / earlier.name)
                 _link(trial.checkpoint, self._root / f"fit-{progress.fit}", skip="fit-*")
@@ -81,30 +83,30 @@ class FitFiles:
     def __init__(self, root: Path, number: int) -> None:
         self.number = number
         self._root = root
-        self._folder = root / f"fit-{number}"
-        self.checkpoint = self._folder / CHECKPOINT
-        self.rest = self._folder / "rest.pt"
-        self.state = self._folder / "state.pt"
+        self.folder = root / f"fit-{number}"
+        self.checkpoint = self.folder / CHECKPOINT
+        self.rest = self.folder / "rest.pt"
+        self.state = self.folder / "state.pt"
         self.final = root / f"final-{number}.ckpt"
-        self.progress = _read_progress(self._folder)
+        self.progress = _read_progress(self.folder)
         self.resume_from = self.checkpoint if self.progress and not self.progress.obstacle else None
         # A later fit has reported, so the sweep has all the steps of this one.
         self.superseded = any(int(p.name[4:]) > number for p in root.glob("fit-*"))
 
     def clear(self) -> None:
         """Empty the folder. An old file is never rewritten: the sweep may hold a link to it."""
-        shutil.rmtree(self._folder, ignore_errors=True)
-        self._folder.mkdir()
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir()
 
     @contextmanager
     def bundle(self, progress: Progress) -> Iterator[Path]:
         """Yield the folder to report, once the checkpoint is written."""
-        (self._folder / PROGRESS).write_bytes(pickle.dumps(vars(progress)))
+        (self.folder / PROGRESS).write_bytes(pickle.dumps(vars(progress)))
         with tempfile.TemporaryDirectory(dir=self._root) as parent:
             bundle = Path(parent, "checkpoint")
-            _link(self._folder, bundle)
+            _link(self.folder, bundle)
             for earlier in self._root.glob("fit-*"):
-                if earlier != self._folder:
+                if earlier != self.folder:
                     _link(earlier, bundle / earlier.name)
             yield bundle
 

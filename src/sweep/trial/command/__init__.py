@@ -1,0 +1,1 @@
+"""Runs a command as a trial, in the place of a task."""

@@ -1,0 +1,108 @@
+"""Turns what a loop of the user's own logs into reports."""
+
+import json
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sweep.trial.metrics import plain_numbers
+from sweep.trial.session import Offer, Session, Write, active_session
+
+_POSITION = "position.json"
+
+
+class Logs:
+    """Reports each call that carries the sweep's metric, with what came before at the same step."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._pid = session, os.getpid()
+        self._models: dict[int, weakref.ref[Any]] = {}
+        self._step: Any = None
+        self._row: dict[str, Any] = {}
+        self._inside = threading.local()
+        self._calls = 0
+
+    def keep(self, model: Any) -> None:
+        """Have checkpoints hold this model's weights, for as long as it lives."""
+        self._models[id(model)] = weakref.ref(model)
+
+    @contextmanager
+    def hearing(self, source: str, values: Mapping[str, Any], step: Any) -> Iterator[None]:
+        """Hear the call that runs inside. Those that it makes itself are the same call."""
+        outermost = not getattr(self._inside, "now", False)
+        self._inside.now = True
+        try:
+            yield
+        finally:
+            self._inside.now = not outermost
+        if outermost and os.getpid() == self._pid and isinstance(values, Mapping):
+            self._hear(source, plain_numbers(values, None, "."), _whole(step))
+
+    def _hear(self, source: str, values: Mapping[str, float | None], step: int | None) -> None:
+        session = self._session
+        numbers = {name: float("nan") if x is None else x for name, x in values.items()}
+        same = step is not None and step == self._step
+        self._step, self._row = step, (self._row if same else {}) | numbers
+        session.overheard |= numbers
+        if session.metric not in numbers or session.fit is not None or not session.claim(source):
+            return
+        self._calls += 1
+        if self._is_repeat(step):
+            session.overheard = {}
+            return
+        session.unfaithful = "its loop would start again"
+        models = [model for each in self._models.values() if (model := each()) is not None]
+        session.report(self._row, self._offer(models, step) if models else None, source=source)
+
+    def _is_repeat(self, step: int | None) -> bool:
+        """Say whether a loop that has started again is still before its checkpoint."""
+        trial = self._session.trial
+        if not trial.checkpoint or self._calls > trial.step:
+            return False
+        file = trial.checkpoint / _POSITION
+        stored = json.loads(file.read_text()) if file.exists() else None
+        return step is None or stored is None or step <= stored
+
+    def _offer(self, models: list[Any], step: int | None) -> Offer:
+        from sweep.trial.snapshot import Snapshot
+
+        def take() -> Write | None:
+            if self._session.trial.rank:
+                return None
+            staged = tempfile.TemporaryDirectory(dir=self._session.scratch)
+            folder, snapshots = Path(staged.name), {}
+            (folder / _POSITION).write_text(json.dumps(step))
+            for index, model in enumerate(models):
+                if len(models) == 1 and hasattr(model, "save_pretrained"):
+                    model.save_pretrained(folder)
+                else:
+                    name = f"model-{index}.pt" if index else "model.pt"
+                    snapshots[folder / name] = Snapshot(model.state_dict())
+
+            @contextmanager
+            def write() -> Iterator[Path]:
+                with staged:
+                    for path, snapshot in snapshots.items():
+                        snapshot.save(path)
+                    yield folder
+
+            return write
+
+        return Offer(take, sum(4 * p.numel() for model in models for p in model.parameters()))
+
+
+def current_logs() -> Logs | None:
+    session = active_session()
+    return session.part(Logs) if session else None
+
+
+def _whole(step: Any) -> int | None:
+    try:
+        return int(step)
+    except (TypeError, ValueError):
+        return None

@@ -1,0 +1,1 @@
+"""Makes an unchanged `transformers.Trainer` report, checkpoint and resume."""
