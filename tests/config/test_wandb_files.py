@@ -13,7 +13,7 @@ from sweep.config.compose.shell import compose_job
 from sweep.errors import UsageError
 
 START = "program: train.py\nmethod: random\nmetric: {name: loss, goal: minimize}\n"
-UNITS = [(index + 0.5) / 400 for index in range(400)]
+UNITS = [(index + 0.49) / 400 for index in range(400)]
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def between(low, high, unit):
             "{distribution: q_beta, a: 2, b: 2, q: 0.1}",
             lambda u: round(10 * stats.beta.ppf(u, 2, 2)) / 10,
         ),
-        ("{values: [a, b, c], probabilities: [0.75, 0, 0.25]}", lambda u: "a" if u < 0.75 else "c"),
+        ("{values: [1, 2, 3], probabilities: [0.75, 0, 0.25]}", lambda u: 1 if u < 0.75 else 3),
         ("{value: 1e-3}", lambda u: 0.001),
     ],
 )

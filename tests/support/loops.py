@@ -102,15 +102,22 @@ def transformers(cfg, **more):
         return AFTER[after](cfg, trainer)
 
 
+def evaluate_and_predict(cfg, trainer):
+    trainer.evaluate()
+    trainer.predict(DATA)
+
+
+def save(cfg, trainer):
+    trainer.save_model()
+    tasks.note(cfg, "saved", to=trainer.args.output_dir)
+
+
 AFTER = {
     "returns": lambda cfg, trainer: trainer.evaluate()["eval_score"],
     "returns_other": lambda cfg, trainer: 1.5 - cfg.x,
     "reports": lambda cfg, trainer: sweep.report({"eval_score": 1.5 - cfg.x}),
-    "evaluates": lambda cfg, trainer: (trainer.evaluate(), trainer.predict(DATA)) and None,
-    "saves": lambda cfg, trainer: (
-        trainer.save_model(),
-        tasks.note(cfg, "saved", to=trainer.args.output_dir),
-    )[0],
+    "evaluates": evaluate_and_predict,
+    "saves": save,
     "dies": lambda cfg, trainer: tasks.killed_once(cfg),
 }
 

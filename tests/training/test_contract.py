@@ -93,15 +93,15 @@ def test_it_resumes_equal_to_an_unbroken_run(tmp_path, without_ray, library, mod
 
 
 def test_it_pauses_and_goes_on(tmp_path, without_ray, library):
-    points = [0.5, 0.9, 0.1]
+    points = [0.1, 0.9, 0.5]
     whole = project_for(library, tmp_path / "whole", points)
     paused = project_for(
         library, tmp_path / "paused", points, pruner={"name": "asha", "pause": True}
     )
     whole.run_here(), paused.run_here()
-    best = paused.status()["trials"][2]
+    best = paused.status()["trials"][0]
     assert (best["attempts"][0]["paused"], best["status"]) == (True, "completed")
-    assert curves(paused, library)[2] == curves(whole, library)[2]
+    assert curves(paused, library)[0] == curves(whole, library)[0]
 
 
 @pytest.mark.gpu
