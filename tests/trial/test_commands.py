@@ -135,10 +135,18 @@ def test_argparse_gets_each_kind_of_value(tmp_path, without_ray, style):
     assert given == [fixed | dict.fromkeys(flags, value) for value in (False, True)]
 
 
-@pytest.mark.parametrize(("style", "words"), [("hydra", ["a.b=[1,x]", "on=true"]), ("none", [])])
+@pytest.mark.parametrize(
+    ("style", "words"), [("hydra", ["a.b=[1,x]", "a=sgd", "on=true"]), ("none", [])]
+)
 def test_the_other_styles(tmp_path, without_ray, style, words):
     script = "note(words=sys.argv[1:]); print('1')"
-    arguments = ["+a.b=choice([1,x])", "+on=true", f"sweep.args={style}", "sweep.pattern=(1)"]
+    arguments = [
+        "+a.b=choice([1,x])",
+        "+a=choice(sgd)",
+        "+on=true",
+        f"sweep.args={style}",
+        "sweep.pattern=(1)",
+    ]
     assert sweep(tmp_path, script, *arguments).side("seen")[0]["words"] == words
 
 

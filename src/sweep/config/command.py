@@ -16,7 +16,8 @@ from sweep.config.overrides import read_line, spell
 from sweep.config.settings.keys import ROOTS
 from sweep.config.settings.schema import SweepSettings
 
-OURS = (*ROOTS, "space", "hydra", "defaults")  # a command's own key of such a name ends in `_`
+# A command's own key of such a name is written with a final `_`.
+OURS = (*ROOTS, "space", "hydra", "defaults", "experiment")
 Point = Mapping[str, Any]
 
 
@@ -85,7 +86,8 @@ def point_of(job: Job, params: Point, cfg: Any) -> dict[str, Any]:
 
     point: dict[str, Any] = {}
     for key in _passed(job, params):
-        value = params[key] if key in job.groups else OmegaConf.select(cfg, key)
+        plain = key in params and key not in job.pinned and "${" not in str(params[key])
+        value = params[key] if plain else OmegaConf.select(cfg, key)
         if OmegaConf.is_config(value):
             value = OmegaConf.to_container(value, resolve=True)
         holder, (root, *parts) = point, key.split(".")

@@ -101,6 +101,8 @@ def trial_config(job: Job, params: Mapping[str, Any], number: int = 0) -> "DictC
 
     from sweep.config.hydra_private import Loader
 
+    if job.settings.sweep.command:  # which may take both `optimizer` and `optimizer.lr`
+        params = {k: v for k, v in params.items() if not any(o.startswith(f"{k}.") for o in params)}
     lines = [line for change in changes(job, params) for line in change.lines]
     config = Loader(job.snapshot).compose(lines)
     if job.native:

@@ -31,6 +31,7 @@ def check_space(job: Job) -> list[str]:
     doubts: list[str] = []
     if job.rules > 1:
         _check_nesting(job, faults, doubts)
+    if job.rules > 1 and not job.settings.sweep.command:  # which applies its point itself
         trials = _Trials(job, faults, doubts)
         _check_overwriting(job, trials.selecting, faults, doubts)
         trials.check()
