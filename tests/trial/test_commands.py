@@ -43,7 +43,7 @@ def curves(project, metric="val/loss"):
 WAYS = {
     "report": ("import sweep", "sweep.report({'val/loss': loss})", "val/loss"),
     "wandb": (
-        "import wandb; wandb.init(mode='disabled')",
+        "import wandb; wandb.init(mode='offline')",
         "wandb.log({'train': 1}); wandb.log({'val': {'loss': loss}})",
         "val.loss",
     ),
@@ -72,6 +72,7 @@ def test_a_scripts_calls_become_reports_and_it_is_pruned(tmp_path, without_ray, 
     project = sweep(tmp_path, setup + LOOP.format(call), *GRID, f"sweep.metric={metric}")
     assert curves(project, metric) == [[1.1, 0.6, 0.43], [1.9]]
     assert [line["epoch"] for line in project.side("seen", x=0.9)] == [0]
+    assert "train.py --x=0.1\n" in project.output
 
 
 def test_so_do_those_of_a_process_that_a_shell_script_starts(tmp_path, without_ray):

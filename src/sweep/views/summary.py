@@ -6,7 +6,7 @@ from sweep.record.state import SweepState
 from sweep.views import lines
 from sweep.views.progress import Progress
 from sweep.views.text import command, printable
-from sweep.views.winner import overrides_line
+from sweep.views.winner import command_text, overrides_line
 
 
 def summary(folder: Folder, state: SweepState) -> str:
@@ -22,6 +22,7 @@ def summary(folder: Folder, state: SweepState) -> str:
         text += [lines.best_text(progress), *(f"  {note}" for note in notes)]
         facts["final"] = lines.final_text(best)
         facts["overrides"] = overrides_line(state, best)
+        facts["command"] = command_text(state, best)
         facts["config"] = folder.uri(f"{trial_path(best.number)}/config.yaml")
         facts["checkpoint"] = best_checkpoint(folder, best) or "none kept"
     else:

@@ -1,8 +1,11 @@
 """A trial's settings in the forms that people reuse."""
 
-from omegaconf import OmegaConf
+from contextlib import suppress
 
-from sweep.config import tree
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from sweep.config import command, tree
 from sweep.config.compose import raw_settings
 from sweep.config.job import Job
 from sweep.config.point import job_part, trial_config, trial_overrides
@@ -35,6 +38,17 @@ def experiment_yaml(state: SweepState, trial: Trial) -> str:
             values = {"defaults": [{f"override /{k}": trial.params[k]} for k in swept]} | values
     header = f"# @package _global_\n# Trial {trial.number}: {score_text(state, trial)}\n"
     return header + OmegaConf.to_yaml(values).rstrip("\n")
+
+
+def command_text(state: SweepState, trial: Trial) -> str:
+    """Write the command that a trial ran, unless it has none or that would show a variable."""
+    job = Job.from_dict(state.driver.job)
+    if not job.raw_settings["sweep"].get("command") or job.environment_names:
+        return ""
+    with suppress(OmegaConfBaseException):  # a value may need the running trial
+        point = command.point_of(job, trial.params, trial_config(job, trial.params))
+        return command.shown(command.command_line(job.settings.sweep, point, "POINT.json"))
+    return ""
 
 
 def _one_trial(job: Job) -> tree.Tree:

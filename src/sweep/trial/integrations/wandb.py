@@ -1,6 +1,7 @@
 """Turns a command's calls of `wandb.log` into reports, and gives a W&B script its point."""
 
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import ModuleType
@@ -21,7 +22,14 @@ def apply(wandb: ModuleType) -> None:
     def init(wrapped: Method, _: Any, args: Any, kwargs: Any) -> Any:
         if not (session := active_session()):
             return wrapped(*args, **kwargs)
-        run = wrapped(*args, **kwargs | ({"mode": "disabled"} if _point() is not None else {}))
+        disabled = kwargs | {"mode": "disabled"}
+        try:
+            run = wrapped(*args, **kwargs if _point() is None else disabled)
+        except wandb.errors.UsageError as error:
+            if "login" not in str(error):
+                raise
+            print("W&B has no login here, so this run is sent nowhere.", file=sys.stderr)
+            run = wrapped(*args, **disabled)
         if not hasattr(run, "sweep_heard"):
             _adopt(run, kwargs.get("config"))
             summary = run.summary
