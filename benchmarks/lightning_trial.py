@@ -7,6 +7,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.plugins.environments import TorchElasticEnvironment
 from torch.utils.data import DataLoader
 from workloads import note
 
@@ -83,7 +84,7 @@ def stock_worker(config: Mapping[str, Any]) -> None:
 
     if config["number"] == config["trials"]:
         return time_reports(config["log"], ray.train.report, 3)  # Train takes one every 2 s
-    formed = pl.plugins.environments.TorchElasticEnvironment()  # Train sets its variables
+    formed = TorchElasticEnvironment()  # Train sets its variables
     fit(Model(config["log"]), 1, strategy="ddp", devices=2, accelerator="cpu", plugins=[formed])
 
 

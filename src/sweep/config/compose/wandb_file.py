@@ -130,7 +130,8 @@ class _Reader:
             return {"name": "asha", "grace": first, "factor": eta}
         else:
             self.faults.append(
-                "early_terminate needs min_iter, or s and a max_iter of eta or more."
+                "early_terminate needs min_iter, or s and a max_iter of eta or more, as "
+                "numbers without quotes."
             )
         return {}
 
