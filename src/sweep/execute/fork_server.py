@@ -127,7 +127,7 @@ class ForkServer:
 def _serve(mark: int, cpus: float, safe: tuple[str, ...] | None, supervisor: Connection) -> None:
     """Fork a trial for each request. Given `safe`, import those libraries and no others."""
     environment.clean_variables(cpus)
-    environment.import_libraries(safe or ())
+    environment.import_libraries(("sweep.config.hydra_private", *(safe or ())))
     imported: tuple[str, ...] = ()
 
     def preload(libraries: tuple[str, ...]) -> None:

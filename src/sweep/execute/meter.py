@@ -9,6 +9,7 @@ from sweep.processes.tree import members
 from sweep.trial.messages import PhaseName, Usage
 
 _EVERY = 0.25  # as often as Ray looks at a node's memory
+_OWN: tuple[PhaseName, ...] = ("loading", "busy", "saving")
 _NOTABLE = 128 * 2**20
 _OOM_WINDOW = 10.0  # a loader's death may take this long to show
 
@@ -47,6 +48,6 @@ class Meter:
 
     def usage(self) -> Usage:
         self.enter(self._phase)
-        before, self._worked = self._worked, self._phases["busy"] + self._phases["saving"]
+        before, self._worked = self._worked, sum(self._phases[name] for name in _OWN)
         self._told = max(self._held)
         return Usage(self._worked - before, self._told, dict(self._phases), self.gpus.use())

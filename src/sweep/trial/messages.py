@@ -96,8 +96,8 @@ class Joining:
     done: bool
 
 
-# `saving` runs the task's own hooks, and so counts against its time limits. `storing` does not.
-PhaseName = Literal["start", "busy", "saving", "storing", "verdict"]
+# `loading` and `saving` run code of the task's too, and so count against its time limits.
+PhaseName = Literal["start", "loading", "busy", "saving", "storing", "verdict"]
 
 
 @dataclass(frozen=True)

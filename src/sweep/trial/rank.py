@@ -109,7 +109,7 @@ class _Rank:
         enter_trial(session, command)
         on_session(session)
         self._in_task, trial.asked = True, False
-        self.link.send(m.Phase("busy"))
+        self.link.send(m.Phase("loading"))
         job, task = self.workspace.whole_job(), None
         if command:
             from sweep.trial.command import call
@@ -145,6 +145,7 @@ class _Rank:
             self._used_output = str(output)
         self._writes = Writes(get_original_cwd(), None if "://" in a.location else Path(a.location))
         self._writes.start(value for _, value in tree.leaves(a.job.config))
+        self.link.send(m.Phase("busy"))
 
     def _send_writes(self) -> None:
         if self._writes and (files := self._writes.take()):
