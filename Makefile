@@ -58,6 +58,7 @@ test-lowest: $(LOWEST)/.installed
 		tests/search/test_models.py \
 		tests/training/test_features.py \
 		tests/training/test_lightning_reports.py \
+		tests/training/test_transformers.py::test_it_resumes_exactly \
 		tests/views/test_display.py \
 		tests/views/test_export.py::test_parquet_keeps_values_and_types \
 		tests/views/test_report.py::test_report_needs_neither_torch_nor_scikit_learn \

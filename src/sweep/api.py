@@ -83,7 +83,7 @@ def load(dir: str | os.PathLike[str]) -> Result:
 
 
 def run(
-    task: Callable[..., Any] | str,
+    task: Callable[..., Any] | str | None = None,
     space: Mapping[str, Any] | None = None,
     *,
     config: Any = None,
@@ -117,7 +117,7 @@ def run(
 
 
 def _job(
-    task: Callable[..., Any] | str,
+    task: Callable[..., Any] | str | None,
     space: Mapping[str, Any] | None,
     config: Any,
     overrides: Sequence[str],
@@ -132,7 +132,7 @@ def _job(
     written = tree.plain({} if config is None else config)
     if not isinstance(written, dict):
         raise UsageError(f"config is a {type(config).__name__}. Pass a dict or a DictConfig.")
-    if not (callable(task) or isinstance(task, str)):
+    if not (callable(task) or isinstance(task, str) or (task is None and "command" in settings)):
         raise UsageError(f"task is {task!r}. Pass the function itself, or its dotted path.")
     if isinstance(overrides, str):
         raise UsageError(f"overrides is one string. Pass a list: overrides={overrides.split()}")
@@ -142,7 +142,7 @@ def _job(
         if name not in FLAT_KEYS
     )
     layer = {FLAT_KEYS[name]: value for name, value in settings.items()}
-    layer |= {"task": task if isinstance(task, str) else entry.name_of(task), "space": space or {}}
+    layer |= {"task": entry.name_of(task) if callable(task) else task, "space": space or {}}
     job = job_from_dict(
         tree.merged(raw_settings.spelt_out(written), raw_settings.spelt_out(tree.plain(layer)))
     )

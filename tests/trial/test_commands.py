@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from support.project import Project, is_gone
+from sweep import run
 
 pytestmark = pytest.mark.slow
 HEAD = """
@@ -149,6 +150,30 @@ def test_the_other_styles(tmp_path, without_ray, style, words):
         "sweep.pattern=(1)",
     ]
     assert sweep(tmp_path, script, *arguments).side("seen")[0]["words"] == words
+
+
+def test_a_hydra_script_and_one_that_sets_variables_run_as_alone(tmp_path, without_ray):
+    script = """
+import hydra, sweep
+@hydra.main(version_base=None, config_path=".", config_name="own")
+def main(cfg):
+    note(early="numpy" in sys.modules)
+    import numpy
+    sweep.report({"val/loss": cfg.lr * cfg.scale})
+main()
+"""
+    arguments = "+lr=1,2", "searcher=grid", "sweep.args=hydra", "sweep.concurrency=1"
+    for name, start in {"plain": "", "variable": "os.environ['A'] = 'b'"}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "own.yaml").write_text("{lr: 0, scale: 3}")
+        project = sweep(tmp_path / name, start + script, *arguments)
+        assert curves(project) == [[3], [6]]
+    assert [line["early"] for line in project.side("seen")] == [False, False]
+
+
+def test_sweep_run_takes_a_command(tmp_path, without_ray):
+    options = {"command": "echo", "args": "spaced", "pattern": r"--x (\d)", "dir": tmp_path / "out"}
+    assert run(space={"x": [2, 1]}, **options).best.score == 1
 
 
 def test_it_resumes_from_the_checkpoint_in_its_environment(tmp_path, without_ray):

@@ -43,7 +43,6 @@ def test_a_waiting_write_gives_way_unless_it_is_needed_and_errors_are_raised():
     writer.add(2, lambda: written.append(2))
     assert writer.make_room({3}) == 2
     writer.add(3, lambda: written.append(3))
-    assert not writer.wait(0)
     gate.set()
     assert writer.make_room({3, 4}) is None
     writer.add(4, lambda: 1 / 0)

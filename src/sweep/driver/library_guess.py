@@ -4,7 +4,6 @@ A wrong guess costs only time: fork servers also learn from each trial what it h
 """
 
 import ast
-import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -12,12 +11,7 @@ from sweep.config import tree
 from sweep.config.command import python_target
 from sweep.config.job import Job
 from sweep.driver.source_files import sources
-from sweep.trial.environment import libraries_for
-
-# A library may read such a variable as it loads, so it must not load before that line has run.
-_SETS_VARIABLES = re.compile(
-    r"environ\[[^]]*\] \|?= |environ\.(setdefault|update)|putenv|dotenv|rootutils"
-)
+from sweep.trial.environment import SETS_VARIABLES, libraries_for
 
 
 class Guess(NamedTuple):
@@ -34,7 +28,7 @@ def guess_libraries(job: Job) -> Guess:
     every = [*own, *sources(job, targets, _at_import)]
     heavy_task = not options.command and bool(libraries_for(_imported(c for _, c in own)))
     lines = (ast.unparse(node) for _, code in every for node in code.body if _runs_at_import(node))
-    if any(map(_SETS_VARIABLES.search, lines)):
+    if any(map(SETS_VARIABLES.search, lines)):
         return Guess(heavy_task)
     return Guess(heavy_task, libraries_for([*targets, *_imported(code for _, code in every)]))
 

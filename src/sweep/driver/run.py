@@ -218,7 +218,9 @@ def _preloader(libraries: tuple[str, ...], logs: Path, stack: ExitStack) -> Prel
     if not libraries:
         return None
     tree = stack.enter_context(closing(ProcessTree()))
-    return Preloader(str(logs / "preloader"), tree.mark, libraries)
+    address = logs / "preloader"
+    stack.callback(address.unlink, missing_ok=True)
+    return Preloader(str(address), tree.mark, libraries)
 
 
 def opening_events(

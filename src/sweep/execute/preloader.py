@@ -36,6 +36,7 @@ class Preloader:
         try:
             os.setsid()
             join_tree(self.mark)
+            os.stat(self.address)  # or the sweep has ended during the imports, and its tree too
             nowhere = os.open(os.devnull, os.O_RDWR)
             for descriptor in range(3):
                 os.dup2(nowhere, descriptor)

@@ -39,6 +39,10 @@ _LIBRARIES = (
     "peft",
     "ray.train",
 )
+# In source code. A library may read such a variable as it loads, so it must not be preloaded.
+SETS_VARIABLES = re.compile(
+    r"environ\[[^]]*\]\s*=(?!=)|environ\.(setdefault|update)|putenv|dotenv|rootutils"
+)
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",

@@ -20,7 +20,6 @@ from sweep.trial.workspace import Workspace
 from sweep.trial.writer import Writer
 
 SMALL = 4 * 2**20  # bytes of weights up to which a checkpoint is stored before its report
-_FRESH_WEIGHTS_A_SECOND = 2e8
 _NEVER_ASKED = "the task does not read sweep.current_trial().checkpoint"
 
 
@@ -41,7 +40,9 @@ def open_session(
         reporting.flush,
     )
     session.source, session.warn = a.source, partial(warn, link)
-    session.scratch, session.claims = workspace.own_files, workspace.claims
+    session.scratch = workspace.own_files
+    if a.job.rules > 1:  # an older sweep's trials have their output where the task put it
+        session.claims = workspace.claims
     return session
 
 
@@ -83,7 +84,7 @@ class Reporting:
         self._assignment, self._session, self._link = assignment, session, link
         self._workspace, self._on_report = workspace, on_report
         self._writer = Writer()
-        self._cheap, self._doubled = True, False
+        self._cheap = True
 
     @property
     def _first(self) -> bool:
@@ -158,8 +159,6 @@ class Reporting:
             # A snapshot holds the weights and the optimizer's state.
             if psutil.virtual_memory().available < 12 * offer.size:
                 self._writer.wait()
-            elif not self._doubled:  # memory for a second one takes about as long to get
-                self._doubled = not self._writer.wait(offer.size / _FRESH_WEIGHTS_A_SECOND)
 
     def _take(self, offer: Offer) -> tuple[Write | None, float]:
         started = time.monotonic()

@@ -13,25 +13,26 @@ import torch
 
 _ALIGNMENT = 64
 _LARGE = 16 * 2**20
+_HEADROOM = 8  # times its size must be free, as the node's other trials reserve too
 # Fresh memory fills up to twenty times as slowly as that which has been touched, so it is kept.
 _spare: list[np.ndarray] = []
 _touching = threading.Lock()
 
 
 def reserve(size: int) -> None:
-    """Touch the memory for a first snapshot of about this size, while training goes on."""
-    if size > _LARGE and not _spare and psutil.virtual_memory().available > 4 * size:
-        memory = _memory(size)
-        _spare.append(memory)
-        threading.Thread(target=_touch, args=(memory,), daemon=True).start()
+    """Touch memory for two snapshots of about this size, while training goes on."""
+    if size > _LARGE and not _spare:
+        count = min(psutil.virtual_memory().available // (_HEADROOM * size), 2)
+        _spare.extend([_memory(size) for _ in range(count)])
+        threading.Thread(target=_touch, args=(list(_spare),), daemon=True).start()
 
 
-def _touch(memory: np.ndarray) -> None:
-    for start in range(0, len(memory), _LARGE):
-        with _touching:
-            if not any(memory is each for each in _spare):
-                return
-            memory[start : start + _LARGE : 4096] = 0
+def _touch(memories: list[np.ndarray]) -> None:
+    for memory in memories:
+        for start in range(0, len(memory), _LARGE):
+            with _touching:
+                if any(memory is each for each in _spare):  # and so in no snapshot's use
+                    memory[start : start + _LARGE : 4096] = 0
 
 
 def _memory(size: int) -> np.ndarray:

@@ -30,11 +30,10 @@ class Writer:
                 self._busy = True
                 threading.Thread(target=self._work, args=([job],), daemon=True).start()
 
-    def wait(self, timeout: float | None = None) -> bool:
+    def wait(self) -> None:
         with self._changed:
-            done = self._changed.wait_for(lambda: not self._busy, timeout)
+            self._changed.wait_for(lambda: not self._busy)
         self.check()
-        return done
 
     def check(self) -> None:
         error, self._error = self._error, None

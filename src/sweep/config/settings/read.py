@@ -29,10 +29,6 @@ def read_settings(written: Tree, faults: list[str]) -> Settings:
     """Check and convert the settings. A faulty one keeps its default, and adds to `faults`."""
     settings: Settings = _read_section(Settings, written, "", faults)
     options = settings.sweep
-    if options.command and settings.task:
-        faults.append(
-            f"Both task={settings.task} and a command are set. Drop the command, or say task=null."
-        )
     if options.pattern and not options.command:
         faults.append("sweep.pattern reads a command's output. End with one:  -- python train.py")
     if options.command and (options.score == "returned" or not (options.metric or options.pattern)):

@@ -16,6 +16,7 @@ from pathlib import Path
 from sweep.config.command import python_target
 from sweep.errors import UsageError
 from sweep.processes import program
+from sweep.trial.environment import SETS_VARIABLES
 from sweep.trial.session import Session
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -28,9 +29,15 @@ def run(argv: list[str], session: Session, pattern: str | None) -> int:
     same = found.absolute().parent == ours.parent and found.samefile(ours)
     if pattern:
         return _run_child(argv, lambda line: _match(session, pattern, line))
-    if same and (target := python_target(argv)):
+    if same and (target := python_target(argv)) and not _sets_variables(target[0]):
         return _run_here(*target)
     return _run_child(argv, None)
+
+
+def _sets_variables(script: str) -> bool:
+    with suppress(OSError):
+        return bool(SETS_VARIABLES.search(Path(script).read_text(errors="replace")))
+    return False
 
 
 def _run_here(target: str, is_module: bool, arguments: list[str]) -> int:
