@@ -9,6 +9,9 @@ import pytest
 # Whatever a test starts, no AWS client may go looking for an instance's credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
+# Nor may a call of Ray's start an unguarded cluster.
+os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
+
 # A shell starts a background job with Ctrl-C ignored, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -59,10 +59,11 @@ def holding(thing):
         (len, {"overrides": "a=1"}, "Pass a list"),
         (0.5, {}, "Pass the function itself"),
         (holding(threading.Lock()), {}, "cannot be sent"),
-        (holding(bytes(21_000_000)), {}, "Save the data to a file"),
+        (holding(bytes(2_000_000)), {}, "Save the data to a file"),
     ],
 )
-def test_bad_arguments(user, task, arguments, words):
+def test_bad_arguments(user, monkeypatch, task, arguments, words):
+    monkeypatch.setattr("sweep.config.entry.MAX_PICKLE", 10**6)
     with pytest.raises(sweep.UsageError) as caught:
         sweep.run(task, **arguments)
     assert words in str(caught.value)

@@ -82,6 +82,7 @@ def test_a_train_that_cannot_be_patched_stops_the_sweep_and_is_not_retried(monke
     monkeypatch.setattr(DataParallelTrainer, "fit", lambda _: pytest.fail("it was not checked"))
     monkeypatch.setattr(ray.util, "get_current_placement_group", lambda: None)
     monkeypatch.setattr("sweep.execute.torch_trainer.TRAIN_VARIABLES", {})
+    monkeypatch.setattr("sweep.execute.torch_trainer.own_lease", lambda: None)
     launcher, outcomes = TrainLauncher({"CPU": 1}, False, None), SimpleQueue()
     launcher.launch(SimpleNamespace(workers=1, gpus=0, number=0), None, None, outcomes.put)
     outcome = outcomes.get(timeout=120)

@@ -42,6 +42,7 @@ def work(
         address=reachable_address(spans_nodes),
     )
     if _server is None:
+        os.environ.setdefault("RAY_ADDRESS", runtime.gcs_address)  # for a task that calls Ray
         if location.gpus:
             share_devices()
         visible = os.environ[CUDA_DEVICES].split(",") if location.gpus else []

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from sweep import patching
-from sweep.trial.integrations.logs import current_logs
+from sweep.trial.integrations.logs import current_logs, hearing_method
 from sweep.trial.session import active_session
 
 Method = Callable[..., Any]
@@ -17,7 +17,7 @@ _SHARDED = ("FSDP", "DEEPSPEED", "MEGATRON_LM")
 def apply(module: ModuleType) -> None:
     patching.wrap(module.PartialState, "__init__", _place)
     patching.wrap(module.Accelerator, "prepare_model", _prepare_model)
-    patching.wrap(module.Accelerator, "log", _log)
+    patching.wrap(module.Accelerator, "log", hearing_method("accelerate", "values"))
 
 
 def name_device() -> None:
@@ -45,11 +45,3 @@ def _prepare_model(wrapped: Method, accelerator: Any, args: Any, kwargs: Any) ->
     if logs and accelerator.distributed_type not in _SHARDED:
         logs.keep(signature(wrapped).bind(*args, **kwargs).arguments["model"])
     return wrapped(*args, **kwargs)
-
-
-def _log(wrapped: Method, _: Any, args: Any, kwargs: Any) -> Any:
-    if not (logs := current_logs()):
-        return wrapped(*args, **kwargs)
-    given = dict(zip(("values", "step"), args, strict=False)) | kwargs
-    with logs.hearing("accelerate", given.get("values", {}), given.get("step")):
-        return wrapped(*args, **kwargs)

@@ -7,7 +7,7 @@ from typing import Any
 
 from sweep import patching
 from sweep.trial.integrations.lightning import arguments, devices, private
-from sweep.trial.integrations.logs import current_logs
+from sweep.trial.integrations.logs import current_logs, hearing_method
 from sweep.trial.session import active_session
 
 Method = Callable[..., Any]
@@ -24,7 +24,7 @@ def apply(package: ModuleType) -> None:
         private.forbid_launching(fabric.strategy)
 
     patching.wrap(package.Fabric, "__init__", init)
-    patching.wrap(package.Fabric, "log_dict", _log)
+    patching.wrap(package.Fabric, "log_dict", hearing_method("fabric", "metrics"))
     for name in ("setup", "setup_module"):
         patching.wrap(package.Fabric, name, _setup)
 
@@ -33,11 +33,3 @@ def _setup(wrapped: Method, fabric: Any, args: Any, kwargs: Any) -> Any:
     if (logs := current_logs()) and not devices.is_sharded(fabric.strategy):
         logs.keep(args[0] if args else kwargs["module"])
     return wrapped(*args, **kwargs)
-
-
-def _log(wrapped: Method, _: Any, args: Any, kwargs: Any) -> Any:
-    if not (logs := current_logs()):
-        return wrapped(*args, **kwargs)
-    given = dict(zip(("metrics", "step"), args, strict=False)) | kwargs
-    with logs.hearing("fabric", given.get("metrics", {}), given.get("step")):
-        return wrapped(*args, **kwargs)

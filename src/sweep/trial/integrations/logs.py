@@ -5,7 +5,7 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -99,6 +99,19 @@ class Logs:
 def current_logs() -> Logs | None:
     session = active_session()
     return session.part(Logs) if session else None
+
+
+def hearing_method(source: str, name: str) -> Callable[..., Any]:
+    """Build a wrapper that hears a method which takes the values, under this name, and a step."""
+
+    def wrapper(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+        given = dict(zip((name, "step"), args, strict=False)) | kwargs
+        if not (logs := current_logs()):
+            return wrapped(*args, **kwargs)
+        with logs.hearing(source, given.get(name, {}), given.get("step")):
+            return wrapped(*args, **kwargs)
+
+    return wrapper
 
 
 def _whole(step: Any) -> int | None:

@@ -2,7 +2,7 @@
 
 const MOST_BARS = 2500;
 const IDLE = "#fdeceb";
-const OVERHEADS = { starts: "#c3cad4", checkpoints: "#7b4fb3", verdicts: "#1c2430" };
+const OVERHEADS = { starts: "#f2d17c", checkpoints: "#7b4fb3", verdicts: "#1c2430" };
 
 /** The bars within a time window. If they are too many, those a pixel or less apart are joined. */
 function visibleBars(from, to) {
@@ -60,7 +60,7 @@ async function drawTimeline(from = 0, to = data.timeline.end) {
   if (!lanes.some((lane) => lane.rows.length)) return note("timeline", "No trial has started.");
   const { bars, crowded } = visibleBars(from, to);
   note("timeline", "A bar is a trial; pink is idle time." +
-    (bars.some((b) => b.spent.length) ? " Light grey is a start. A strip at a bar's end adds up " +
+    (bars.some((b) => b.spent.length) ? " Yellow is a start. A strip at a bar's end adds up " +
       "its checkpoints (violet) and its waits for a verdict (black)." : "") +
     (bars.some((b) => b.paused) ? " A hatched bar ends in a pause." : "") +
     (resumes.length ? " Dashed lines mark where the sweep was resumed." : "") +
