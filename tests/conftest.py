@@ -9,6 +9,7 @@ import pytest
 # Whatever a test starts, no AWS client may go looking for an instance's credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
+os.environ["WANDB_ERROR_REPORTING"] = "false"
 # Nor may a call of Ray's start an unguarded cluster.
 os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
 

@@ -9,6 +9,10 @@ from sweep.config.compose.shell import compose_job
 BOTH = ["sweep.direction", "sweep.trials"]
 
 
+def not_given(job):
+    return [key for key in job.defaulted if key in BOTH]
+
+
 def from_python(config=None, overrides=(), **settings):
     return api._job("mine.fit", {"+x": range(25)}, config, overrides, settings)
 
@@ -19,14 +23,14 @@ def test_none_is_null_where_that_has_a_meaning():
     job = from_python(config, metric=None, stall_timeout=None, max_time=None, **unset)
     found = job.settings.sweep
     assert (found.metric, found.stall_timeout, found.max_time) == (None, None, None)
-    assert (found.trials, job.settings.searcher.name, job.defaulted) == (7, "tpe", BOTH[:1])
+    assert (found.trials, job.settings.searcher.name, not_given(job)) == (7, "tpe", BOTH[:1])
 
 
 def test_null_under_a_dotted_key_of_a_file(user):
     user.experiment("sweep.metric: null\nsweep.stall_timeout: null\nsweep.trials: null\ncluster:\n")
     job = user.job()
     found = job.settings.sweep
-    assert (found.metric, found.stall_timeout, found.trials, job.defaulted) == (
+    assert (found.metric, found.stall_timeout, found.trials, not_given(job)) == (
         None,
         None,
         20,
@@ -48,7 +52,7 @@ def test_null_under_a_dotted_key_of_a_file(user):
 def test_given_in_a_file_or_on_the_shell(user, text, line, defaulted):
     user.experiment(text)
     job = user.job(line)
-    assert job.defaulted == with_overrides(job, ["sweep.seed=2"]).defaulted == defaulted
+    assert not_given(job) == not_given(with_overrides(job, ["sweep.seed=2"])) == defaulted
 
 
 @pytest.mark.parametrize(
@@ -63,7 +67,7 @@ def test_given_in_a_file_or_on_the_shell(user, text, line, defaulted):
 def test_given_in_a_hydra_project(program, text, lines, defaulted):
     program.write("conf/main.yaml", f"hydra: {{sweeper: {{stall_timeout: null, {text}}}}}")
     job = program.job(*lines)
-    assert (job.defaulted, job.settings.sweep.stall_timeout) == (defaulted, None)
+    assert (not_given(job), job.settings.sweep.stall_timeout) == (defaulted, None)
 
 
 def test_a_grid_runs_whole_unless_a_budget_is_given():

@@ -13,7 +13,7 @@ from sweep.config.compose.shell import compose_job
 from sweep.errors import UsageError
 
 START = "program: train.py\nmethod: random\nmetric: {name: loss, goal: minimize}\n"
-UNITS = [(index + 0.49) / 400 for index in range(400)]
+UNITS = [(index + 0.4) / 400 for index in range(400)]
 
 
 @pytest.fixture

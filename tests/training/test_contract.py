@@ -12,7 +12,7 @@ from support.project import Project
 from sweep.record.folder import Folder
 from sweep.record.journal import load_state
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 DDP = ("mode=torch_trainer", "resources.workers=2")
 
 

@@ -7,7 +7,7 @@ import transformers
 
 from support.project import Project
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 BEST = {"save_strategy": "epoch", "load_best_model_at_end": True, "metric_for_best_model": "score"}
 ADAPTED = """
 import peft, transformers

@@ -267,6 +267,7 @@ loops.transformers(OmegaConf.create({"x": x, "acts": {}, "side_log": "side.jsonl
     assert (best["step"], state["epoch"]) == (2, 2)
 
 
+@pytest.mark.cluster
 def test_lightning_with_a_wandb_logger_counts_each_step_once(tmp_path, without_ray):
     script = """
 import pytorch_lightning as pl

@@ -177,16 +177,16 @@ def claim_device(
         warn("no_gpu", text)
 
     register_post_import_hook(take_gpu, "torch")
-    cap_memory(assignment.gpus)
+    cap_memory(assignment.gpus, index)
     return f"cuda:{index}"
 
 
-def cap_memory(gpus: float) -> None:
+def cap_memory(gpus: float, index: int = 0) -> None:
     """Hold torch to the trial's share of its one GPU, if it has only a share."""
 
     def cap(torch: ModuleType) -> None:
         if torch.cuda.is_available():
-            torch.cuda.set_per_process_memory_fraction(float(gpus), 0)
+            torch.cuda.set_per_process_memory_fraction(float(gpus), index)
 
     if 0 < gpus < 1:
         register_post_import_hook(cap, "torch")

@@ -30,7 +30,7 @@ def apply(wandb: ModuleType) -> None:
                 raise
             print("W&B has no login here, so this run is sent nowhere.", file=sys.stderr)
             run = wrapped(*args, **disabled)
-        if not hasattr(run, "sweep_heard"):
+        if not isinstance(run.log, wrapt.FunctionWrapper):  # `init` may give the same run again
             _adopt(run, kwargs.get("config"))
             summary = run.summary
             if isinstance(summary, dict):  # a live run's would ask W&B's service
@@ -48,7 +48,7 @@ def apply(wandb: ModuleType) -> None:
 
 def _adopt(run: Any, defaults: Any) -> None:
     heard = hearing("wandb", lambda given: (given.get("data", {}), given.get("step")))
-    run.log, run.sweep_heard = wrapt.FunctionWrapper(run.log, heard), True
+    run.log = wrapt.FunctionWrapper(run.log, heard)
     if point := _point():
         # A disabled run neither merges nested defaults with the point, nor keeps the script off it.
         with suppress(TypeError, ValueError):
