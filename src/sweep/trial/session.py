@@ -82,6 +82,7 @@ class Session:
     # As `submit`, for an offer. Without it, every offer is taken and submitted at once.
     offer: Callable[[int, Mapping[str, Any], Offer, bool], bool] | None = None
     flush: Callable[[], None] = lambda: None  # waits until the offers that were taken are stored
+    stop: type[TrialStopped] = TrialStopped
     source: str | None = None  # of its reports
     overheard: dict[str, float] = field(default_factory=dict)  # logged since the last report
     summaries: list[Mapping[str, Any]] = field(default_factory=list)  # that the task fills in
@@ -131,7 +132,7 @@ class Session:
             self.stopped = not self._send(self.steps_done + 1, metrics, checkpoint, last)
             self.steps_done, self.progress = self.steps_done + 1, None
         if self.stopped:
-            raise TrialStopped
+            raise self.stop
 
     def _send(
         self, step: int, metrics: Mapping[str, Any], checkpoint: Path | Offer | None, last: bool

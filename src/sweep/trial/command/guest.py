@@ -10,7 +10,6 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from sweep.processes.private import run_exit_handlers
 from sweep.trial import environment, failure, integrations
 from sweep.trial import messages as m
 from sweep.trial.command import flags
@@ -27,6 +26,10 @@ _RANKS = {
     "local_world_size": ("LOCAL_WORLD_SIZE", 1),
     "node_rank": ("GROUP_RANK", 0),
 }
+
+
+class _Stopped(TrialStopped, SystemExit):
+    """Ends a program with status 0, so that no launcher or tracker sees a fault."""
 
 
 class _GuestTrial(WatchedTrial):
@@ -57,7 +60,7 @@ def join() -> None:
     mode = "torch_trainer" if launched else assignment.mode
     assignment = replace(assignment, mode=mode, step=admitted.step, source=admitted.source)
     session = open_session(assignment, trial, link, Workspace(assignment))
-    trial.asked = False
+    trial.asked, session.stop = False, _Stopped
     set_session(session)
     if "--multiprocessing-fork" not in sys.orig_argv:  # or all its workers would draw the same
         environment.seed_generators(trial.seed)
@@ -69,10 +72,6 @@ def join() -> None:
     def on_error(
         kind: type[BaseException], error: BaseException, frames: TracebackType | None
     ) -> None:
-        if isinstance(error, TrialStopped):
-            run_exit_handlers()
-            sys.stdout.flush()
-            os._exit(0)  # or a launcher would report a failure
         outcome[0] = failure.from_exception(error, trial.dir)
         stock(kind, error, frames)
 

@@ -160,7 +160,7 @@ def end_pruned_runs_well(module: ModuleType) -> None:
     """Keep `with mlflow.start_run()` and `with wandb.init()` from taking pruning for a failure."""
 
     def leave(wrapped: Method, run: Any, args: Any, kwargs: Any) -> Any:
-        if not (args and args[0] is TrialStopped):
+        if not (args and args[0] and issubclass(args[0], TrialStopped)):
             return wrapped(*args, **kwargs)
         wrapped(None, None, None)
         return False
