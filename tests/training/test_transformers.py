@@ -109,10 +109,10 @@ def test_trials_keep_their_output_apart(tmp_path, without_ray):
     [
         (
             {
-                "training": {"eval_strategy": "steps", "eval_steps": 3},
+                "training": {"eval_strategy": "steps", "eval_steps": 3, "max_steps": 15},
                 "acts": {"0:3": "killed_once"},
             },
-            6,
+            5,
         ),
         ({"training": BEST | {"greater_is_better": False}, "patience": 1, "after": "dies"}, 3),
         (

@@ -25,7 +25,7 @@ def faults(job: Job) -> Iterator[str]:
     """Say why the command cannot run here."""
     argv, settings = job.settings.sweep.command or [], job.settings
     if settings.task and job.native:
-        yield f"Both task={settings.task} and a command are set. Drop the command, or say task=null."
+        yield f"Both task={settings.task} and a command are set. Drop one, as with task=null."
     program = sys.executable if argv[0] == "${interpreter}" else argv[0]
     if not shutil.which(program, path=search_path()):
         there = os.path.isfile(program)
