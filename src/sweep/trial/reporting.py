@@ -31,19 +31,7 @@ def open_session(
     on_report: Callable[[], None] = lambda: None,
 ) -> Session:
     """Make the session of a process that reports over this link."""
-    a = assignment
-    session = Session(trial, lambda *_: False, a.metric, a.mode, a.find_unused_parameters, a.step)
-    reporting = Reporting(a, session, link, workspace, on_report)
-    session.submit, session.offer, session.flush = (
-        reporting.submit,
-        reporting.offer,
-        reporting.flush,
-    )
-    session.source, session.warn = a.source, partial(warn, link)
-    session.scratch = workspace.own_files
-    if a.job.rules > 1:  # an older sweep's trials have their output where the task put it
-        session.claims = workspace.claims
-    return session
+    return Reporting(assignment, trial, link, workspace, on_report).session
 
 
 def warn(link: Link, kind: str, text: str) -> None:
@@ -76,19 +64,34 @@ class Reporting:
     def __init__(
         self,
         assignment: m.Assignment,
-        session: Session,
+        trial: CurrentTrial,
         link: Link,
         workspace: Workspace,
         on_report: Callable[[], None],
     ) -> None:
-        self._assignment, self._session, self._link = assignment, session, link
+        self._assignment, self._link = assignment, link
         self._workspace, self._on_report = workspace, on_report
         self._writer = Writer()
         self._cheap = True
+        self.session = Session(
+            trial,
+            self.submit,
+            metric=assignment.metric,
+            mode=assignment.mode,
+            find_unused_parameters=assignment.find_unused_parameters,
+            steps_done=assignment.step,
+            warn=partial(warn, link),
+            offer=self.offer,
+            flush=self.flush,
+            source=assignment.source,
+            scratch=workspace.own_files,
+            # An older sweep's trials have their output where the task put it.
+            claims=workspace.claims if assignment.job.rules > 1 else None,
+        )
 
     @property
     def _first(self) -> bool:
-        return not self._session.trial.rank  # a command's process may form its group late
+        return not self.session.trial.rank  # a command's process may form its group late
 
     def submit(
         self, step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool
@@ -127,7 +130,7 @@ class Reporting:
         if not self._first:
             return m.Step(step, {}, None, last)
         self._workspace.bring_back()
-        s, numbers = self._session, plain_metrics(metrics, self._assignment.metric)
+        s, numbers = self.session, plain_metrics(metrics, self._assignment.metric)
         report = m.Step(step, numbers, None, last, s.fit, s.progress, s.maximised)
         return replace(report, source=s.source, advice=s.advice)
 
@@ -143,7 +146,7 @@ class Reporting:
         )
 
     def _ask(self, report: m.Step) -> m.Verdict:
-        s = self._session
+        s = self.session
         doubt = s.unfaithful if getattr(s.trial, "asked", True) else _NEVER_ASKED
         waiting = m.Waiting(report.step, report.again)
         verdict: m.Verdict = self._link.ask(
