@@ -8,6 +8,13 @@ from typing import Any
 from sweep.trial.session import CurrentTrial
 
 _TIMEOUT = timedelta(minutes=30)  # of a collective, as in Lightning; torch gives NCCL only 10
+_VARIABLES = {  # torchrun's, by a trial's field
+    "rank": "RANK",
+    "world_size": "WORLD_SIZE",
+    "local_rank": "LOCAL_RANK",
+    "local_world_size": "LOCAL_WORLD_SIZE",
+    "node_rank": "GROUP_RANK",
+}
 
 
 def gather(value: Any, world_size: int) -> list[Any]:
@@ -45,15 +52,19 @@ def export_ranks(
     if listener:
         listener.close()
     os.environ.update(
+        {variable: str(getattr(trial, name)) for name, variable in _VARIABLES.items()},
         MASTER_ADDR=rendezvous[0],
         MASTER_PORT=str(rendezvous[1]),
-        RANK=str(trial.rank),
-        WORLD_SIZE=str(trial.world_size),
-        LOCAL_RANK=str(trial.local_rank),
-        LOCAL_WORLD_SIZE=str(trial.local_world_size),
         NODE_RANK=str(trial.node_rank),
-        GROUP_RANK=str(trial.node_rank),
     )
+
+
+def read_ranks() -> dict[str, Any]:
+    """Read a trial's fields from torchrun's variables. Without them, the process is alone."""
+    return {
+        name: int(os.environ.get(variable, getattr(CurrentTrial, name)))
+        for name, variable in _VARIABLES.items()
+    }
 
 
 def join_process_group(

@@ -14,18 +14,12 @@ from sweep.trial import environment, failure, integrations
 from sweep.trial import messages as m
 from sweep.trial.command import flags
 from sweep.trial.link import Link
+from sweep.trial.process_group import read_ranks
 from sweep.trial.reporting import open_session, with_findings
 from sweep.trial.session import TrialStopped, WatchedTrial, set_session
 from sweep.trial.workspace import Workspace
 
 INVITATION = "SWEEP_INVITATION"  # names a file with the attempt, and the way to its supervisor
-_RANKS = {
-    "rank": ("RANK", 0),
-    "world_size": ("WORLD_SIZE", 1),
-    "local_rank": ("LOCAL_RANK", 0),
-    "local_world_size": ("LOCAL_WORLD_SIZE", 1),
-    "node_rank": ("GROUP_RANK", 0),
-}
 
 
 class _Stopped(TrialStopped, SystemExit):
@@ -53,7 +47,7 @@ def join() -> None:
         admitted = link.ask(m.Guest())
     except (KeyError, OSError, EOFError):  # the attempt is over, or is on another machine
         return
-    ranks: Any = {name: int(os.environ.get(key, value)) for name, (key, value) in _RANKS.items()}
+    ranks = read_ranks()
     launched = ranks["world_size"] != host.world_size  # by torchrun or its like
     device = f"cuda:{ranks['local_rank']}" if launched and host.device != "cpu" else host.device
     trial = _GuestTrial(**vars(host) | ranks | {"device": device})
