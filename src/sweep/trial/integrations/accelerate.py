@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from sweep import patching
-from sweep.trial.integrations.logs import current_logs, hearing_method
+from sweep.trial.integrations.logs import current_logs, hearing, mapping_in
 from sweep.trial.session import active_session
 
 Method = Callable[..., Any]
@@ -17,7 +17,8 @@ _SHARDED = ("FSDP", "DEEPSPEED", "MEGATRON_LM")
 def apply(module: ModuleType) -> None:
     patching.wrap(module.PartialState, "__init__", _place)
     patching.wrap(module.Accelerator, "prepare_model", _prepare_model)
-    patching.wrap(module.Accelerator, "log", hearing_method("accelerate", "values"))
+    heard = hearing("accelerate", mapping_in("values"), every_rank=True, names=("values", "step"))
+    patching.wrap(module.Accelerator, "log", heard)
 
 
 def name_device() -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from sweep import patching
 from sweep.trial.integrations.lightning import arguments, devices, private
-from sweep.trial.integrations.logs import current_logs, hearing_method
+from sweep.trial.integrations.logs import current_logs, hearing, mapping_in
 from sweep.trial.session import active_session
 
 Method = Callable[..., Any]
@@ -24,7 +24,8 @@ def apply(package: ModuleType) -> None:
         private.forbid_launching(fabric.strategy)
 
     patching.wrap(package.Fabric, "__init__", init)
-    patching.wrap(package.Fabric, "log_dict", hearing_method("fabric", "metrics"))
+    heard = hearing("fabric", mapping_in("metrics"), every_rank=True)
+    patching.wrap(package.Fabric, "log_dict", heard)
     for name in ("setup", "setup_module"):
         patching.wrap(package.Fabric, name, _setup)
 

@@ -5,14 +5,18 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
 from sweep.trial.metrics import plain_numbers
-from sweep.trial.session import Offer, Session, Write, active_session
+from sweep.trial.session import Offer, Session, Write, active_session, current_trial
 
+Method = Callable[..., Any]
+Row = tuple[Mapping[str, Any], Any]  # values by name, and the logger's own step
+Reader = Callable[[dict[str, Any]], Row]  # takes a call's arguments by name
 _POSITION = "position.json"
 
 
@@ -101,17 +105,27 @@ def current_logs() -> Logs | None:
     return session.part(Logs) if session else None
 
 
-def hearing_method(source: str, name: str) -> Callable[..., Any]:
-    """Build a wrapper that hears a method which takes the values, under this name, and a step."""
+def hearing(
+    source: str, read: Reader, every_rank: bool = False, names: Sequence[str] = ()
+) -> Method:
+    """Build a wrapper that hears a method's calls: rank 0's, as most scripts log on no other.
 
-    def wrapper(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
-        given = dict(zip((name, "step"), args, strict=False)) | kwargs
-        if not (logs := current_logs()):
+    `names` are those of its first parameters, where a decorator hides them.
+    """
+
+    def wrapper(wrapped: Method, _: Any, args: Any, kwargs: Any) -> Any:
+        if not (logs := current_logs()) or (current_trial().rank and not every_rank):
             return wrapped(*args, **kwargs)
-        with logs.hearing(source, given.get(name, {}), given.get("step")):
+        given = signature(wrapped).bind(*args, **kwargs).arguments
+        with logs.hearing(source, *read(given | dict(zip(names, args, strict=False)) | kwargs)):
             return wrapped(*args, **kwargs)
 
     return wrapper
+
+
+def mapping_in(name: str) -> Reader:
+    """Build a reader for a method that takes the values, under this name, and a `step`."""
+    return lambda given: (given.get(name, {}), given.get("step"))
 
 
 def _whole(step: Any) -> int | None:

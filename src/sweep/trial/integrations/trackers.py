@@ -1,17 +1,10 @@
 """Turns a command's calls of MLflow and TensorBoard into reports."""
 
-from collections.abc import Callable, Mapping
-from inspect import signature
 from types import ModuleType
 from typing import Any
 
 from sweep import patching
-from sweep.trial.integrations.logs import current_logs
-from sweep.trial.session import current_trial
-
-Method = Callable[..., Any]
-Row = tuple[Mapping[str, Any], Any]  # values by name, and the tracker's own step
-Reader = Callable[[dict[str, Any]], Row]  # takes a call's arguments by name
+from sweep.trial.integrations.logs import Reader, Row, hearing
 
 
 def _batch(given: dict[str, Any]) -> Row:
@@ -38,15 +31,3 @@ def apply(module: ModuleType) -> None:
     kind = module.MlflowClient if mlflow else module.SummaryWriter
     for name, read in (_MLFLOW if mlflow else _TENSORBOARD).items():
         patching.wrap(kind, name, hearing("mlflow" if mlflow else "tensorboard", read))
-
-
-def hearing(source: str, read: Reader) -> Method:
-    """Build a wrapper that hears rank 0's calls, as most scripts log on no other."""
-
-    def wrapper(wrapped: Method, _: Any, args: Any, kwargs: Any) -> Any:
-        if current_trial().rank or not (logs := current_logs()):
-            return wrapped(*args, **kwargs)
-        with logs.hearing(source, *read(signature(wrapped).bind(*args, **kwargs).arguments)):
-            return wrapped(*args, **kwargs)
-
-    return wrapper

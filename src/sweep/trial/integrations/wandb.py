@@ -11,7 +11,7 @@ import wrapt
 
 from sweep import patching
 from sweep.config import files
-from sweep.trial.integrations.trackers import hearing
+from sweep.trial.integrations.logs import hearing, mapping_in
 from sweep.trial.session import active_session
 
 POINT_FILE = "WANDB_SWEEP_PARAM_PATH"  # as W&B's own agent names it
@@ -47,8 +47,7 @@ def apply(wandb: ModuleType) -> None:
 
 
 def _adopt(run: Any, defaults: Any) -> None:
-    heard = hearing("wandb", lambda given: (given.get("data", {}), given.get("step")))
-    run.log = wrapt.FunctionWrapper(run.log, heard)
+    run.log = wrapt.FunctionWrapper(run.log, hearing("wandb", mapping_in("data")))
     if point := _point():
         # A disabled run neither merges nested defaults with the point, nor keeps the script off it.
         with suppress(TypeError, ValueError):
