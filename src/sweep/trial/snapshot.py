@@ -2,8 +2,11 @@
 
 import io
 import pickle
+import tempfile
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +71,29 @@ class Snapshot:
 
     def save(self, path: Path) -> None:
         torch.save(_Unpickler(self._pickled, self._tensors).load(), path)
+
+
+class Staging:
+    """A temporary folder for a checkpoint's files, of which some are snapshots until `write`."""
+
+    def __init__(self, parent: Path | None) -> None:
+        self._temporary = tempfile.TemporaryDirectory(dir=parent)
+        self._snapshots: dict[str, Snapshot] = {}
+        self.folder = Path(self._temporary.name)
+
+    def add(self, name: str, value: Any) -> None:
+        self._snapshots[name] = Snapshot(value)
+
+    def discard(self) -> None:
+        self._temporary.cleanup()
+
+    @contextmanager
+    def write(self) -> Iterator[Path]:
+        """Yield the folder with all its files, and remove it afterwards."""
+        with self._temporary:
+            for name, snapshot in self._snapshots.items():
+                snapshot.save(self.folder / name)
+            yield self.folder
 
 
 class _Pickler(pickle.Pickler):

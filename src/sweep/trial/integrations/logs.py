@@ -2,13 +2,11 @@
 
 import json
 import os
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from inspect import signature
-from pathlib import Path
 from typing import Any
 
 from sweep.trial.metrics import plain_numbers
@@ -73,29 +71,19 @@ class Logs:
         return step is None or stored is None or step <= stored
 
     def _offer(self, models: list[Any], step: int | None) -> Offer:
-        from sweep.trial.snapshot import Snapshot
+        from sweep.trial.snapshot import Staging
 
         def take() -> Write | None:
             if self._session.trial.rank:
                 return None
-            staged = tempfile.TemporaryDirectory(dir=self._session.scratch)
-            folder, snapshots = Path(staged.name), {}
-            (folder / _POSITION).write_text(json.dumps(step))
+            staged = Staging(self._session.scratch)
+            (staged.folder / _POSITION).write_text(json.dumps(step))
             for index, model in enumerate(models):
                 if len(models) == 1 and hasattr(model, "save_pretrained"):
-                    model.save_pretrained(folder)
+                    model.save_pretrained(staged.folder)
                 else:
-                    name = f"model-{index}.pt" if index else "model.pt"
-                    snapshots[folder / name] = Snapshot(model.state_dict())
-
-            @contextmanager
-            def write() -> Iterator[Path]:
-                with staged:
-                    for path, snapshot in snapshots.items():
-                        snapshot.save(path)
-                    yield folder
-
-            return write
+                    staged.add(f"model-{index}.pt" if index else "model.pt", model.state_dict())
+            return staged.write
 
         return Offer(take, sum(4 * p.numel() for model in models for p in model.parameters()))
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +15,7 @@ from sweep.trial.integrations.lightning.changes import Anchors, Baseline, Change
 from sweep.trial.integrations.store import FitFiles, Progress
 from sweep.trial.process_group import gather
 from sweep.trial.session import Session, Write
-from sweep.trial.snapshot import Snapshot
+from sweep.trial.snapshot import Staging
 
 _PARTS = ["model", "model_wrapped", "optimizer", "lr_scheduler", "args", "state", "control"]
 _PARTS += ["accelerator", "train_dataset", "eval_dataset"]
@@ -67,8 +66,8 @@ class Saver:
     def take(self, progress: Progress) -> Write | None:
         """Take the checkpoint, on every rank. The model is written now, by its own method."""
         trainer, trial, files = self._trainer, self._session.trial, self._files
-        staged = tempfile.TemporaryDirectory(dir=files.folder.parent)
-        folder, snapshots = Path(staged.name), {}
+        staged = Staging(files.folder.parent)
+        folder = staged.folder
         theirs = Path(trainer.args.output_dir, f"checkpoint-{trainer.state.global_step}")
         if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
             shared = gather(str(folder), trial.world_size)[0]
@@ -77,8 +76,8 @@ class Saver:
         elif not self._link(theirs, folder):
             trainer.save_model(str(folder), _internal_call=True)
             if not trial.rank:
-                snapshots["optimizer.pt"] = Snapshot(trainer.optimizer.state_dict())
-                snapshots["scheduler.pt"] = Snapshot(trainer.lr_scheduler.state_dict())
+                staged.add("optimizer.pt", trainer.optimizer.state_dict())
+                staged.add("scheduler.pt", trainer.lr_scheduler.state_dict())
         getattr(trainer, "_save_scaler", lambda _: None)(str(folder))
         patching.require(trainer, "_save_rng_state")(str(folder))
         generators = {path.name: path.read_bytes() for path in folder.glob("rng_state*")}
@@ -89,18 +88,16 @@ class Saver:
         progress.obstacle = _RANDOM_DATA if inexact else next(iter(lost), None)
         self._session.unfaithful = progress.obstacle
         if trial.rank:
-            staged.cleanup()
+            staged.discard()
             return None
         for name, data in (file for each, _ in ranks for file in each.items()):
             (folder / name).write_bytes(data)
-        snapshots[files.state.name] = Snapshot([each for _, each in ranks])
+        staged.add(files.state.name, [each for _, each in ranks])
         trainer.state.save_to_json(str(folder / "trainer_state.json"))
 
         @contextmanager
         def write() -> Iterator[Path]:
-            with staged:
-                for name, snapshot in snapshots.items():
-                    snapshot.save(folder / name)
+            with staged.write():
                 files.clear()
                 shutil.copytree(
                     folder, files.folder, copy_function=link_or_copy, dirs_exist_ok=True
