@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from inspect import signature
 from typing import Any
 
@@ -66,9 +67,15 @@ class Logs:
         trial = self._session.trial
         if not trial.checkpoint or self._calls > trial.step:
             return False
-        file = trial.checkpoint / _POSITION
-        stored = json.loads(file.read_text()) if file.exists() else None
-        return step is None or stored is None or step <= stored
+        return step is None or self._resumed_step is None or step <= self._resumed_step
+
+    @cached_property
+    def _resumed_step(self) -> int | None:
+        """The logger's own step at the checkpoint that the trial resumes from."""
+        folder = self._session.trial.checkpoint
+        if not folder or not (folder / _POSITION).exists():
+            return None
+        return _whole(json.loads((folder / _POSITION).read_text()))
 
     def _offer(self, models: list[Any], step: int | None) -> Offer:
         from sweep.trial.snapshot import Staging
