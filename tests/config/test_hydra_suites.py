@@ -1,4 +1,4 @@
-"""The suites that hydra-core ships for plugins. docs/hydra-projects.md lists those left out."""
+"""The suites that hydra-core ships for plugins. docs/contributing.md lists those left out."""
 
 import shutil
 from pathlib import Path

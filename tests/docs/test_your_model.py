@@ -1,4 +1,4 @@
-"""The examples of docs/your-model.md, run as they are printed."""
+"""The manual's Lightning and plain PyTorch examples, each run as one trial."""
 
 import re
 import shlex
@@ -13,11 +13,12 @@ from sweep.config.compose.shell import compose_job
 from sweep.config.task import call_task
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
-PAGE = (Path(__file__).parents[2] / "docs/your-model.md").read_text()
+ROOT = Path(__file__).parents[2]
 
 
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+def example(page, pattern):
+    (found,) = set(re.findall(pattern, (ROOT / page).read_text(), re.DOTALL))
+    return found
 
 
 @pytest.fixture
@@ -35,19 +36,20 @@ def task_of(tmp_path, monkeypatch):
 
 
 def test_a_lightning_model_needs_one_short_file(task_of, tmp_path):
-    (config,) = blocks("yaml")
+    config = example("README.md", r"```yaml\n(.*?)```")
+    command = example("README.md", r"`(python -m sweep --config-dir .*?)`")
     assert len(config.splitlines()) <= 15
-    (tmp_path / "my_configs/experiment").mkdir(parents=True)
-    (tmp_path / "my_configs/experiment/mine.yaml").write_text(config)
+    (tmp_path / "conf/experiment").mkdir(parents=True)
+    (tmp_path / "conf/experiment/mine.yaml").write_text(config)
     (tmp_path / "my_model.py").write_text(MY_MODEL)
-    run = attempt(task_of(blocks("sh")[0], {"model.lr": 0.01, "model.width": 16}), tmp_path)
+    run = attempt(task_of(command, {"model.lr": 0.01, "model.width": 16}), tmp_path)
     assert len(run.steps) == 9
     assert run.curve()[-1] < run.curve()[0]
 
 
 def test_the_plain_pytorch_task_resumes(task_of, tmp_path):
-    (tmp_path / "train.py").write_text(blocks("python")[0])
-    task = task_of(blocks("sh")[1], {"lr": 0.1})
+    (tmp_path / "train.py").write_text(example("docs/your-model.md", r"```python\n(.*?)```"))
+    task = task_of(example("docs/your-model.md", r"`(python -m sweep .*?)`"), {"lr": 0.1})
     whole = attempt(task, tmp_path)
     assert len(whole.steps) == 9
     assert attempt(task, tmp_path, after=whole.reports[2]).curve() == whole.curve()[3:]

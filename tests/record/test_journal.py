@@ -275,13 +275,13 @@ def test_a_full_disk_still_takes_the_last_record(small_disk):
 
 def test_the_docs_name_every_field():
     page = (Path(__file__).parents[2] / "docs/journal.md").read_text()
-    sections = dict(re.findall(r"^#### `(\w+)`\n(.*?)(?=^#|\Z)", page, re.M | re.S))
+    entries = dict(re.findall(r"^- \*\*(\w+)\*\*(.*(?:\n  .*)*)", page, re.M))
     kinds = {kind.__struct_config__.tag: kind for kind in ev.Event.__args__}
     kinds |= {k.__name__: k for k in (ev.Worker, ev.NodeSeen, ev.Returned, ev.Spent, ev.GpuUse)}
-    assert sections.keys() == kinds.keys()
+    assert entries.keys() == kinds.keys()
     for name, kind in kinds.items():
         fields = {field.name for field in msgspec.structs.fields(kind)} - {"time"}
-        assert set(re.findall(r"^\| `(\w+)` \|", sections[name], re.M)) == fields, name
+        assert set(re.findall(r"`(\w+)`", entries[name])) == fields, name
 
 
 def test_format_1_is_upgraded_in_either_storage(folder):
