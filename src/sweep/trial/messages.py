@@ -166,7 +166,9 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Halt:
-    """Driver to supervisor: end the attempt now, with each rank's stack in its log."""
+    """Driver to supervisor: end the attempt now."""
+
+    stacks: bool = True  # each rank first writes where it is to its log
 
 
 @dataclass(frozen=True)

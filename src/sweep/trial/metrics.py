@@ -1,7 +1,7 @@
 """Turns what a task reports or returns into plain numbers."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from sweep.errors import UsageError
@@ -43,9 +43,20 @@ def plain_numbers(values: Mapping[str, Any], metric: str | None, joint: str = "/
     return metrics
 
 
-def plain_result(value: Any, metric: str | None) -> float | Metrics | None:
+def plain_result(
+    value: Any, metric: str | None, objectives: Sequence[str] = ()
+) -> float | Metrics | None:
+    """Convert what a task returned. With several `objectives`, a tuple holds a value for each."""
     if isinstance(value, list) and len(value) == 1:  # as `Trainer.test` gives its mapping
         value = value[0]
+    items = value.tolist() if len(objectives) > 1 and hasattr(value, "tolist") else value
+    if len(objectives) > 1 and isinstance(items, list | tuple):
+        if len(items) != len(objectives):
+            raise UsageError(
+                f"The task returned {len(items)} values, but the sweep has {len(objectives)} "
+                "objectives. Return one value for each direction."
+            )
+        value = dict(zip(objectives, items, strict=True))
     return plain_metrics(value, metric) if isinstance(value, Mapping) else _number(value)
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sweep.trial.meter import NAMES, Meter
+
 T = TypeVar("T")
 OWN = "task"  # the source of its calls of `report`, and of Lightning's reports
 # A trial has one source of reports. A lower number takes over from a higher; the rest are trackers.
@@ -89,7 +91,22 @@ class Session:
     advice: str = ""  # to give if the metric never comes
     scratch: Path | None = None  # a local folder, for files that are never changed
     claims: Path | None = None  # a folder that all trials see, where they claim others
+    other_metrics: tuple[str, ...] = ()  # of the sweep's further objectives and its constraints
     _parts: dict[object, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.meter = Meter(self.needed)
+
+    @property
+    def needed(self) -> list[str]:
+        """The metrics that the sweep reads, with `metric` first."""
+        return list(filter(None, (self.metric, *self.other_metrics)))
+
+    @property
+    def awaited(self) -> str | None:
+        """The metric that a report waits for: the first that the task itself must log."""
+        logged = (name for name in self.needed if name not in NAMES)
+        return self.metric and next(logged, self.metric)
 
     def part(self, kind: Callable[["Session"], T]) -> T:
         """Give an integration's state, which is made on first use."""
@@ -124,15 +141,23 @@ class Session:
     ) -> None:
         """Report one step. Rank 0's values and files count; the others wait for the verdict."""
         if not self.stopped and self.claim(source):
-            overheard, self.overheard = self.overheard, {}
-            # As from a hook of Lightning's that logs the metric to a tracker alone.
-            if self.metric in overheard and self.metric not in metrics:
-                metrics = {**metrics, self.metric: overheard[self.metric]}
+            metrics = self._complete(metrics)
             self.progress = self.progress if progress is None else progress
-            self.stopped = not self._send(self.steps_done + 1, metrics, checkpoint, last)
+            with self.meter.paused():
+                self.stopped = not self._send(self.steps_done + 1, metrics, checkpoint, last)
             self.steps_done, self.progress = self.steps_done + 1, None
         if self.stopped:
             raise self.stop
+
+    def _complete(self, metrics: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Add the needed metrics that a report lacks, from trackers and from the meter."""
+        overheard, self.overheard = self.overheard, {}
+        if not isinstance(metrics, Mapping):  # refused where it is sent
+            return metrics
+        # As from a hook of Lightning's that logs the metric to a tracker alone.
+        heard = {n: overheard[n] for n in self.needed if n in overheard and n not in metrics}
+        metrics = {**metrics, **heard}
+        return metrics | self.meter.end_step(metrics)
 
     def _send(
         self, step: int, metrics: Mapping[str, Any], checkpoint: Path | Offer | None, last: bool

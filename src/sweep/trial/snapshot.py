@@ -20,6 +20,12 @@ _HEADROOM = 8  # times its size must be free, as the node's other trials reserve
 # Fresh memory fills up to twenty times as slowly as that which has been touched, so it is kept.
 _spare: list[np.ndarray] = []
 _touching = threading.Lock()
+_made = weakref.WeakValueDictionary[int, np.ndarray]()
+
+
+def bytes_held() -> int:
+    """Add up the memory of the large snapshots, in use or spare."""
+    return sum(len(memory) for memory in list(_made.values()))
 
 
 def reserve(size: int) -> None:
@@ -45,7 +51,10 @@ def _memory(size: int) -> np.ndarray:
                 return _spare.pop(index)
         if size > _LARGE:
             _spare.clear()
-    return np.empty(size + size // 50, np.uint8)
+    memory = np.empty(size + size // 50, np.uint8)
+    if size > _LARGE:
+        _made[id(memory)] = memory
+    return memory
 
 
 class Snapshot:

@@ -52,7 +52,7 @@ class Logs:
         same = step is not None and step == self._step
         self._step, self._row = step, (self._row if same else {}) | numbers
         session.overheard |= numbers
-        if session.metric not in numbers or session.fit is not None or not session.claim(source):
+        if session.awaited not in numbers or session.fit is not None or not session.claim(source):
             return
         self._calls += 1
         if self._is_repeat(step):

@@ -45,6 +45,7 @@ class Progress:
     loggers: list[Any] = field(default_factory=list)
     folder: str = ""  # the trial's
     source: str = "lightning"
+    readings: dict[str, Any] = field(default_factory=dict)  # the meter's
 
 
 class Store:

@@ -98,6 +98,7 @@ class Calls:
             raise
         finally:
             session.fit = session.progress = None
+            session.meter.stop()
         session.flush()
         self._fitted = type(trainer.lightning_module), weakref.ref(trainer.lightning_module)
         if stand_in := arguments.checkpoint_stand_in(trainer):

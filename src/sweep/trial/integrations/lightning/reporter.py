@@ -3,6 +3,7 @@
 import math
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from sweep.trial.integrations.lightning import (
     randomness,
     schedule,
 )
+from sweep.trial.integrations.lightning.devices import is_sharded
 from sweep.trial.integrations.lightning.resume import FitState
 from sweep.trial.integrations.lightning.saver import Saver
 from sweep.trial.integrations.store import FitFiles, Progress
@@ -38,7 +40,7 @@ class Reporter:
         self._reports = resumed.reports if resumed else 0
         self._origin = resumed.origin if resumed else (0, 0)
         self._last_epoch_size = resumed.last_epoch_size if resumed else None
-        self._scored = bool(resumed and session.metric in resumed.metrics)
+        self._scored = bool(resumed and session.awaited in resumed.metrics)
         self._resumes_mid_epoch = False
         self._just_validated = self._due = False
         self._sanity_steps = 0
@@ -53,6 +55,9 @@ class Reporter:
         if trainer.state.fn == "fit":  # and not a `test` that one of its hooks calls
             self._state = FitState(self._session, self._files, trainer)
             self._session.maximised.update(metrics.maximised(trainer, {}))
+            self._session.meter.watch(
+                lambda: trainer.lightning_module, is_sharded(trainer.strategy)
+            )
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         if self._resumed and self._resumed.swapped_schedulers:
@@ -89,12 +94,14 @@ class Reporter:
         self._state.after_start()
         if self._resumed and not self._resumes_mid_epoch:
             self._state.restore()
+        self._session.meter.start(self._resumed.readings if self._resumed else None)
 
     def before_batches(self, trainer: Any) -> None:
         if self._resumes_mid_epoch:
             self._resumes_mid_epoch = False
             private.forget_restart(trainer, mid_epoch=True)
-            self._state.restore()
+            with self._session.meter.paused():
+                self._state.restore()
 
     def before_loading(self, loader: Any, *, training: bool) -> None:
         if hasattr(self, "_state"):
@@ -138,7 +145,7 @@ class Reporter:
         self._last_epoch_size = private.batches_done(trainer)[0]
         if self._due or not schedule.validates(trainer):
             self._report(trainer, mid_epoch=False)
-        elif schedule.is_finished(trainer) and not self._scored and self._session.metric:
+        elif schedule.is_finished(trainer) and not self._scored and self._session.awaited:
             self._report_without_validation(trainer)
 
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
@@ -160,7 +167,7 @@ class Reporter:
         return self._files.superseded or task_reports_itself
 
     def _metric_comes_at_epoch_end(self, trainer: Any) -> bool:
-        metric = self._session.metric
+        metric = self._session.awaited
         if metric is None or metric in self._validation or math.isinf(trainer.num_training_batches):
             return False
         how = private.logged(private.training_results(trainer)).get(metric)
@@ -170,7 +177,7 @@ class Reporter:
         """Score a fit that ends before any validation has given the metric."""
         if self._is_silent():
             return
-        has_metric = self._session.metric in metrics.scalars(trainer)
+        has_metric = self._session.awaited in metrics.scalars(trainer)
         if not any(gather(has_metric, self._trial.world_size)):
             try:
                 evaluation.validate_aside(trainer, self._trial.device)
@@ -192,11 +199,12 @@ class Reporter:
         session.maximised.update(metrics.maximised(trainer, logged))
         rest = {k: v for k, v in metrics.scalars(trainer).items() if k not in self._validation}
         values = metrics.reduce(rest, logged, ranks) | self._validation
-        self._scored = self._scored or session.metric in values
+        self._scored = self._scored or session.awaited in (*values, *session.meter.names)
         if not self._scored:
-            session.unscored = metrics.why_missing(trainer, session.metric) or session.unscored
+            session.unscored = metrics.why_missing(trainer, session.awaited) or session.unscored
         self._reports += 1
         if self._files.progress and self._reports <= self._files.progress.reports:
+            session.meter.start()
             return  # the fit has started again, and the sweep has this step
         finished = not mid_epoch and schedule.is_finished(trainer)
         last = finished or (
@@ -228,8 +236,10 @@ class Reporter:
                     trainer=self._trainer_number,
                     loggers=[] if self._trial.rank else loggers.describe(trainer),
                     folder=str(self._trial.dir),
+                    readings=session.meter.state(),
                 )
                 return self.saver.take(trainer, self._state, progress)
 
         size = max(gather(self._state.size(), ranks))
+        session.meter.share_peak(partial(gather, world_size=ranks))
         session.report(values, Offer(take, size), last, share)

@@ -15,6 +15,7 @@ import torch
 from sweep.trial.integrations.lightning import objects, private
 from sweep.trial.integrations.lightning.resume import FitState
 from sweep.trial.integrations.store import FitFiles, Progress
+from sweep.trial.meter import PEAK_MEMORY
 from sweep.trial.session import Session, Write
 from sweep.trial.snapshot import Snapshot, reserve
 
@@ -41,7 +42,8 @@ class Saver:
 
     def prepare(self, trainer: Any) -> None:
         """Get memory ready for the first snapshot, once the optimizers have their state."""
-        if self._prepared or not trainer.global_step:
+        # The meter takes this memory out of the peak, and cannot tell how much is touched yet.
+        if self._prepared or not trainer.global_step or PEAK_MEMORY in self._session.meter.names:
             return
         self._prepared = True
         states = (s for optimizer in trainer.optimizers for s in optimizer.state.values())
@@ -59,7 +61,8 @@ class Saver:
     def watching(self, trainer: Any, checkpoint: Mapping[str, Any], path: str) -> Iterator[None]:
         """Note the file that the task's own save writes inside."""
         if path in self._copied:
-            self._session.flush()  # it may be rewritten in place
+            with self._session.meter.paused():
+                self._session.flush()  # it may be rewritten in place
         yield
         if trainer.is_global_zero and private.saves_plainly(trainer):
             with suppress(Exception):  # a URL, or weights only

@@ -87,6 +87,7 @@ class Saver:
         inexact = self.random_data and progress.mid_epoch and not progress.finished
         progress.obstacle = _RANDOM_DATA if inexact else next(iter(lost), None)
         self._session.unfaithful = progress.obstacle
+        progress.readings = self._session.meter.state()
         if trial.rank:
             staged.discard()
             return None

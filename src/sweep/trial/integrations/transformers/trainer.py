@@ -2,8 +2,9 @@
 
 import math
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from inspect import signature
 from types import ModuleType
 from typing import Any
@@ -14,6 +15,7 @@ import torch
 from sweep import patching
 from sweep.trial.integrations.store import FitFiles, Progress, Store
 from sweep.trial.integrations.transformers.saver import Saver
+from sweep.trial.process_group import gather
 from sweep.trial.session import Offer, Session, active_session
 
 Method = Callable[..., Any]
@@ -54,6 +56,7 @@ def _train(wrapped: Method, trainer: Any, args: Any, kwargs: Any) -> Any:
             result = wrapped(*call.args, **call.kwargs)
     finally:
         session.fit = None
+        session.meter.stop()
     session.flush()
     return result
 
@@ -62,7 +65,7 @@ def _note_final(wrapped: Method, _: Any, args: Any, kwargs: Any) -> Any:
     """Keep the first value of each name after training: a test set often follows under it."""
     if (session := active_session()) and session.fit is None and session.source in (SOURCE, None):
         metrics = signature(wrapped).bind(*args, **kwargs).arguments["metrics"] or {}
-        for name, value in _with_alias(metrics, session.metric).items():
+        for name, value in _with_aliases(metrics, session.needed).items():
             session.final.setdefault(name, value)
             session.part(_Calls).final.add(name)
     return wrapped(*args, **kwargs)
@@ -74,17 +77,17 @@ def _note_evidence(session: Session, args: Any) -> None:
     name = name if name.startswith("eval_") else f"eval_{name}"
     for spelling in (name, name.replace("_", "/", 1)) if args.greater_is_better else ():
         session.maximised[spelling] = "The Trainer's greater_is_better"
-    if session.metric and session.metric.replace("/", "_", 1) != name:
+    if session.awaited and session.awaited.replace("/", "_", 1) != name:
         session.advice = (
             f"The Trainer's metric_for_best_model is {name}. To sweep by it:  "
             f"sweep.metric={name} sweep.direction={'max' if args.greater_is_better else 'min'}"
         )
 
 
-def _with_alias(values: Mapping[str, Any], metric: str | None) -> dict[str, Any]:
-    """Add the sweep's metric if it is spelt as the Trainer's trackers do: `eval/loss`."""
-    own = (metric or "").replace("eval/", "eval_", 1)
-    return {**values, **({metric: values[own]} if metric and own in values else {})}
+def _with_aliases(values: Mapping[str, Any], needed: Iterable[str]) -> dict[str, Any]:
+    """Add the sweep's metrics that are spelt as the Trainer's trackers do: `eval/loss`."""
+    own = {name: name.replace("eval/", "eval_", 1) for name in needed}
+    return {**values, **{name: values[own[name]] for name in own if own[name] in values}}
 
 
 class _Fit:
@@ -96,6 +99,8 @@ class _Fit:
         self._evaluated: dict[str, Any] = {}
         self._begun = self._epoch_ended = self._has_reported = False
         self._logs = self._fetches = 0
+        sharded = trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled
+        session.meter.watch(lambda: trainer.model, sharded)
 
     def listen(self, stack: ExitStack) -> None:
         trainer, handler = self._trainer, self._trainer.callback_handler
@@ -123,6 +128,8 @@ class _Fit:
             self._begun, self._evaluated = True, {}
             self._logs = len(self._trainer.state.log_history)
             self._saver.begin()
+            resumed = self._files.progress
+            self._session.meter.start(resumed.readings if resumed else None)
         return wrapped(*args, **kwargs)
 
     def _fetch(self, wrapped: Method, *args: Any, **kwargs: Any) -> Any:
@@ -160,7 +167,7 @@ class _Fit:
         session, state = self._session, self._trainer.state
         logs, self._logs = state.log_history[self._logs :], len(state.log_history)
         values = {k: v for log in logs for k, v in log.items() if k != "step"}
-        values = _with_alias(values | {"epoch": state.epoch, **evaluated}, session.metric)
+        values = _with_aliases(values | {"epoch": state.epoch, **evaluated}, session.needed)
         if not evaluated and not session.advice:
             session.advice = "The Trainer made no evaluation. Give it an eval_strategy."
         self._has_reported = True
@@ -168,6 +175,7 @@ class _Fit:
         progress = Progress(self._files.number, mid_epoch, finished, source=SOURCE)
         offer = Offer(lambda: self._saver.take(progress), self._saver.size())
         share = min(state.global_step / state.max_steps, 1.0)
+        session.meter.share_peak(partial(gather, world_size=session.trial.world_size))
         session.report(values, offer, finished, share, source=SOURCE)
 
 
