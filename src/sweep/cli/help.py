@@ -12,19 +12,20 @@ _TEXT = """\
 usage: sweep [COMMAND] [--config-dir DIR] [--config-name NAME] [KEY=VALUE ...]
 
   sweep +experiment=NAME       run a sweep, or continue the one in sweep.dir
-  sweep ... -- python train.py sweep any command
-  sweep --wandb sweep.yaml     run a W&B sweep file here
-  sweep plan ...               check everything, show where trials would run
-  sweep resume DIR [...]       continue or extend a sweep
-  sweep status DIR [--json]    the state of a running or ended sweep
-  sweep best DIR               the winner's overrides, config or checkpoint
+  sweep ... -- python train.py sweep any command; or a W&B file: --wandb FILE
+  sweep plan ... [--probe]     check and place; train a little, forecast time
+  sweep resume DIR [...]       continue, extend or widen a sweep
+  sweep stop DIR [TRIAL]       end a sweep cleanly, or one trial
+  sweep add DIR KEY=VALUE ...  queue a point
+  sweep list [FOLDER]          each sweep's state, age, progress and best score
+  sweep status|best DIR        a sweep's state; its winner, config or checkpoint
+  sweep logs DIR TRIAL [-f]    a trial's output, by --rank and --attempt
   sweep replay DIR [TRIAL]     run one trial again, in this process
-  sweep report|export DIR      write report.html; write tables
-  sweep doctor                 check a cluster or a cluster file
-  sweep launch KIND            write a file for slurm, aws or kuberay
+  sweep report DIR...          write report.html; with several, compare them
+  sweep export DIR             write tables
+  sweep doctor | launch KIND   check a cluster; a file for slurm, aws or kuberay
 
 {experiments}
-
 Overrides are Hydra's. `sweep help settings` lists ours; `--cfg job` shows all.
   task=pkg.train.fit  sweep.metric=val/loss  {direction}
   sweep.trials=20  sweep.max_time=2h  sweep.dir=DIR  resources.workers=2
