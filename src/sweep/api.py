@@ -30,6 +30,8 @@ class TrialResult:
     """One trial's result.
 
     `step` and `checkpoint` go with `score`. `final` holds the metrics that came after training.
+    `values` holds those of all objectives and constraints. With repeats, `best` and `front` have
+    means, and `error` is the standard error of the score.
     """
 
     number: int
@@ -41,6 +43,11 @@ class TrialResult:
     cause: str | None
     reports: list[Report] = field(repr=False)
     final: dict[str, float | None] = field(default_factory=dict)
+    values: dict[str, float | None] = field(default_factory=dict, repr=False)
+    error: float | None = field(default=None, repr=False)
+    feasible: bool = field(default=True, repr=False)
+    point: int | None = field(default=None, repr=False)  # the first trial with these params
+    repeat: int = field(default=0, repr=False)
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,7 @@ class Result:
     trials: list[TrialResult] = field(repr=False)
     _record: SweepState = field(repr=False, compare=False)
     warnings: list[Doubt] = field(default_factory=list)  # each has a "kind" and a "text"
+    front: list[TrialResult] = field(default_factory=list, repr=False)  # with several objectives
 
     def _repr_html_(self) -> str:
         from sweep.views.notebook import result_html
@@ -74,11 +82,12 @@ def load(dir: str | os.PathLike[str]) -> Result:
     """Read a running or ended sweep from its folder or s3:// URL."""
     folder = open_folder(os.fspath(dir))
     state = load_state(folder)
-    trials = [_trial_result(folder, trial) for trial in state.trials]
-    best = trials[state.best.number] if state.best else None
+    trials = [_trial_result(folder, state, trial) for trial in state.trials]
+    best = _trial_result(folder, state, state.best) if state.best else None
+    front = [_trial_result(folder, state, trial) for trial in state.front()]
     metric, direction = state.objective.metric, state.objective.direction
     return Result(
-        folder.location, state.state, metric, direction, best, trials, state, state.warnings
+        folder.location, state.state, metric, direction, best, trials, state, state.warnings, front
     )
 
 
@@ -151,7 +160,8 @@ def _job(
     return with_overrides(job, list(overrides)) if overrides else job
 
 
-def _trial_result(folder: Folder, trial: Trial) -> TrialResult:
+def _trial_result(folder: Folder, state: SweepState, trial: Trial) -> TrialResult:
+    result = state.result(trial.point)
     return TrialResult(
         number=trial.number,
         status=trial.status,
@@ -162,4 +172,9 @@ def _trial_result(folder: Folder, trial: Trial) -> TrialResult:
         cause=trial.cause,
         reports=[Report(report.step, report.metrics) for report in trial.reports],
         final=trial.final,
+        values=result.values if trial.runs else trial.values(state.objective),
+        error=result.error if trial.runs else None,
+        feasible=result.feasible,
+        point=trial.point,
+        repeat=trial.repeat,
     )

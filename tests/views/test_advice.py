@@ -3,6 +3,7 @@ import random
 import pytest
 
 from support.sweeps import recording
+from sweep.space.domains import parse_domain
 from sweep.views.advice import advise
 
 NO_PRUNER = {"pruner": "none"}
@@ -21,16 +22,8 @@ def test_a_healthy_sweep_gets_none(tmp_path):
     assert found == []
 
 
-@pytest.mark.parametrize(("direction", "side"), [("min", "lower"), ("max", "upper")])
-@pytest.mark.parametrize("domain", ["tag(log, interval(1e-6, 1))", "range(1, 6)"])
-def test_a_best_value_at_a_bound(tmp_path, direction, side, domain):
-    options = {"space": {"x": domain}, "sweep": {"direction": direction}}
-    (found,) = advice_for(tmp_path, lambda p, _: p["x"], **options)
-    assert found.title == f"The best x lies at its {side} bound."
-
-
 def test_too_few_trials_support_no_advice(tmp_path):
-    assert advice_for(tmp_path, lambda p, _: p["x"], trials=5) == []
+    assert advice_for(tmp_path, lambda p, _: -p["x"], trials=5) == []
 
 
 def test_early_ranks_that_mislead_and_the_step_from_which_they_do_not(tmp_path):
@@ -70,5 +63,74 @@ def test_idle_gpus_and_why(tmp_path, options, reason, override):
 
 
 def test_many_failures_name_their_common_cause(tmp_path):
-    (found,) = advice_for(tmp_path, lambda p, _: 1 / (p["x"] > 0.5))
+    found, _ = advice_for(tmp_path, lambda p, _: 1 / (p["x"] > 0.5))
     assert found.body.endswith("ZeroDivisionError: division by zero")
+
+
+@pytest.mark.parametrize(
+    ("key", "domain", "upper", "wider"),
+    [
+        ("lr", "tag(log, interval(1e-4, 1))", False, "tag(log, interval(1e-5, 1))"),
+        ("lr", "interval(0, 1)", True, "interval(0, 2)"),
+        ("lr", "interval(0.1, 1)", False, "interval(0.01, 1)"),
+        ("shift", "interval(-1, 1)", False, "interval(-3, 1)"),
+        ("model.dropout", "interval(0.1, 0.5)", False, "interval(0, 0.5)"),
+        ("momentum", "interval(0.5, 0.99)", True, "interval(0.5, 0.995)"),
+        ("mlp_ratio", "interval(1, 4)", True, "interval(1, 7)"),
+        ("width", "choice(64, 128, 256)", True, "choice(64, 128, 256, 512)"),
+        ("layers", "int(interval(2, 8))", False, "int(interval(1, 8))"),
+        ("units", "tag(log, int(interval(8, 64)))", True, "tag(log, int(interval(8, 256)))"),
+        ("layers", "range(2, 40, 2)", True, "range(2, 42, 2)"),
+        ("model.dropout", "interval(0, 0.5)", False, None),
+        ("model.dropout", "choice(0.0, 0.1, 0.2)", False, None),
+        ("subsample", "interval(0.5, 1)", True, None),
+        ("layers", "range(1, 6)", False, None),
+    ],
+)
+def test_a_range_is_widened_but_not_past_a_natural_bound(tmp_path, key, domain, upper, wider):
+    options = {"space": {key: domain}, "sweep": {"direction": "max" if upper else "min"}}
+    found = advice_for(tmp_path, lambda p, _: p[key], trials=60, **options)
+    assert len(found) == bool(wider)
+    if wider:
+        assert found[0].title == f"The best {key} lies at its {'upper' if upper else 'lower'} bound."
+        override, budget = found[0].resume
+        assert parse_domain(override.removeprefix(f"{key}=")) == parse_domain(wider)
+        assert budget == "sweep.trials=90"
+
+
+@pytest.mark.parametrize("narrowed", ["interval(0.3, 1)", "choice(0.5, 0.6, 0.7)"])
+def test_a_range_that_was_narrowed_is_not_widened_again(tmp_path, narrowed):
+    advice_for(tmp_path, lambda p, _: p["x"] if p["x"] > 0.3 else 2)
+    assert advice_for(tmp_path, lambda p, _: p["x"] - 1, space={"x": narrowed}) == []
+
+
+def failing(where):
+    def score(params, _):
+        if where(params):
+            raise MemoryError("no room")
+        return 1
+
+    return score
+
+
+WIDTHS = {"width": "choice(64, 128, 256, 512)", "x": "interval(0, 1)", "kind": ["a", "b", "c"]}
+
+
+@pytest.mark.parametrize(
+    ("where", "region", "narrower"),
+    [
+        (lambda p: p["width"] == 512, "width >= 512.", "width=choice(64,128,256)"),
+        (lambda p: p["kind"] == "b", "kind = b.", "kind=choice(a,c)"),
+        (lambda p: p["x"] < 0.2, "x <= 0.1", "x=interval(0.2"),
+        (lambda p: p["width"] == 512 and p["kind"] == "b", "width >= 512 and kind = b.", ""),
+    ],
+)
+def test_the_region_where_trials_fail_is_named(tmp_path, where, region, narrower):
+    found = advice_for(tmp_path, failing(where), trials=150, space=WIDTHS)[-1]
+    assert found.title.startswith(f"Trials failed with MemoryError where {region}")
+    assert " ".join(found.resume).startswith(narrower) and bool(found.resume) == bool(narrower)
+
+
+def test_failures_at_random_have_no_region(tmp_path):
+    rng = random.Random(0)
+    assert advice_for(tmp_path, failing(lambda _: rng.random() < 0.1), 150, space=WIDTHS) == []

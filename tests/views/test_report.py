@@ -1,12 +1,21 @@
+"""The report, in a real browser."""
+
+import math
+import shlex
 import shutil
-import subprocess
-import sys
+from statistics import fmean, stdev
 
 import pytest
+from msgspec import structs
 
 from support.sweeps import recording
-from sweep.views import commands
+from sweep.cli.main import main
+from sweep.objective import Objective
+from sweep.record import events as ev
+from sweep.record.folder import log_path, trial_path
 from sweep.views.html import write_report
+
+pytestmark = pytest.mark.slow
 
 HOSTILE = '</script><img src=x onerror="document.title=1"><!--<a href="x">&lt;</a>'
 FLAGS = [
@@ -17,6 +26,52 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+LAPTOP = {"viewport": {"width": 1366, "height": 768}}
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
+WIDTH = "model.encoder.feed_forward.hidden_layer_width"
+CHARTS = ("history", "curves", "front", "contour", "parallel", "timeline")
+
+
+class Report:
+    """A page that waits to be drawn before it is read."""
+
+    def __init__(self, page):
+        self.page = page
+
+    @property
+    def drawn(self):
+        assert self.page.wait_for_selector("body[data-drawn]").get_attribute("data-drawn") == "true"
+        return self.page
+
+    def open(self, sweep):
+        self.page.goto(f"file://{write_report(sweep.folder, sweep.state)}")
+        return self
+
+    def text(self, selector):
+        return self.drawn.inner_text(selector)
+
+    def texts(self, selector):
+        return [" ".join(text.split()) for text in self.drawn.locator(selector).all_text_contents()]
+
+    def rows(self, table):
+        script = "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent))"
+        return self.page.eval_on_selector_all(f"{table} tr", script)
+
+    def column(self, title):
+        head, *rows = self.rows("#trials")
+        return [row[head.index(title)] for row in rows]
+
+    def traces(self, chart, name=None):
+        found = self.drawn.eval_on_selector(chart, "(chart) => chart.data")
+        return [trace for trace in found if trace.get("name") == name]
+
+    def trials_in(self, chart, name=None):
+        ids = (each for trace in self.traces(chart, name) for each in trace.get("customdata", ()))
+        return {int(each) for each in ids if each}
+
+    def click_on(self, selector):
+        """Click where an element is drawn, though plotly's own layer lies above it."""
+        self.drawn.locator(selector).first.click(force=True)
 
 
 @pytest.fixture(scope="module")
@@ -31,159 +86,374 @@ def browser():
 
 
 @pytest.fixture
-def show(browser):
-    """Opens a sweep's report, which may neither raise an error nor ask for anything."""
-    page, trouble = browser.new_page(offline=True), []
-    page.set_default_timeout(300_000)
-    page.on("pageerror", lambda error: trouble.append(error))
+def report(browser, request):
+    """A page that may neither raise an error nor ask for anything but itself."""
+    page, trouble = browser.new_page(offline=True, **getattr(request, "param", LAPTOP)), []
+    page.set_default_timeout(30_000)
+    page.on("pageerror", lambda error: trouble.append(error.stack))
     page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    page.on("request", lambda asked: asked.url.endswith("/report.html") or trouble.append(asked))
-
-    def show(sweep):
-        page.goto(f"file://{write_report(sweep.folder, sweep.state)}")
-        page.wait_for_selector("body[data-drawn]")
-        assert page.get_attribute("body", "data-drawn") == "true"
-        return page
-
-    yield show
+    page.on("request", lambda asked: ".html" in asked.url or trouble.append(asked))
+    yield Report(page)
     page.close()
     assert trouble == []
 
 
-def cells(page, column):
-    return page.locator(f"tbody td:nth-child({column})").all_text_contents()
+def record_study(location):
+    """Maximises on two nodes, with a conditional key. The widest models run out of memory."""
 
-
-@pytest.mark.slow
-def test_report_needs_neither_torch_nor_scikit_learn(tmp_path):
-    with recording(tmp_path, space={"x": "interval(0, 1)", "y": "interval(0, 1)"}) as sweep:
-        sweep.simulate(20, 1, lambda params, _: params["y"])
-    script = (
-        "import sys; from sweep.views.commands import report; report(sys.argv[1:])\n"
-        "assert not {'torch', 'sklearn', 'ray', 'pandas', 'optuna.importance'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script, str(tmp_path)], check=True)
-    assert '"importance":[["y",' in (tmp_path / "report.html").read_text()
-
-
-def test_report_can_be_written_elsewhere(tmp_path, capsys):
-    with recording(tmp_path / "sweep") as sweep:
-        sweep.trial([0.25])
-        commands.report([sweep.folder.location, "--out", str(tmp_path)])
-    assert capsys.readouterr().out == f"{tmp_path}/report.html\n"
-    assert "trial 0 at step 1, so far" in (tmp_path / "report.html").read_text()
-    assert not sweep.folder.exists("report.html")
-
-
-@pytest.mark.slow
-def test_every_part_of_a_maximising_sweep(tmp_path, show):
     def accuracy(params, step):
-        if params["x"] < 0.1:
-            raise MemoryError("too small")
-        return params["x"] - 1 / step
+        if params[WIDTH] == 512:
+            raise MemoryError("too wide")
+        return params["lr"] - (params["optimizer.name"] == "sgd") / 4 - 1 / step
 
     space = {
-        "x": "interval(0, 1)",
-        "kind": ["a", None, [1, 2], {"b": 1}, 1, "1", True],
-        "y": {"domain": "tag(log, interval(1e-3, 1))", "when": {"kind": "a"}},
+        "lr": "interval(0, 1)",
+        "optimizer.name": ["adam", "adamw", "sgd"],
+        WIDTH: [64, 128, 256, 512],
+        "momentum": {"domain": "tag(log, interval(1e-3, 1))", "when": {"optimizer.name": "sgd"}},
     }
     places = [("a", "0"), ("b", "0"), ("b", "1")]
-    with recording(tmp_path, places, 2, space=space, sweep={"direction": "max"}) as sweep:
+    settings = {"direction": "max", "metric": "acc"}
+    with recording(location, places, 2, space=space, sweep=settings) as sweep:
+        plain = sweep.report
+        sweep.report = lambda number, step, value: plain(number, step, value, cost=number + step)
         sweep.simulate(60, 9, accuracy)
         sweep.stop()
-    page, best = show(sweep), sweep.state.best
+    for trial in sweep.state.trials:
+        config = f"data:\n  path: /d\nseed: {trial.seed}\nlr: {trial.params['lr']}\n"
+        sweep.folder.write_bytes(f"{trial_path(trial.number)}/config.yaml", config.encode())
+        log = "".join(f"\x1b[31mline {line} of {trial.number}\n" for line in range(100))
+        sweep.folder.write_bytes(log_path(trial.number), log.encode())
+    return sweep
 
-    assert f"x={best.params['x']}" in page.inner_text("#overrides")
-    assert "x lies at its upper bound" in page.inner_text("#advice")
-    for chart in page.locator(".js-plotly-plot").all():
-        drawn = chart.locator(".main-svg").first.bounding_box()
-        assert drawn["height"] == pytest.approx(chart.bounding_box()["height"], abs=1)
-    records = page.evaluate("byId('history').data.find((t) => t.mode === 'lines').y")
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    return record_study(tmp_path_factory.mktemp("a study"))
+
+
+def numbers(study, test):
+    return {trial.number for trial in study.state.trials if test(trial)}
+
+
+def test_every_part_of_a_maximising_sweep(study, report):
+    page, best = report.open(study).drawn, study.state.best
+    failed = numbers(study, lambda t: t.ended_badly)
+
+    assert f"lr={best.params['lr']}" in report.text("#overrides")
+    assert "None was kept" in report.text("#checkpoint")
+    assert f"MemoryError where {WIDTH} >= 512" in report.text("#advice")
+    widen = shlex.split(report.texts("#advice .copyable code")[-1])[3:6]
+    assert widen == ["resume", study.folder.location, "lr=interval(0.0,2.0)"]
+    records = report.traces("#history", "best so far")[0]["y"]
     assert records == sorted(records) and records[-1] == best.score
     assert page.evaluate("byId('curves').layout.shapes.map((rung) => rung.x0)") == [1, 3]
-    assert page.locator("#importance .ytick").first.text_content().strip() == "x"
-    assert page.locator("#parameters .js-plotly-plot").count() == 3
-    ticks = page.locator("#parameters .chart:nth-child(2) .xtick").all_text_contents()
-    assert ticks == ['"a"', "null", "[1, 2]", '{"b": 1}', "1", '"1"', "true"]
-    users = sum("y" in trial.params for trial in sweep.state.ranking())
-    assert page.locator("#parameters .chart:nth-child(3) .point").count() in (users, users + 1)
-    lanes = [" ".join(t.split()) for t in page.locator("#timeline .ytick").all_text_contents()]
-    assert lanes == ["a GPU 0", "b GPU 0", "unused GPU"]
-    assert page.evaluate("byId('timeline').data[1].x.length") == 60
+    assert report.texts("#importance > span")[:3:2] == ["lr", "optimizer.name"]
+    assert report.trials_in("figure:nth-child(3) > div", "bad") == failed
+    assert f"the {len(failed)} trials that ended badly" in report.text("#parameters-note")
+    users = numbers(study, lambda t: "momentum" in t.params)
+    assert report.trials_in("figure:nth-child(4) > div") == users - failed
+    assert report.texts("#timeline .ytick") == ["a GPU 0", "b GPU 0", "unused GPU"]
+    assert report.trials_in("#timeline") == set(range(60))
+    row = report.traces("#contour")[0]["z"][3]  # of adam, along lr; rank 0 is the best
+    assert row[-3] < 0.3 < 0.6 < row[2]
 
-    assert cells(page, 2)[0] == str(best.number)
-    page.click("th:has-text('val/loss') button")
-    scores = [float(score) for score in cells(page, 4)]
+    assert report.column("Trial")[0] == str(best.number)
+    page.click("th:has-text('acc') button")
+    scores = [float(score) for score in report.column("acc")]
     assert scores == sorted(scores) and scores[0] < 0
-    page.locator("#filter").press_sequentially("Compl")
-    assert set(cells(page, 3)) == {"completed"}
-    page.fill("#filter", "")
-    page.check("#bad")
-    assert set(cells(page, 6)) == {"MemoryError: too small"}
-    page.click("tbody tr")
-    assert "output.log" in page.inner_text("#selected")
+
+    page.select_option("#controls [name=metric]", "cost")
+    costs = {t.number + t.best_report.step for t in study.state.ranking()}
+    assert {y for trace in report.traces("#history") for y in trace["y"]} == costs
+    assert report.text("#curves-card .note") and report.texts("#curves .ytitle") == ["cost"]
+    page.uncheck("[name=log]")
+    scales = "[...document.querySelectorAll('#history, #curves, #front, figure > div')]"
+    assert set(report.drawn.evaluate(f"{scales}.map((c) => c.layout.yaxis.type)")) == {"linear"}
 
 
-@pytest.mark.slow
-def test_users_text_stays_text(tmp_path, show):
+def test_a_filter_means_what_it_says_in_every_view(study, report):
+    page = report.open(study).drawn
+
+    def optimizer(trial):
+        return trial.params["optimizer.name"]
+
+    for text, test in {
+        "adam": lambda t: optimizer(t) == "adam",
+        "optimizer.name=sgd": lambda t: optimizer(t) == "sgd",
+        "name = adam,sgd -failed": lambda t: optimizer(t) != "adamw" and not t.ended_badly,
+        "trial 36": lambda t: t.number == 36,
+        "Compl": lambda t: t.status == "completed",
+        '"too wide"': lambda t: t.ended_badly,
+        "lr<0.5 hidden_layer_width>=256": lambda t: t.params["lr"] < 0.5 and t.params[WIDTH] > 128,
+        "acc>-0.1 node!=a": lambda t: (t.score or -1) > -0.1 and t.attempts[0].workers[0].host > "a",
+        "pruned sgd": lambda t: t.status == "pruned" and optimizer(t) == "sgd",
+    }.items():
+        page.fill("[name=filter]", text)
+        wanted = numbers(study, test)
+        assert page.inner_text("#filter-note") == f"{len(wanted)} of 60 trials.", text
+        assert wanted and set(map(int, report.column("Trial"))) <= wanted, text
+    for chart in (*(f"#{name}" for name in CHARTS), "figure > div"):
+        assert report.trials_in(chart) == wanted, chart
+    assert "optimizer.name0%" in "".join(report.texts("#importance > span"))
+
+    page.press("[name=filter]", "Enter")
+    page.click("#only-completed")
+    assert page.input_value("[name=filter]") == "sgd completed"
+    page.go_back()
+    page.wait_for_selector("#only-pruned[aria-pressed=true]")
+    page.goto("about:blank")
+    page.go_back()
+    assert report.trials_in("#history") == wanted
+    assert page.input_value("[name=filter]") == "pruned sgd"
+
+    page.fill("[name=filter]", "rate<1")
+    assert "rate names nothing. Use one of: lr," in report.text("#filter-note")
+    page.fill("[name=filter]", "")
+    report.drawn.locator("#parallel").scroll_into_view_if_needed()
+    box = page.locator("#parallel .shapelayer path").first.bounding_box()
+    page.mouse.move(box["x"] - 10, box["y"] - 4)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 10, box["y"] + box["height"] / 2, steps=3)
+    page.mouse.up()
+    page.wait_for_url("**/*filter=*")
+    assert float(page.input_value("[name=filter]").removeprefix("lr>=")) == pytest.approx(0.5, 0.1)
+
+
+def test_a_selected_trial_stands_out_and_has_its_own_view(study, report):
+    page, best = report.open(study).drawn, study.state.best
+    second = study.state.ranking()[1]
+    page.focus("#trials tbody tr")
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    for chart in ("#history", "#curves", "#front", "#contour", "#parallel", "figure > div"):
+        assert report.trials_in(chart, "selected") == {second.number}, chart
+    assert len(report.traces("#timeline", "selected")[0]["x"]) == 1
+    main_box, panel = (page.locator(each).bounding_box() for each in ("main", "#selected"))
+    assert main_box["x"] + main_box["width"] < panel["x"]
+    assert report.texts("#trial-curve .legendtext") == ["winner", f"trial {second.number}"]
+    assert report.rows("#trial-config")[-1] == ["seed", str(second.seed), str(best.seed)]
+    assert report.rows("#trial-whole-config")[1:] == [["data.path", "/d"]]
+    assert report.rows("#trial-metrics")[2] == ["cost", *(str(t.number + 9) for t in (second, best))]
+    log = report.text("#selected pre").splitlines()
+    assert log == [f"line {line} of {second.number}" for line in range(70, 100)]
+    page.keyboard.press("Escape")
+    assert page.is_hidden("#selected")
+    assert page.evaluate("document.activeElement.id") == f"row-{second.number}"
+
+    failed = min(numbers(study, lambda t: t.ended_badly))
+    page.evaluate("setState({time: '0 100'})")  # or its bar would be too narrow to hit
+    at = report.traces("#timeline")[1]["customdata"].index(str(failed))
+    report.click_on(f"#timeline .trace:nth-child(2) .point:nth-child({at + 1}) path")
+    page.wait_for_selector(f"#row-{failed}.selected")
+    assert not page.inner_text("#page").startswith("1 to")
+    page.click("#selected .cause code", click_count=3)
+    assert page.evaluate("getSelection().toString()").strip() == "MemoryError: too wide"
+
+
+@pytest.mark.parametrize("report", [PHONE], indirect=True)
+def test_on_a_phone(study, report):
+    page = report.open(study).drawn
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert WIDTH in report.texts("figcaption") and WIDTH in report.texts("#importance > span")
+    assert WIDTH in report.texts("#parallel .annotation-text")
+
+    page.locator("#history").scroll_into_view_if_needed()
+    box, top = page.locator("#history").bounding_box(), page.evaluate("scrollY")
+    zoom = page.evaluate("byId('history').layout.yaxis.range")
+    touch = page.context.new_cdp_session(page)
+    for step, kind in enumerate(["touchStart", *["touchMove"] * 4]):
+        finger = {"x": 200 + 10 * step, "y": box["y"] + 180 - 30 * step}
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [finger]})
+    page.wait_for_function("(top) => scrollY > top + 50", arg=top)
+    touch.send("Input.dispatchTouchEvent", {"type": "touchCancel", "touchPoints": []})
+    assert page.evaluate("byId('history').layout.yaxis.range") == zoom
+
+    page.locator("#history .annotation").tap()
+    page.tap("#to-trial")
+    assert report.text("#selected h2") == f"Trial {study.state.best.number}, completed"
+    assert 0 < page.locator("#selected h2").bounding_box()["y"] < 844
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_users_text_stays_text_and_a_star_opens_the_winner(tmp_path, report):
     config = {"space": {"x": [HOSTILE, "<b>b</b>"]}, "sweep": {"metric": "<i>m</i>"}}
     with recording(tmp_path / "<u>name", [("<b>node</b>", "0")], **config) as sweep:
-        sweep.trial([1], {"x": HOSTILE})
+        for score in (1.001, 1):
+            sweep.trial([score], {"x": HOSTILE})
+        sweep.now += 10_000
         sweep.trial([2], {"x": "<b>b</b>"})
         for _ in range(2):
             sweep.trial([], {"x": HOSTILE}, "failed", HOSTILE)
         sweep.stop("failed", HOSTILE)
-    page = show(sweep)
+    sweep.folder.write_bytes(log_path(1), HOSTILE.encode() + b"\xff")
+    sweep.folder.write_bytes(f"{trial_path(1)}/config.yaml", b"<i>key</i>: <u>value")
+    sweep.folder.write_bytes(f"{trial_path(0)}/config.yaml", b"{not yaml")
+    page = report.open(sweep).drawn
     assert page.title().startswith("<u>name")
-    assert HOSTILE in page.inner_text("header") and HOSTILE in page.inner_text("#advice")
-    assert cells(page, 6)[-1] == cells(page, 7)[0] == HOSTILE
-    assert page.locator("#parameters .xtick").last.text_content() == "<b>b</b>"
-    assert page.text_content("#curves .ytitle") == "<i>m</i>"
-    assert "<b>node</b>" in page.text_content("#timeline .ytick")
-    page.locator("#parameters .point").first.click(force=True)
-    assert HOSTILE in page.inner_text("#selected")
+    assert HOSTILE in report.text("header") and HOSTILE in report.text("#advice")
+    assert report.column("Cause")[-1] == report.column("x")[0] == HOSTILE
+    assert report.texts("#parameters .xtick")[-1] == "<b>b</b>"
+    assert report.texts("#curves .ytitle") == ["<i>m</i>"]
+    assert "<b>node</b>" in report.texts("#timeline .ytick")[0]
+    report.click_on("#history .annotation")  # trial 0 lies beneath it
+    assert report.text("#selected h2") == "Trial 1, completed"
+    assert report.text("#selected pre").startswith(HOSTILE)
+    assert report.rows("#trial-whole-config")[1] == ["<i>key</i>", "<u>value"]
     assert page.locator("img, u, i, svg a").count() == 0
 
 
-@pytest.mark.slow
-def test_a_running_sweep_without_a_score_and_then_with_one(tmp_path, show):
+def test_an_open_page_follows_a_running_sweep_and_keeps_the_readers_state(tmp_path, report):
     with recording(tmp_path, [("a", None)], space={}) as sweep:
-        assert show(sweep).inner_text("#timeline-note") == "No trial has started."
         sweep.trial([None], {}, "diverged", "NaN")
+        page = report.open(sweep).drawn
+        assert "No trial that can win" in report.text("#winner")
+        page.fill("[name=filter]", "-pruned")
+        page.click("#row-0")
+        assert "val/loss" in report.text("#history-note")
+        scrolled = page.evaluate("window.same = true, history.length")
+        sweep.trial([2.0], {}, "pruned")
         number = sweep.start({})
         sweep.now += 5
         sweep.report(number, 1, 0.0)
-        page = show(sweep)
-    assert "trial 1 at step 1, so far" in page.inner_text("#winner")
-    assert cells(page, 3) == ["running", "diverged"]
-    assert page.evaluate("byId('timeline').data[1].x") == [10, 5]
+        write_report(sweep.folder, sweep.state)
+    page.wait_for_selector("#winner:has-text('trial 2 at step 1, so far')")
+    assert report.column("Status") == ["running", "diverged"]
+    assert report.text("#selected h2") == "Trial 0, diverged"
+    assert report.traces("#timeline")[1]["x"] == [10, 5]
+    assert page.evaluate("window.same && history.length") == scrolled
 
 
-@pytest.mark.slow
-def test_the_timeline_hatches_a_bar_that_ends_in_a_pause(tmp_path, show):
-    with recording(tmp_path) as sweep:
+def test_a_paused_resumed_and_narrowed_sweep_that_is_unfinished(tmp_path, report):
+    kinds = ["a", None, [1, 2], 1, "1", True]
+    with recording(tmp_path, space={"x": "interval(0, 1)", "kind": kinds}) as sweep:
         for number in range(2):
-            sweep.start()
+            sweep.start({"x": float(number), "kind": kinds[number]})
             sweep.now += 5
             sweep.report(number, 1, 1.0 + number, checkpoint=True)
             sweep.pause(number)
+    space = {"x": "tag(log, interval(0.1, 0.5))", "kind": kinds[1:], "new": [1, 2]}
+    with recording(tmp_path, [("node-b", "0")], space=space) as sweep:
         sweep.attempt(0, 1)
         sweep.now += 5
-        sweep.end(0)
-        page = show(sweep)
-    assert cells(page, 3) == ["completed", "paused"]
-    assert page.evaluate("byId('timeline').data[1].marker.pattern.shape") == ["/", "/", ""]
-    assert "ends in a pause" in page.inner_text("#timeline-note")
+        sweep.add(ev.TrialEnded, trial=0, status="pruned", final={"test": 0.5}, stopped=True)
+        sweep.add(ev.AttemptEnded, trial=0)
+        sweep.stop("interrupted")
+    page = report.open(sweep).drawn
+    assert report.column("Status") == ["stopped", "paused"]
+    assert report.text("#checkpoint").endswith("step-1.0")
+    assert len(report.traces("#timeline", "paused")[0]["x"]) == 2
+    assert "where the sweep was resumed" in report.text("#timeline-note")
+    assert page.evaluate("document.querySelector('figure > div').layout.xaxis.type") == "linear"
+    ticks = report.texts("figure:nth-child(2) .xtick")
+    assert ticks == ["null", "[1, 2]", "1", '"1"', "true", '"a"']
+    page.click("#row-0")
+    assert report.rows("#trial-attempts")[1:] == [
+        ["0", "5.0s", "node-a, GPU 0", "paused"],
+        ["1", "5.0s", "node-b, GPU 0", "stopped"],
+    ]
+    assert ["test (after training)", "0.5"] in report.rows("#trial-metrics")
 
 
-@pytest.mark.slow
-def test_ten_thousand_trials_are_all_there_but_not_all_drawn(tmp_path, show):
+def ask(sweep):
+    """Put the job's objectives, constraints and repeats in the journal."""
+    objective = Objective.of(sweep.job)
+    fields = {name: getattr(objective, name) for name in ("others", "constraints", "repeats")}
+    sweep.journal.append(structs.replace(sweep.state.driver, **fields))
+
+
+def test_a_front_under_a_constraint(tmp_path, report):
+    settings = {"metric": ["acc", "ms"], "direction": ["max", "min"], "constraints": ["size <= 9"]}
+    with recording(tmp_path, sweep=settings) as sweep:
+        ask(sweep)
+        for acc, ms, size in [(0.99, 1, 10), (0.9, 8, 1), (0.5, 2, 1), (0.4, 9, 1), (0.7, 4, 1)]:
+            number = sweep.start({"x": acc})
+            sweep.report(number, 1, acc, ms=ms, size=size)
+            sweep.end(number)
+            if not number:
+                assert "nearest is trial 0, which breaks size <= 9" in (
+                    report.open(sweep).text("#winner")
+                )
+        sweep.stop()
+    page = report.open(sweep).drawn
+    assert "Highest acc and lowest ms where size <= 9" in report.text("header")
+    (line,) = report.traces("#front", "front")
+    assert (line["x"], line["y"]) == ([2, 4, 8], [0.5, 0.7, 0.9])
+    marks = {each["marker"]["symbol"]: each["customdata"] for each in report.traces("#front")}
+    assert marks == {"circle-open": ["0"], "circle": ["3"], "diamond": ["2", "4", "1"]}
+    assert report.traces("#history", "best so far")[0]["y"][-1] == 0.9
+    page.click("#row-0")
+    assert "Breaks size <= 9" in report.text("#selected")
+    page.click("text=on the front")
+    page.wait_for_selector("#only-front[aria-pressed=true]")
+    assert report.column("Trial") == ["1", "4", "2"]
+
+
+def test_a_points_repeats_are_one_dot_with_an_error(tmp_path, report):
+    points = {0.1: [0.1, 0.9, 0.8], 0.2: [0.3, 0.4, 0.5], 0.3: [0.2]}
+    with recording(tmp_path, sweep={"repeats": 3}) as sweep:
+        ask(sweep)
+        for x, scores in points.items():
+            first = len(sweep.state.trials)
+            for repeat, score in enumerate(scores):
+                which = {"trial": first + repeat, "point": first if repeat else None}
+                sweep.add(ev.TrialCreated, params={"x": x}, seed=repeat, repeat=repeat, **which)
+                sweep.attempt(first + repeat, 0)
+                sweep.now += 10
+                sweep.report(first + repeat, 1, score)
+                sweep.end(first + repeat)
+        sweep.stop()
+    page = report.open(sweep).drawn
+    assert report.text("#winner .best") == "0.4 ± 0.058"
+    assert report.trials_in("figure > div") == {0, 3, 6}
+    (whole,) = (trace for trace in report.traces("figure > div") if "error_y" in trace)
+    assert whole["y"] == pytest.approx([fmean(points[x]) for x in whole["x"]])
+    errors = [stdev(points[x]) / math.sqrt(3) for x in whole["x"]]
+    assert whole["error_y"]["array"] == pytest.approx(errors)
+    assert report.traces("#history", "best so far")[0]["y"][-1] == pytest.approx(0.4)
+    page.click("#row-4")
+    assert [row[2] for row in report.rows("#trial-repeats")[1:]] == [
+        *("0.3", "0.4", "0.5"),
+        "0.4 ± 0.058",
+    ]
+    assert report.trials_in("#history", "selected") == {3}
+
+
+def test_sweeps_are_compared(tmp_path, report, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, scores, config in [
+        ("old/run", [3, 2], {"pruner": "none"}),
+        ("new/run", [4, 1], {"space": {"x": "interval(0, 2)", "y": ["a", "b"]}}),
+    ]:
+        with recording(name, **config) as sweep:
+            for score in scores:
+                sweep.trial([score], {"x": score / 4})
+    assert main(["report", "old/run", "new/run"]) == 0
+    report.page.goto(f"file://{tmp_path}/comparison.html")
+    page = report.drawn
+    rows = report.rows("#sweeps")
+    assert ["pruner.name", "none", "asha"] in rows and ["x", "0 to 1", "0 to 2"] in rows
+    assert [line["y"] for line in report.traces("#history", "best so far")] == [[3, 2, 2], [4, 1, 1]]
+    assert report.column("Sweep") == ["new/run", "old/run", "old/run", "new/run"]
+    page.click("#trials tbody tr")
+    assert report.rows("#trial-config")[1] == ["x", "0.25", "0.5"]
+    page.click("#legend button:has-text('old/run')")
+    assert report.column("val/loss") == ["2", "3"]
+
+
+def test_ten_thousand_trials_are_all_there_but_not_all_drawn(tmp_path, report):
     with recording(tmp_path, [("a", "0"), ("a", "1")], pruner="none") as sweep:
         sweep.simulate(10_000, 3, lambda params, step: params["x"] + 1 / step)
-    page = show(sweep)
+        sweep.stop()
+    page = report.open(sweep).drawn
     assert page.inner_text("#page") == "1 to 25 of 10,000"
     assert page.evaluate("document.querySelectorAll('*').length") < 10_000
     joined = "byId('timeline').data[1].customdata.includes(null)"
     assert page.evaluate(joined)
     page.evaluate("Plotly.relayout('timeline', {'xaxis.range': [0, 0.1]}).then(() => null)")
-    assert not page.evaluate(joined)
+    assert not report.drawn.evaluate(joined)
+    last = sweep.state.ranking()[-1].number
+    page.fill("[name=filter]", f"trial {last}")
+    page.click("#trials tbody tr")
+    assert report.trials_in("#history", "selected") == {last}
+    assert "no room for its log" in report.text("#selected")

@@ -20,7 +20,7 @@ from sweep.errors import SweepError
 from sweep.launch.ranks import under_launcher
 from sweep.record.journal import holds_sweep, load_state
 from sweep.record.location import open_folder
-from sweep.record.state import Trial
+from sweep.record.state import SweepState
 
 
 def multirun(
@@ -53,21 +53,23 @@ class _Returns(Sequence[Any]):
         self._job = job
 
     @cached_property
-    def _trials(self) -> list[Trial]:
-        return load_state(open_folder(self._job.dir)).trials
+    def _state(self) -> SweepState:
+        return load_state(open_folder(self._job.dir))
 
     def __len__(self) -> int:
-        return len(self._trials)
+        return len(self._state.trials)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self[number] for number in range(len(self))[index]]
-        trial = self._trials[index]
-        config = trial_config(self._job, trial.params, trial.number)
+        trial, objective = self._state.trials[index], self._state.objective
+        values = tuple(map(trial.values(objective).get, objective.metrics))
+        score = values if objective.others else trial.score
+        config = trial_config(self._job, trial.params | trial.extra, trial.number)
         folder = os.path.join(self._job.dir, str(config.hydra.sweep.subdir))
         config.hydra.runtime.output_dir = literal(folder)
         return job_return(
-            SweepError(trial.cause) if trial.ended_badly else trial.score,
+            SweepError(trial.cause) if trial.ended_badly else score,
             failed=trial.ended_badly,
             overrides=list(config.hydra.overrides.task),
             cfg=job_part(config),

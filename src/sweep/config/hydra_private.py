@@ -5,6 +5,7 @@ Hydra has no public way to learn which files a composition read, or to compose f
 
 import base64
 import inspect
+import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -230,6 +231,13 @@ class Loader(ConfigLoaderImpl):
         schemas.append("schema", "structured://")
         super().__init__(path or schemas)
         self.snapshot = snapshot
+        if path and not snapshot.folders:
+            places = (
+                each.path
+                for each in path.get_path()
+                if "://" not in each.path.removeprefix("file://")
+            )
+            snapshot.folders = [os.path.abspath(each.removeprefix("file://")) for each in places]
         patching.replace(self, "repository", _Repository(snapshot, path, adapt, keep_schemas))
 
     def compose(self, overrides: Sequence[str], skip_missing: bool = False) -> DictConfig:

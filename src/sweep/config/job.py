@@ -1,5 +1,6 @@
 """A sweep's whole definition, which is stored at its start and sent to every trial."""
 
+import math
 import os
 import re
 import secrets
@@ -11,12 +12,13 @@ from typing import Any
 
 from sweep.config import files, tree
 from sweep.config.entry import Script
-from sweep.config.settings import Settings
+from sweep.config.settings import Settings, values
 from sweep.config.settings.keys import defaults
 from sweep.config.settings.read import read_settings, refuse
 from sweep.config.snapshot import ConfigSnapshot
 from sweep.config.tree import Tree
-from sweep.space import Space, parse_space
+from sweep.space import Choice, Constraint, Space, parse_space
+from sweep.space.constraints import bind
 
 # The fields that the journal holds as YAML text, with their names there.
 _AS_YAML = {"raw_settings": "own", "spec": "spec", "config": "config", "snapshot": "recipe"}
@@ -54,7 +56,27 @@ class Job:
 
     @cached_property
     def space(self) -> Space:
-        return parse_space(self.spec)
+        on_points = tuple(each for each in self.constraints if not each.metrics)
+        return replace(parse_space(self.spec), constraints=on_points)
+
+    @cached_property
+    def constraints(self) -> tuple[Constraint, ...]:
+        written = tree.lookup(self.raw_settings, "sweep.constraints")
+        if written is tree.ABSENT or not written:
+            return ()
+        # Views read the space where the other settings' variables may be missing.
+        resolved = self.settings.sweep.constraints if "${" in repr(written) else written
+        choices = (d for d in parse_space(self.spec).dimensions.values() if isinstance(d, Choice))
+        words = {value for choice in choices for value in choice.values if isinstance(value, str)}
+        plain = {
+            key: value
+            for key, value in tree.leaves(self.config)
+            if isinstance(value, int | float | str)
+            and abs(value if isinstance(value, float) else 0) < math.inf
+            and "${" not in str(value)
+            and not self._varies(key)
+        }
+        return tuple(bind(text, self.spec, words, plain) for text in values.constraints(resolved))
 
     @property
     def whole_config(self) -> Tree:

@@ -56,6 +56,8 @@ def read_line(line: str) -> Line:
     try:
         override = OverridesParser.create().parse_override(line)
     except (HydraException, RecursionError) as error:
+        if key == "sweep.constraints" and (bare := re.fullmatch(r"\[([^'\"]*)\]", text or "")):
+            return Line(prefix, key, text, [each.strip() for each in bare[1].split(",")])
         if text and re.match(r"\s*\w+\(", text):  # the space's parser has the better message
             return Line(prefix, key, text, text, swept=True)
         if (

@@ -1,6 +1,6 @@
 """Turns a point of the space into Hydra's overrides, and composes its config."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -133,21 +133,38 @@ def job_part(config: "DictConfig") -> "DictConfig":
     return config
 
 
+def repeat_values(job: Job, repeat: int) -> dict[str, Any]:
+    """Give the keys that make a trial this repeat of its point."""
+    options, seed = job.settings.sweep, job.config.get("seed")
+    if options.repeats > 1 and options.repeat_key:
+        return {options.repeat_key: repeat}
+    # A task that seeds itself from its config would ignore the trial's seed.
+    return (
+        {"seed": seed + repeat} if repeat and type(seed) is int and "seed" not in job.spec else {}
+    )
+
+
 def own_values(job: Job) -> dict[str, Any]:
     """Give the value that the config itself has for each swept key, where it has one."""
+    pinned = {key: job.space.dimensions[key].values[0] for key in job.pinned if key in job.spec}
+    return config_values(job, {}, job.spec.keys() - pinned.keys()) | pinned
+
+
+def config_values(job: Job, params: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """Give what a point's config has for some keys or groups, where it has anything."""
     from hydra.errors import HydraException
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
-    values = {key: job.space.dimensions[key].values[0] for key in job.pinned}
+    values = {}
     with suppress(HydraException):  # a swept group may have no default
-        config = trial_config(job, {})
+        config = trial_config(job, params)
         choices = config.hydra.runtime.choices
-        for key in job.spec.keys() - values.keys():
+        for key in keys:
             with suppress(OmegaConfBaseException):
                 value = (
                     OmegaConf.select(config, key, default=tree.ABSENT, throw_on_missing=True)
-                    if key not in job.groups
+                    if key not in job.groups and key not in choices
                     else choices.get(key, tree.ABSENT)
                 )
                 if OmegaConf.is_config(value):

@@ -23,6 +23,7 @@ class ConfigSnapshot:
     now: dict[str, str] = field(default_factory=dict)  # ${now:...} as it was at the start
     # Pickles of the ConfigStore's nodes, by name, where no script registers them in a trial.
     schemas: dict[str, str] = field(default_factory=dict)
+    folders: list[str] = field(default_factory=list)  # where a resume finds further options
 
 
 @contextmanager

@@ -43,6 +43,9 @@ def driver_started(job: Job) -> DriverStarted:
         versions=_versions(),
         git_commit=_git_commit(job.launch_dir),
         score=objective.score,
+        others=objective.others,
+        constraints=objective.constraints,
+        repeats=objective.repeats,
         code=source_files.fingerprints(job),
         time=time.time(),
     )

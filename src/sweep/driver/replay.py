@@ -83,7 +83,7 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
     if objective.score == "auto" and state.objective.score == "returned":
         objective = replace(objective, score="returned")
     metric, end = objective.metric, job.settings.pruner.max_steps
-    if as_it_was and trial.status == "pruned":
+    if as_it_was and trial.status == "pruned" and trial.reports:
         end = trial.reports[-1].step
     place = _new_place(folder, os.path.basename(trial_path(trial.number)))
     home = Path(place if folder.is_local else mkdtemp(prefix="sweep-replay-"))
@@ -113,7 +113,9 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
     environment.clean_variables(_cpus(job, state, trial))
     import_task(job)
     current = CurrentTrial(trial.number, home, trial.seed, device=_device(trial))
-    session = Session(current, submit, job.settings.sweep.metric)
+    session = Session(
+        current, submit, job.settings.sweep.metric, other_metrics=objective.measured[1:]
+    )
     command = bool(job.settings.sweep.command)
     session.source = "pattern" if job.settings.sweep.pattern else None
     if job.rules == 1 or state.own_reports:
@@ -122,11 +124,12 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
     answer_train_calls(session)
     try:
         with suppress(TrialStopped):
-            task = command_task(job, trial.params, session) if command else None
-            value = call_task(job, trial.params, number=trial.number, output_dir=home, instead=task)
+            params = trial.params | trial.extra
+            task = command_task(job, params, session) if command else None
+            value = call_task(job, params, number=trial.number, output_dir=home, instead=task)
             if command and value:
                 raise SweepError(f"The command exited with status {value}.")
-            returned = None if command else plain_result(value, metric)
+            returned = None if command else plain_result(value, metric, objective.metrics)
             outcome = with_findings(Outcome("returned", returned=returned), session)
             report, ended = completion(objective, again, outcome, 0, files.exists)
             again.returned = ended.returned
@@ -178,13 +181,14 @@ def _with_seeds(
     # A task that seeds itself from its config would ignore the trial's seed.
     own_seed = "seed" in job.config and "seed" not in job.spec
     points = [
-        (trial.params | ({"seed": seed} if own_seed else {}), seed)
+        (trial.params | trial.extra | ({"seed": seed} if own_seed else {}), seed)
         for trial in leaders
         for seed in range(first, first + seeds)
     ]
     fixed = ["searcher=random", "pruner=none", "sweep.max_time=null", "sweep.warm_start=null"]
     fixed += [
         "sweep.baseline=false",
+        "sweep.repeats=1",
         f"sweep.trials={len(points)}",
         f"pruner.max_steps={job.settings.pruner.max_steps or 'null'}",
     ]

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -15,17 +15,20 @@ from typing import TYPE_CHECKING, Any
 from sweep.config.changes import check_continuation, differs
 from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
+from sweep.config.key_checks import check_named_keys
 from sweep.driver.describe_search import describe_search
 from sweep.driver.head_watch import exiting_without_head
 from sweep.driver.library_guess import guess_libraries
 from sweep.driver.provenance import code_changes, driver_started
-from sweep.driver.scheduling import make_scheduler, searcher_factory, thinker_factory
-from sweep.driver.signals import Interrupted, Signals
+from sweep.driver.scheduling import is_planned, make_scheduler, searcher_factory, thinker_factory
+from sweep.driver.signals import Interrupted, Signals, StopRequested
+from sweep.driver.steering import Steering
 from sweep.driver.task_host import TaskHost
 from sweep.engine import doubts, start
 from sweep.engine.baseline import baseline
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
+from sweep.engine.measures import never_given
 from sweep.errors import SweepError, UsageError
 from sweep.execute.preloader import Preloader
 from sweep.placement.describe import describe_plan
@@ -34,6 +37,7 @@ from sweep.placement.planner import check_policy
 from sweep.placement.planner import plan as make_plan
 from sweep.processes.tree import ProcessTree
 from sweep.record import events as ev
+from sweep.record import requests
 from sweep.record.checkpoints import CheckpointCleaner
 from sweep.record.folder import DiskFull, Folder
 from sweep.record.journal import Journal, holds_sweep, load_state, to_stderr
@@ -62,7 +66,9 @@ def check_resumable(stored: Job, job: Job, state: SweepState) -> None:
     """
     broken = state.state == "failed" and all(trial.score is None for trial in state.trials)
     if not (broken and stored.spec == job.spec):
-        check_continuation(stored, job)
+        same_first = stored.settings.sweep.metric == job.settings.sweep.metric
+        misspelt = same_first and set(never_given(state)) & set(state.objective.metrics)
+        check_continuation(stored, job, ["sweep.metric"] if misspelt else [])
 
 
 def stored_job(location: str) -> Job:
@@ -75,7 +81,7 @@ def stored_job(location: str) -> Job:
     return replace(job, launch_dir=os.getcwd())
 
 
-def plan_job(job: Job) -> int:
+def plan_job(job: Job) -> Plan:
     folder = open_folder(job.settings.sweep.dir)
     state = load_state(folder) if holds_sweep(folder) else SweepState()
     job = _settled(job, state)
@@ -83,19 +89,33 @@ def plan_job(job: Job) -> int:
         _, libraries = _check_task(job, host)
 
     with _logs(None) as logs, _connect(job, logs, ExitStack(), Signals()) as cluster:
-        _show_plan(job, cluster, _plan(job, cluster, libraries))
-    return 0
+        _show_plan(job, cluster, plan := _plan(job, cluster, libraries))
+    return plan
 
 
-def run_job(job: Job, points: Sequence[Point] = ()) -> int:
-    """Run the sweep, or continue it. A new one starts with `points`, if there are any."""
+def run_job(job: Job, points: Sequence[Point] = (), ungrown: Job | None = None) -> int:
+    """Run the sweep, or continue it. A new one starts with `points`, if there are any.
+
+    Where a resume changes the space, `ungrown` is the job without that change.
+    """
     folder = open_folder(job.settings.sweep.dir)
     with Signals() as signals:
         try:
             with ExitStack() as stack:
                 # A second driver is refused before it spends anything; a new folder is made last.
-                journal = stack.enter_context(Journal(folder)) if holds_sweep(folder) else None
-                _run(job, points, folder, journal, signals, stack)
+                journal, stale = None, {}
+                if holds_sweep(folder):
+                    stale, journal = requests.pending(folder), stack.enter_context(Journal(folder))
+                job = _settled(job, journal.state if journal else SweepState(), ungrown)
+                _run(
+                    job,
+                    partial(opening_events, points=points, ungrown=ungrown),
+                    folder,
+                    journal,
+                    signals,
+                    stack,
+                    stale,
+                )
         except Interrupted as interruption:
             if not holds_sweep(folder):
                 to_stderr(f"Stopped by {interruption} before the sweep began.")
@@ -107,14 +127,15 @@ def run_job(job: Job, points: Sequence[Point] = ()) -> int:
 
 def _run(
     job: Job,
-    points: Sequence[Point],
+    opening_of: Callable[..., list[ev.Event]],
     folder: Folder,
     journal: Journal | None,
     signals: Signals,
     stack: ExitStack,
+    stale: Collection[str],
 ) -> None:
     state = journal.state if journal else SweepState()
-    job, options = _settled(job, state), job.settings.sweep
+    options = job.settings.sweep
     own_ray = job.settings.cluster.address is None
     to_stderr(f"Checking the task and {'starting' if own_ray else 'joining'} Ray...")
     guess = guess_libraries(job)
@@ -136,7 +157,7 @@ def _run(
         with TaskHost(guess.heavy_task, preloader) as host:
             warnings, imported = _check_task(job, host, start_ray)
             libraries = tuple(dict.fromkeys(imported + libraries))
-            opening = opening_events(job, folder, state, points, time.time())
+            opening = opening_of(job, folder, state, now=time.time())
             host.run_hook(job, "prepare")
 
         from sweep.execute.tuner import run_tuner
@@ -171,11 +192,15 @@ def _run(
             engine.warner.warn("space", text)
         if changes := code_changes(journal.state):
             engine.warner.warn("code_changed", changes)
+        steering = stack.enter_context(Steering(journal, engine, stale))
+        if engine.over and len(state.points) >= options.trials and _has_grown(opening):
+            more = f"sweep.trials={len(state.points) + max(len(state.points) // 2, 1)}"
+            display.notice(f"The space is changed, but no trial is left: {_resume(folder)} {more}")
         if not engine.over:
             dispatcher = Dispatcher(engine, cluster, warm if cluster.own else None)
-            run_tuner(dispatcher, partial(_heed, signals, engine))
+            run_tuner(dispatcher, partial(_heed, signals, steering, engine))
     # The adaptive scheduler starts no trial that could not finish in time.
-    timed = job.settings.pruner.name == "adaptive" and job.settings.sweep.max_time
+    timed = is_planned(job) and job.settings.sweep.max_time
     late = timed and len(journal.state.trials) != job.space.size
     if engine.exhausted and not late:
         display.notice("Every point of the space has been tried.")
@@ -184,13 +209,24 @@ def _run(
     engine.conclude()
 
 
-def _heed(signals: Signals, engine: Engine) -> None:
-    """Act on a stop signal, once the checkpoints that are being stored have had their time."""
-    if not (signals.interruption and engine.winds_down(_LAST_CHECKPOINTS)):
-        signals.check()
+def _has_grown(opening: list[ev.Event]) -> bool:
+    changes = (key for event in opening if isinstance(event, ev.Changed) for key in event.changes)
+    return any(key.startswith("space.") for key in changes)
 
 
-def _settled(job: Job, state: SweepState) -> Job:
+def _heed(signals: Signals, steering: Steering, engine: Engine) -> None:
+    """Act on requests, and on a stop once the checkpoints being stored have had their time."""
+    steering.heed()
+    if signals.interruption or steering.stopping:
+        engine.wind_down()
+        if engine.is_storing(_LAST_CHECKPOINTS):
+            return
+    signals.check()
+    if steering.stopping:
+        raise StopRequested
+
+
+def _settled(job: Job, state: SweepState, ungrown: Job | None = None) -> Job:
     """Check all that needs neither Ray nor the task, and settle the job's searcher."""
     stored = Job.from_dict(state.driver.job) if state.drivers else None
     if job.settings.searcher.name == "auto":
@@ -198,9 +234,17 @@ def _settled(job: Job, state: SweepState) -> Job:
         job = with_overrides(job, [f"searcher={name}"])
     if stored:
         job = replace(job, rules=stored.rules)
-        check_resumable(stored, job, state)
+    notices = check_named_keys(job)
+    if stored:
+        check_resumable(stored, ungrown or job, state)
+    if job.settings.searcher.name == "grid" and "sweep.trials" in job.defaulted:
+        points = (state.trials[point].params for point in state.points)
+        if outside := sum(not (job.space.contains(p) and job.space.allows(p)) for p in points):
+            job = with_overrides(job, [f"sweep.trials={job.settings.sweep.trials + outside}"])
     check_policy(job.settings)
     check_tracker(job.settings.tracker)
+    for notice in notices:
+        to_stderr(f"Warning: {notice}")
     return job
 
 
@@ -224,15 +268,21 @@ def _preloader(libraries: tuple[str, ...], logs: Path, stack: ExitStack) -> Prel
 
 
 def opening_events(
-    job: Job, folder: Folder, state: SweepState, points: Sequence[Point], now: float
+    job: Job,
+    folder: Folder,
+    state: SweepState,
+    points: Sequence[Point],
+    now: float,
+    ungrown: Job | None = None,
 ) -> list[ev.Event]:
     """List what a run journals along with its start."""
     options = job.settings.sweep
     if state.drivers:
-        changed = differs(Job.from_dict(state.driver.job), job)
+        changed = differs(Job.from_dict(state.driver.job), ungrown or job)
         revived = [] if changed else start.revivals(state, job, folder, now)
         retried = start.retries(state, folder, options.retry_failed, now, changed)
-        return revived + retried + baseline(job, state, now)
+        changes = start.changes(state, job, now) + start.confirmation(state, job, now)
+        return changes + revived + retried + baseline(job, state, now)
     events: list[ev.Event] = []
     if options.warm_start:
         events = start.warm_start(job, now)
@@ -275,13 +325,16 @@ def _show_plan(job: Job, cluster: "Cluster", plan: Plan) -> None:
 def _closing(job: Job, journal: Journal) -> Iterator[None]:
     """However the sweep ends, record that, tidy up, and say who won."""
     folder, stopped = journal.folder, ev.DriverStopped("finished", time=0)
+    hurried = False  # too much so for a report
     try:
         yield
     except Interrupted as interruption:
         stopped = ev.DriverStopped("interrupted", str(interruption), time=0)
+        hurried = not isinstance(interruption, StopRequested)
         raise
     except BaseException as error:
-        state = "interrupted" if isinstance(error, DiskFull) else "failed"
+        hurried = isinstance(error, DiskFull)
+        state = "interrupted" if hurried else "failed"
         stopped = ev.DriverStopped(state, str(error).partition("\n")[0], time=0)  # type: ignore[arg-type]
         if isinstance(error, SweepError) and "sweep resume" not in str(error):
             error.args = (f"{error}\nAfter the fix, continue with: {_resume(folder)}",)
@@ -291,7 +344,7 @@ def _closing(job: Job, journal: Journal) -> Iterator[None]:
         try:
             journal.append(*doubts.review(job, journal.state, stopped.time), stopped)
             CheckpointCleaner(folder, to_stderr).tidy_all(journal.state)
-            if stopped.state != "interrupted":  # whoever interrupts is in a hurry
+            if not hurried:
                 from sweep.views.html import write_report  # with Optuna, too slow for the start
 
                 write_report(folder, journal.state)

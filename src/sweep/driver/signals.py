@@ -15,6 +15,14 @@ class Interrupted(KeyboardInterrupt):
         self.exit_status = _EXIT_STATUS[signal.Signals(number)]
 
 
+class StopRequested(Interrupted):
+    """The `stop` command asks for the end, after which no scheduler is to run the job again."""
+
+    def __init__(self) -> None:
+        KeyboardInterrupt.__init__(self, "the stop command")
+        self.exit_status = 0
+
+
 class Signals:
     """Raises `Interrupted` on a stop signal.
 

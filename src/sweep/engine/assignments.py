@@ -42,7 +42,7 @@ class Assignments:
             mode=plan.mode,
             metric=options.metric,
             number=trial.number,
-            params=trial.params,
+            params=trial.params | trial.extra,
             seed=trial.seed,
             attempt=1 if probe else len(trial.attempts) + 1,
             step=point.step if point else 0,

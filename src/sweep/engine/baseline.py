@@ -5,7 +5,7 @@ from typing import Any
 from sweep.config.job import Job
 from sweep.config.point import own_values
 from sweep.engine.doubts import spelt
-from sweep.engine.start import trial_seed
+from sweep.engine.start import new_trial
 from sweep.errors import UsageError
 from sweep.record import events as ev
 from sweep.record.state import SweepState
@@ -17,12 +17,16 @@ FEWEST_TRIALS = 10  # below which `auto` does not spend one
 def baseline(job: Job, state: SweepState, now: float) -> list[ev.Event]:
     """Create the baseline trial, if the sweep is to have one and has none."""
     options, number = job.settings.sweep, len(state.trials)
-    if state.baseline or number >= options.trials or (state.drivers and options.baseline == "auto"):
+    if (
+        state.baseline
+        or len(state.points) >= options.trials
+        or (state.drivers and options.baseline == "auto")
+    ):
         return []
     point = baseline_point(job)
     if point is None or any(trial.params == point for trial in state.trials):
         return []
-    return [ev.TrialCreated(number, point, trial_seed(options.seed, number), True, time=now)]
+    return [new_trial(job, number, point, now, baseline=True)]
 
 
 def baseline_point(job: Job) -> dict[str, Any] | None:
@@ -36,7 +40,8 @@ def baseline_point(job: Job) -> dict[str, Any] | None:
     for key in space.order:
         if key in own and space.is_active(key, point):
             point[key] = own[key]
-    if not (faults := space.faults(point)):
+    broken = [f"They break {c.text}." for c in space.constraints if (c.excess(point, {}) or 0) > 0]
+    if not (faults := space.faults(point) or broken):
         return space.from_unit([0.0] * len(space.dimensions), point)
     if options.baseline == "auto":
         return None

@@ -186,7 +186,7 @@ class Dispatcher:
             self._just_left = request.slot
             return None
         orders: list[m.Order] = [verdict for verdict in verdicts if verdict]
-        return [*orders, m.Halt()] if self._engine.must_halt(request.trial) else orders
+        return [*orders, halt] if (halt := self._engine.must_halt(request.trial)) else orders
 
     def _is_pointless(self, request: _Request) -> bool:
         if self._surplus() > 0:

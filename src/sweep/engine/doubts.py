@@ -9,6 +9,7 @@ from sweep.config.job import Job
 from sweep.engine.completion import is_short
 from sweep.names import is_batch_size, is_length, likely_direction
 from sweep.objective import Objective, by_fit, fitted_several_times
+from sweep.objective.repeats import can_be_told_apart, differences, scatter
 from sweep.record.events import Doubt, Returned, Reviewed
 from sweep.record.state import SweepState, Trial
 
@@ -20,13 +21,17 @@ def review(job: Job, state: SweepState, now: float) -> list[Reviewed]:
     found = {"grid_cut_short": _grid(job, state)}
     if best := state.best:
         completed = [trial for trial in state.trials if trial.status == "completed"]
-        pruned = sum(trial.status == "pruned" for trial in state.trials)
+        best = state.trials[best.number]
+        pruned = sum(map(_was_pruned, state.trials))
         found |= {
             "direction": _direction(job, state, best),
             "score": _score(job, state, best, completed),
             "unequal_lengths": _lengths(job, state, completed) if pruned else iter(()),
             "early_exit": _early_exit(state, best),
             "early_ranks": _lone_finisher(job, state, completed, pruned),
+            "runner_up": _runner_up(job, state, best),
+            "repeats_alike": _alike(job, state, best),
+            "objective_order": _cost_first(job, state, best),
         }
     doubts = [Doubt(kind=kind, text=text) for kind, texts in found.items() for text in texts]
     return [] if doubts == state.reviewed else [Reviewed(doubts, time=now)]
@@ -142,7 +147,7 @@ def _wins_on_average(state: SweepState, best: Trial, completed: list[Trial]) -> 
 
 def _lengths(job: Job, state: SweepState, completed: list[Trial]) -> Iterator[str]:
     """Doubt pruning by step where trials may have been planned to run for unequal times."""
-    pruned = [trial for trial in state.trials if trial.status == "pruned"]
+    pruned = [trial for trial in state.trials if _was_pruned(trial)]
     if all(trial.reports[-1].progress is not None for trial in pruned):
         return
     ends = [(trial, trial.reports[-1]) for trial in completed if trial.reports]
@@ -195,13 +200,74 @@ def _lone_finisher(
         )
 
 
+def _was_pruned(trial: Trial) -> bool:
+    return trial.status == "pruned" and bool(trial.reports) and not trial.stopped
+
+
+def _is_in_space(job: Job, trial: Trial) -> bool:
+    return job.space.contains(trial.params) and job.space.allows(trial.params)
+
+
+def _runner_up(job: Job, state: SweepState, best: Trial) -> Iterator[str]:
+    objective, winner = state.objective, state.result(best.point)
+    if objective.repeats == 1 or objective.others:
+        return
+    own = winner.scores(objective)
+    others = (r for r in state.results() if r is not winner and r.feasible)
+    rivals = {r.trial.number: scores for r in others if (scores := r.scores(objective))}
+    pooled, paired = scatter(own, rivals.values()), bool(job.settings.sweep.repeat_key)
+    # One that has all its repeats says the most.
+    order = sorted(
+        rivals, key=lambda n: (len(rivals[n]) < len(own), fmean(differences(rivals[n], own)))
+    )
+    closest = min(order, key=lambda n: fmean(differences(rivals[n], own)), default=None)
+    for number in order[:1] + ([closest] if closest is not None else []):
+        if not can_be_told_apart(own, rivals[number], paired, pooled):
+            gaps = differences(rivals[number], own)
+            yield (
+                f"The runner-up, trial {number}, cannot be told from the winner: over {len(gaps)} "
+                f"of its repeats they differ by {abs(fmean(gaps)):.2g}, which is within the noise. "
+                "A resume with more repeats may settle it."
+            )
+            return
+
+
+def _alike(job: Job, state: SweepState, best: Trial) -> Iterator[str]:
+    result = state.result(best.point)
+    if len(result.by_repeat) > 1 and all(
+        not each.error for each in state.results() if len(each.by_repeat) > 1
+    ):
+        key, setting = job.settings.sweep.repeat_key, spelt(job, "sweep.repeat_key")
+        yield (
+            f"All repeats of a point gave the same score, so {key or 'the seed'} may have no "
+            f"effect on the task. Name the key that it does read in {setting}, in a new sweep."
+        )
+
+
+def _cost_first(job: Job, state: SweepState, best: Trial) -> Iterator[str]:
+    objective = state.objective
+    varies = len({value for _, value in objective.curve(best.reports)}) > 1
+    quality = [name for name in objective.metrics[1:] if likely_direction(name)]
+    if varies and quality and not likely_direction(objective.metric) and objective.score != "last":
+        yield (
+            f"Each trial is taken at the step of its best {objective.metric}, where {quality[0]} "
+            f"may be poor. In a new sweep, list that first in {spelt(job, 'sweep.metric')}."
+        )
+
+
 def _grid(job: Job, state: SweepState) -> Iterator[str]:
     options, size = job.settings.sweep, job.space.size or 0
-    left = size - len(state.trials) - len(state.warm)
-    if job.settings.searcher.name != "grid" or left <= 0:
+    if job.settings.searcher.name != "grid":
         return
-    if len(state.trials) >= options.trials:
-        fix = f"{spelt(job, 'sweep.trials')}={size}"
+    left = (
+        size
+        - sum(_is_in_space(job, state.trials[point]) for point in state.points)
+        - len(state.warm)
+    )
+    if left <= 0:
+        return
+    if len(state.points) >= options.trials:
+        fix = f"{spelt(job, 'sweep.trials')}={len(state.points) + len(state.warm) + left}"
     elif options.max_time is not None and state.time_used >= options.max_time:
         fix = f"{spelt(job, 'sweep.max_time')}=null"
     else:

@@ -9,11 +9,12 @@ from sweep.engine.attempts import Run
 from sweep.engine.completion import fit_of
 from sweep.engine.endings import Endings
 from sweep.engine.health import Health, worth_a_probe
+from sweep.engine.measures import check_names, why_no_winner
 from sweep.engine.memory import Memory
 from sweep.engine.pausing import Pausing
 from sweep.engine.recorder import Clocks, Observer, Recorder
 from sweep.engine.saving import note_stored
-from sweep.engine.start import fence, trial_seed
+from sweep.engine.start import fence, new_trial
 from sweep.engine.timeouts import Timeouts
 from sweep.engine.verdicts import Verdicts
 from sweep.engine.warner import Warner
@@ -25,7 +26,9 @@ from sweep.placement.wording import size
 from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import Trial
-from sweep.schedule.base import Continue, Scheduler, Start, State
+from sweep.schedule.base import Continue, Repeat, Scheduler, Start, State
+from sweep.schedule.racing import beaten
+from sweep.search.base import Params
 from sweep.trial import messages as m
 from sweep.trial.session import OWN
 
@@ -76,11 +79,14 @@ class Engine:
         )
         self._stopping_since: float | None = None
         self._waiting = [trial.number for trial in state.trials if not trial.finished]
+        self._overheard = {trial.number for trial in state.trials if _was_overheard(trial)}
+        self._names_seen = self._objective.plain
         self._fenced = self.awake() + (wait := fence(state))
         self._runs: dict[int, Run] = {}
         self._failed_starts, self._beat = 0, self.awake()
         self.set_plan(plan)
         self._make_room()
+        self._drop_beaten()
         if wait and not self.over:
             observer.notice(f"Waiting {wait:g} s, in case a trial still runs on another host.")
 
@@ -100,18 +106,38 @@ class Engine:
     @property
     def exhausted(self) -> bool:
         """Whether the scheduler has nothing more to try, though the budget allows more."""
-        return len(self._state.trials) < self._options.trials and not self._demand
+        return len(self._state.points) < self._options.trials and not self._demand
 
     @property
     def over(self) -> bool:
-        return self.slots_wanted == 0 or (self.out_of_time and not self.winds_down(_OVERTIME))
+        return self.slots_wanted == 0 or (self.out_of_time and not self.is_storing(_OVERTIME))
 
-    def winds_down(self, patience: float) -> bool:
-        """Take on no more work, and say whether checkpoints are still worth waiting for."""
+    def wind_down(self) -> None:
+        """Take on no more work."""
         if self._stopping_since is None:
             self._stopping_since = self.awake()
+
+    def is_storing(self, patience: float) -> bool:
+        """Say whether checkpoints are still worth waiting for, since winding down began."""
         storing = any(run.unstored and not run.outcome for run in self._runs.values())
-        return storing and self.awake() - self._stopping_since < patience
+        since = self._stopping_since
+        return storing and (since is None or self.awake() - since < patience)
+
+    def add(self, params: Params, request: str) -> None:
+        """Create a trial at the user's point, to run next."""
+        number, now = len(self._state.trials), self._now()
+        if not self._job.space.allows(params):
+            return self.observer.notice("An added point breaks a constraint, and is left out.")
+        created = new_trial(self._job, number, params, now, added=True)
+        self._record(ev.Requested(request, time=now), created)
+        self._waiting.append(number)
+
+    def stop(self, number: int, request: str) -> None:
+        """End a trial at the user's request, unless it has ended."""
+        if not self._state.trials[number].finished:
+            ended = ev.TrialEnded(number, "pruned", stopped=True, time=(now := self._now()))
+            self._record(ev.Requested(request, time=now), ended)
+            self._waiting = [each for each in self._waiting if each != number]
 
     def conclude(self) -> None:
         """Close the sweep, now over. Raises an error if it is broken or has nothing to show."""
@@ -122,19 +148,22 @@ class Engine:
             if failed := [state.trials[number] for number in state.unchecked]:
                 self._record(*(ev.TrialReset(t.number, not t.ran_out, time=now) for t in failed))
             raise error
-        if health.hopeless or (state.best is None and health.failures):
+        if health.hopeless or (not state.scored and health.failures):
             raise health.why_hopeless()
         if state.unchecked and not worth_a_probe(state):
             self._record(ev.Checked(state.unchecked, time=now))
         self._pausing.shelve()
         if state.best is None:
-            raise SweepError(f"No trial ended with a finite {self._objective.metric}.")
+            check_names(self._job, state)
+            raise why_no_winner(state)
 
     def close(self) -> None:
         self._recorder.close()
 
     def tick(self) -> None:
         self.warner.tick()
+        if self.out_of_time:
+            self.wind_down()
         now, awake = self._now(), self.awake()
         if awake - self._beat > _HEARTBEAT:
             self._beat = awake
@@ -210,25 +239,27 @@ class Engine:
             if self._failed_starts > 3 * (self._options.retries + self.plan.concurrency):
                 raise SweepError(f"Ray keeps failing to start a worker.\n{outcome.traceback}")
 
-    def must_halt(self, key: int) -> bool:
-        """Time an attempt out if it is overdue, and say whether that happened."""
+    def must_halt(self, key: int) -> m.Halt | None:
+        """Time an attempt out if it is overdue. Gives the order that ends it, or a stopped one."""
         run = self._runs[key]
         trial, probe = self._state.trials[run.assignment.number], run.assignment.probe
+        if trial.stopped and not (probe or run.outcome):
+            return m.Halt(stacks=False)
         if not run.workers or run.outcome or run.paused or (trial.finished and not probe):
-            return False
+            return None
         if cause := self._timeouts.overdue(run.worked, run.silent):
             if probe:
                 self._hear_probe(run, m.Outcome("failed", cause))
             else:
                 self._endings.fail(trial, "timed_out", m.Outcome("failed", cause))
-            return True
+            return m.Halt()
         if (silent := self.awake() - run.heard) > _SAY_SILENT_AFTER and not run.said_silent:
             run.said_silent = True
             self.observer.notice(
                 f"Trial {trial.number} has not reported for {silent / 60:.0f} minutes. "
                 "sweep.stall_timeout ends such trials."
             )
-        return False
+        return None
 
     @property
     def _stalled(self) -> bool:
@@ -256,12 +287,21 @@ class Engine:
             self._waiting.remove(number)
             self._record(ev.TrialEnded(number, "pruned", time=self._now()))
 
+    def _drop_beaten(self) -> None:
+        if self._objective.repeats > 1 and self.settings.pruner.name != "none":
+            for point in beaten(self._state):
+                self._record(ev.PointDropped(point, time=self._now()))
+
     def _next_trial(self) -> Trial | None:
-        match self._scheduler.next(self._scheduler_state()):
+        state, number = self._state, len(self._state.trials)
+        added = [each for each in state.added if each in self._waiting]
+        pending = next((Continue(n) for n in added if state.trials[n].status == "pending"), None)
+        match pending or self._scheduler.next(self._scheduler_state()):
             case Start(params):
-                number = len(self._state.trials)
-                seed = trial_seed(self._options.seed, number)
-                self._record(ev.TrialCreated(number, params, seed, time=self._now()))
+                self._record(new_trial(self._job, number, params, self._now()))
+            case Repeat(point, repeat):
+                params = state.trials[point].params
+                self._record(new_trial(self._job, number, params, self._now(), repeat, point=point))
             case Continue(number):
                 self._waiting.remove(number)
             case _:
@@ -270,6 +310,8 @@ class Engine:
 
     def _start(self, run: Run, workers: list[ev.Worker]) -> m.Verdict:
         others = [worker for other in self._runs.values() for worker in other.workers]
+        if not run.assignment.probe and self._state.trials[run.assignment.number].stopped:
+            return m.Verdict(go_on=False)
         work, run.workers, run.heard = run.assignment, workers, self.awake()
         self._failed_starts = 0
         self._memory.started(work.key, workers[0].node)
@@ -328,7 +370,9 @@ class Engine:
             report.fit, report.progress = fit_of(trial, step), step.progress
         if step.checkpoint:
             run.cost, run.saved_at = step.cost, run.worked
-        return self._verdicts.give(run, trial, report, step)
+        verdict = self._verdicts.give(run, trial, report, step)
+        self._review_ending(trial)
+        return verdict
 
     def _settle(self, run: Run, trial: Trial, outcome: m.Outcome) -> None:
         run.outcome = outcome
@@ -349,6 +393,7 @@ class Engine:
             cause = f"{outcome.cause}, holding {held}" if run.workers else outcome.cause
             run.outcome = outcome = replace(outcome, kind=kind, cause=cause, used_output=None)
         self._endings.settle(run, trial, outcome)
+        self._review_ending(trial)
 
     def _is_excused(self, victim: int | None, outcome: m.Outcome) -> bool:
         others = len(self._runs.keys() - {victim})
@@ -370,15 +415,28 @@ class Engine:
         if retry:
             self._waiting.insert(0, key)
             self._make_room()
-        # These were pruned by an integration's reports, before the task showed that it has its own.
-        for trial in self._state.trials if self._state.own_reports else ():
-            if (
-                trial.status == "pruned"
-                and trial.reports[-1].source
-                and trial.number not in self._runs
-            ):
-                self._record(ev.TrialReset(trial.number, time=self._now()))
-                self._waiting.append(trial.number)
+        self._restart_overheard(key)
+
+    def _restart_overheard(self, key: int) -> None:
+        """Run again what an integration's reports pruned, before the task showed its own."""
+        self._overheard |= {key} if _was_overheard(self._state.trials[key]) else set()
+        while self._state.own_reports and self._overheard:
+            self._overheard.remove(number := min(self._overheard))
+            if _was_overheard(self._state.trials[number]):
+                self._record(ev.TrialReset(number, time=self._now()))
+                self._waiting.append(number)
+
+    def _review_ending(self, trial: Trial) -> None:
+        if trial.status == "completed":
+            self._drop_beaten()
+            if not (self._names_seen or trial.cause):
+                check_names(self._job, self._state)
+                self._names_seen = True
+
+
+def _was_overheard(trial: Trial) -> bool:
+    pruned = trial.status == "pruned" and not trial.stopped
+    return pruned and bool(trial.reports and trial.reports[-1].source)
 
 
 def _gave_a_result(outcome: m.Outcome) -> bool:

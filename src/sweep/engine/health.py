@@ -25,7 +25,7 @@ def worth_a_probe(state: SweepState) -> bool:
 class Health:
     def __init__(self, state: SweepState, metric: str, limit: int, retries: int) -> None:
         self._state, self._metric, self.limit, self._retries = state, metric, limit, retries
-        self.scored = state.best is not None  # so the task has worked
+        self.scored = state.scored  # so the task has worked
         self.failures = 0
         self.tried = {trial.number for trial in state.trials if trial.attempts}  # in earlier runs
         # Each resume gets further into the space, so that no bad region blocks the sweep.

@@ -1,8 +1,12 @@
 """Opens a run: a warm start, trials that are to run again, and the wait for earlier ones."""
 
 import math
+from typing import Any
 
+from sweep.config import tree
+from sweep.config.changes import all_changes
 from sweep.config.job import Job
+from sweep.config.point import config_values, repeat_values
 from sweep.engine.health import worth_a_probe
 from sweep.errors import UsageError
 from sweep.objective import Objective
@@ -13,6 +17,8 @@ from sweep.record.folder import Folder
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState, Trial
+
+_FEWEST_LEADERS = 3
 
 
 def warm_start(job: Job, now: float) -> list[ev.Event]:
@@ -29,7 +35,7 @@ def warm_start(job: Job, now: float) -> list[ev.Event]:
             "Or start from nothing:  sweep.warm_start=null"
         )
     known = [(warm.params, warm.status, warm.curve) for warm in earlier.warm]
-    for trial in earlier.trials:
+    for trial in (earlier.trials[point] for point in earlier.points):
         scores = theirs.scored_curve(trial.reports, trial.score)
         if trial.finished or scores:
             status: ev.Ending = trial.status if trial.finished else "pruned"  # type: ignore[assignment]
@@ -48,7 +54,7 @@ def retries(
 
     They go on from their checkpoints, unless the config has `changed`.
     """
-    everyone = asked or state.best is None
+    everyone = asked or not state.scored
     blameless = state.unchecked if worth_a_probe(state) else []
 
     def goes_on(trial: Trial) -> bool:
@@ -84,6 +90,51 @@ def fence(state: SweepState) -> float:
     The journal cannot say how long ago that driver ended: it may have been frozen, and clocks jump.
     """
     return FENCE if state.left_on - {state.driver.host} else 0.0
+
+
+def changes(state: SweepState, job: Job, now: float) -> list[ev.Event]:
+    """Record what a resume changes, and what earlier trials had for the keys that it sweeps anew."""
+    stored = Job.from_dict(state.driver.job)
+    found = all_changes(stored, job)
+    events: list[ev.Event] = [ev.Changed(found, time=now)] if found else []
+    new = [key for key in job.space.order if key not in stored.spec]
+    # A composition is slow, so trials share one unless the new keys may depend on their points.
+    linked = any("${" in str(tree.lookup(stored.config, key)) for key in new)
+    above = [k for k in stored.spec if k in stored.groups or any(tree.is_under(n, k) for n in new)]
+    composed: dict[str, dict[str, Any]] = {}
+    for trial in state.trials if new else ():
+        kind = repr(trial.params if linked else [trial.params.get(key) for key in above])
+        if kind not in composed:
+            composed[kind] = config_values(stored, trial.params, new)
+        own = composed[kind]
+        filled: dict[str, Any] = {}
+        for key in new:
+            if key in own and job.space.is_active(key, trial.params | filled):
+                filled[key] = own[key]
+        events += [ev.Filled(trial.number, filled, time=now)] if filled else []
+    return events
+
+
+def confirmation(state: SweepState, job: Job, now: float) -> list[ev.Event]:
+    """Pick the leading points, which alone get the repeats that a resume adds."""
+    options = job.settings.sweep
+    if options.repeats <= state.objective.repeats:
+        return []
+    whole = [trial for trial in state.ranking() if trial.status == "completed"]
+    most = min(max(options.keep_best, _FEWEST_LEADERS), max(len(state.points) // 2, 2))
+    leaders = {t.number for t in (*whole[:most], *state.front()) if t.status == "completed"}
+    repeat = None
+    if state.objective.repeats == 1 and (key := options.repeat_key):
+        own = config_values(Job.from_dict(state.driver.job), {}, [key]).get(key)
+        repeat = own if type(own) is int and 0 <= own < options.repeats else -1
+    return [ev.RepeatsRaised(sorted(leaders), repeat, time=now)]
+
+
+def new_trial(
+    job: Job, number: int, params: dict[str, Any], now: float, repeat: int = 0, **more: Any
+) -> ev.TrialCreated:
+    seed, extra = trial_seed(job.settings.sweep.seed, number), repeat_values(job, repeat)
+    return ev.TrialCreated(number, params, seed, repeat=repeat, extra=extra, time=now, **more)
 
 
 def trial_seed(sweep_seed: int, number: int) -> int:

@@ -66,7 +66,7 @@ class Verdicts:
             return None
         if report.step >= (self._max_steps or math.inf):
             return "completed"
-        if trial.baseline or (report.source and self._state.own_reports):
+        if self._state.trials[trial.point].baseline or (report.source and self._state.own_reports):
             return None
         if isinstance(decision, Pause):
             if self._pausing.allows(run, step, decision):

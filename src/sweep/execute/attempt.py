@@ -110,7 +110,8 @@ class Attempt:
 
     def tell(self, order: m.Verdict | m.Halt) -> None:
         if isinstance(order, m.Halt):
-            self._dump_stacks()
+            if order.stacks:
+                self._dump_stacks()
             self._stopping = True
             self._decide()
         elif not order.go_on:

@@ -16,7 +16,7 @@ from sweep.execute.torch_trainer import TrainLauncher
 from sweep.processes.tree import ProcessTree
 from sweep.trial import messages as m
 
-_POLL = 1.0  # the longest that an order to stop waits
+_POLL = 0.5  # the longest that an order to stop waits
 
 
 class Supervisor(tune.Trainable):

@@ -11,9 +11,10 @@ from pathlib import Path
 from sweep.errors import SweepError
 from sweep.names import likely_direction
 from sweep.objective import Objective
+from sweep.objective.results import front, nearest, ranked
 from sweep.record.events import Reported
 from sweep.record.folder import Folder, trial_path
-from sweep.record.state import SweepState, Trial
+from sweep.record.state import Result, SweepState, Trial
 
 # Whole and half-written ones. Whatever else a task puts beside them is its own.
 _OURS = re.compile(r"step-\d+\.\d+|\.step-\d+\.\d+\.[0-9a-f]{8}\.partial")
@@ -23,8 +24,8 @@ _HELD_OUT = re.compile(r"(?i)val|dev|test")
 
 def best_checkpoint(folder: Folder, trial: Trial) -> str | None:
     """Give the path or URL of the checkpoint that goes with the trial's score, if it was kept."""
-    path = trial.best_report.checkpoint if trial.best_report else None
-    return folder.uri(path) if path and folder.exists(path) else None
+    paths = (run.best_report.checkpoint for run in trial.runs or [trial] if run.best_report)
+    return next((folder.uri(path) for path in paths if path and folder.exists(path)), None)
 
 
 def damage(folder: Folder, report: Reported) -> str | None:
@@ -71,11 +72,16 @@ class CheckpointCleaner:
     def tidy(self, state: SweepState, trial_number: int) -> None:
         """Remove the checkpoints that an event of this trial has made needless."""
         trial = state.trials[trial_number]
-        before, ranked = self._top, trial.finished and state.objective.can_win(trial)
+        before, scored = self._top, trial.finished and state.objective.can_win(trial)
         changed, self._rules = self._rules != _rules(state), _rules(state)
-        if before is None or changed or (trial_number in before and not ranked):
+        if (
+            before is None
+            or changed
+            or (trial_number in before and not scored)
+            or (trial.finished and not state.objective.plain)
+        ):
             self._rank(state, state.trials)
-        elif ranked:
+        elif scored:
             self._rank(state, [state.trials[number] for number in {*before, trial_number}])
         for number in set(before or ()) - {trial_number, *(() if changed else self._top or ())}:
             self._clear(state, state.trials[number], _may_write(state.trials[number]))
@@ -105,9 +111,11 @@ class CheckpointCleaner:
 
     def would_keep(self, state: SweepState, trial: Trial) -> bool:
         """Say whether a trial with this score ranks among those that keep a checkpoint."""
+        if not state.objective.plain:  # its other metrics and repeats may be yet to come
+            return bool(state.driver.keep_best or state.objective.others)
         rivals = [state.trials[n] for n in self._top or () if not state.trials[n].shelved]
-        ranked = state.objective.ranking([*rivals, trial])
-        return any(each is trial for each in ranked[: state.driver.keep_best])
+        top = state.objective.ranking([*rivals, trial])[: state.driver.keep_best]
+        return any(each is trial for each in top)
 
     def wait(self) -> None:
         """Wait for the removals in the background."""
@@ -138,8 +146,11 @@ class CheckpointCleaner:
             self._spared.setdefault(number, set()).add(path)
 
     def _rank(self, state: SweepState, trials: list[Trial]) -> None:
-        ranked = state.objective.ranking(trial for trial in trials if trial.finished)
-        self._top = [t.number for t in ranked[: state.driver.keep_best]] if ranked else []
+        if not state.objective.plain:
+            self._top = keepers(state)
+            return
+        top = state.objective.ranking(trial for trial in trials if trial.finished)
+        self._top = [trial.number for trial in top[: state.driver.keep_best]] if top else []
 
     def _clear(self, state: SweepState, trial: Trial, writing: bool) -> None:
         earlier = self._kept.pop(trial.number, set())
@@ -187,6 +198,25 @@ class CheckpointCleaner:
         if _may_flip(state):
             reports += trial.returned_report(), state.objective.best_report(trial.reports)
         return spared | _paths(reports)
+
+
+def keepers(state: SweepState) -> list[int]:
+    """List the trials whose scored checkpoint is kept.
+
+    Those are the runs of the front, of the top points, and of points whose repeats go on. Where few
+    can win, the nearest make up the number, as a constraint may yet be eased.
+    """
+    objective, most = state.objective, state.driver.keep_best
+    ended: list[Result] = []
+    going_on: list[Result] = []
+    for result in state.results():
+        open_ = state.missing_repeats(result.trial.number) or not all(
+            r.finished for r in result.runs
+        )
+        (going_on if open_ else ended).append(result)
+    top = [*ranked(objective, ended), *nearest(objective, ended)][:most]
+    kept = [*front(objective, ended), *top, *(going_on if most or objective.others else ())]
+    return [run.number for result in kept for run in result.runs if run.finished]
 
 
 def held_by_paused(state: SweepState, trials: Iterable[Trial]) -> int:

@@ -4,6 +4,8 @@ from typing import Any, Literal, TypedDict
 
 from msgspec import Struct
 
+from sweep.space import Constraint
+
 FORMAT = 2
 
 Ending = Literal["completed", "pruned", "diverged", "failed", "timed_out"]
@@ -85,6 +87,35 @@ class DriverStarted(_Event, tag="driver_started"):
     score: Literal["best", "last", "returned", "auto"] = "best"
     code: dict[str, str] = {}  # a hash of each source file of the user's
     keep_unfinished: int = 0
+    others: tuple[tuple[str, Literal["min", "max"]], ...] = ()  # the objectives after the first
+    constraints: tuple[Constraint, ...] = ()
+    repeats: int = 1
+
+
+class Changed(_Event, tag="changed"):
+    """A resume has changed these settings, keys and dimensions: each as it was, and as it is."""
+
+    changes: dict[str, tuple[str | None, str | None]]
+
+
+class Filled(_Event, tag="filled"):
+    """The values that the config of an earlier trial had for keys that are now swept."""
+
+    trial: int
+    params: dict[str, Any]
+
+
+class RepeatsRaised(_Event, tag="repeats_raised"):
+    """Of the points that have ended, these alone get the further repeats, and get them all."""
+
+    points: list[int]
+    repeat: int | None = None  # which the runs so far stand for, if they had none; -1: for none
+
+
+class Requested(_Event, tag="requested"):
+    """This request of `stop` or `add` has been carried out, by the events in the same append."""
+
+    name: str
 
 
 class ClusterSeen(_Event, tag="cluster_seen"):
@@ -108,6 +139,16 @@ class TrialCreated(_Event, tag="trial_created"):
     params: dict[str, Any]
     seed: int
     baseline: bool = False  # it has the config's own values, and is never pruned
+    point: int | None = None  # the first trial of the point that it repeats
+    repeat: int = 0
+    extra: dict[str, Any] = {}  # the config's keys that make it that repeat
+    added: bool = False  # the user has asked for it
+
+
+class PointDropped(_Event, tag="point_dropped"):
+    """The point whose first trial this is gets no more repeats."""
+
+    trial: int
 
 
 class AttemptStarted(_Event, tag="attempt_started"):
@@ -174,6 +215,7 @@ class TrialEnded(_Event, tag="trial_ended"):
     unchecked: bool = False  # it failed, and its point may not be to blame
     ran_out: bool = False  # it failed by returning without a score, so a retry starts it again
     shelved: bool = False  # it was paused when the sweep ended, and a larger budget takes it up
+    stopped: bool = False  # it is pruned at the user's request
 
 
 class Checked(_Event, tag="checked"):
@@ -226,9 +268,14 @@ class DriverStopped(_Event, tag="driver_stopped"):
 
 Event = (
     DriverStarted
+    | Changed
+    | Filled
+    | RepeatsRaised
+    | Requested
     | ClusterSeen
     | WarmStarted
     | TrialCreated
+    | PointDropped
     | AttemptStarted
     | Reported
     | Checkpointed

@@ -16,6 +16,7 @@ _END = len(b'00000000"}\n')
 _FLOAT = "$float"
 _OPENING = b'{"journal":"sweep","format":'
 
+_WithParams = ev.TrialCreated | ev.WarmStarted | ev.Filled
 _encoder = msgspec.json.Encoder()
 _decoder: msgspec.json.Decoder[ev.Event] = msgspec.json.Decoder(ev.Event)
 
@@ -53,7 +54,7 @@ def encode(events: Sequence[ev.Event], crc: int) -> bytes:
     lines = []
     for left, event in zip(reversed(range(len(events))), events, strict=True):
         fields = msgspec.to_builtins(event)
-        escape = isinstance(event, ev.DriverStarted | ev.TrialCreated | ev.WarmStarted)
+        escape = isinstance(event, ev.DriverStarted | _WithParams)
         fields = {k: _plain(v, escape and k in ("job", "params")) for k, v in fields.items()}
         lines.append(_seal(_encoder.encode(fields)[:-1] + (_MORE if left else b""), crc))
         crc = crc32(lines[-1], crc)
@@ -85,7 +86,7 @@ def decode(data: bytes, crc: int) -> list[ev.Event]:
         for event in events:
             if isinstance(event, ev.DriverStarted):
                 event.job = _unescaped(event.job)
-            elif isinstance(event, ev.TrialCreated | ev.WarmStarted):
+            elif isinstance(event, _WithParams):
                 event.params = _unescaped(event.params)
     return events
 

@@ -5,86 +5,13 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Literal
 
-from sweep.objective import BAD_ENDINGS, Objective, may_return_score
+from sweep.objective import Objective, may_return_score
+from sweep.objective.results import PointResult, front, ranked, result_of
 from sweep.record import events as ev
+from sweep.record.trial import Attempt, Trial
 
-Status = Literal["pending", "running", "paused", "interrupted"] | ev.Ending
-UNFINISHED = frozenset({"pending", "running", "paused", "interrupted"})
-
-
-@dataclass(slots=True)
-class Attempt:
-    started: float
-    step: int
-    workers: list[ev.Worker]
-    ended: float | None = None
-    cause: str | None = None
-    away: float = 0.0  # seconds in which the driver was
-    paused: bool = False  # it ended in a pause
-    lead: float = 0.0  # seconds for which it had its slot before it started
-    spent: ev.Spent | None = None
-
-
-@dataclass(slots=True)
-class Trial:
-    number: int
-    params: dict[str, Any]
-    seed: int
-    status: Status = "pending"
-    cause: str | None = None
-    reports: list[ev.Reported] = field(default_factory=list)
-    attempts: list[Attempt] = field(default_factory=list)
-    lost_attempts: int = 0
-    score: float | None = None
-    best_report: ev.Reported | None = None  # whose step and checkpoint go with the score
-    returned: ev.Returned | None = None
-    final: ev.Metrics = field(default_factory=dict)
-    worked: float = 0.0  # seconds that count against sweep.trial_timeout
-    ran_out: bool = False
-    shelved: bool = False
-    baseline: bool = False
-
-    @property
-    def finished(self) -> bool:
-        return self.status not in UNFINISHED
-
-    @property
-    def can_be_retried(self) -> bool:
-        return self.status in ("failed", "timed_out")
-
-    @property
-    def ended_badly(self) -> bool:
-        return self.status in BAD_ENDINGS
-
-    def running_seconds(self, until: float) -> float:
-        """Add up the time of all attempts, as far as it lies before `until`."""
-        return sum(
-            max(0.0, min(a.ended or until, until) - a.started - a.away) for a in self.attempts
-        )
-
-    @property
-    def resume_point(self) -> ev.Reported | None:
-        """The newest report that has a checkpoint."""
-        return next((r for r in reversed(self.reports) if r.checkpoint), None)
-
-    def scored_return(self, objective: Objective) -> ev.Returned | None:
-        """Give what the task returned, if that is its score."""
-        counts = self.returned and (self.returned.alone or objective.score == "returned")
-        return self.returned if counts else None
-
-    def returned_report(self) -> ev.Reported | None:
-        """Pick the report that has the returned value, or else the last with a checkpoint."""
-        if self.returned is None:
-            return None
-        matching = (report for report in self.reports if report.step == self.returned.step)
-        return next(matching, self.resume_point or self.reports[-1])
-
-    def rescore(self, objective: Objective) -> None:
-        if returned := self.scored_return(objective):
-            self.score, self.best_report = returned.value, self.returned_report()
-        else:
-            self.best_report = objective.scored_report(self.reports)
-            self.score = objective.value(self.best_report) if self.best_report else None
+__all__ = ["Attempt", "Result", "SweepState", "Trial"]
+Result = PointResult[Trial]
 
 
 @dataclass
@@ -92,6 +19,12 @@ class SweepState:
     drivers: list[ev.DriverStarted] = field(default_factory=list)
     clusters: list[ev.ClusterSeen] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)  # indexed by number
+    points: dict[int, list[int]] = field(default_factory=dict)  # their trials, by the first
+    dropped: set[int] = field(default_factory=set)  # points that get no more repeats
+    confirmed: set[int] = field(default_factory=set)  # points that get all of them
+    added: list[int] = field(default_factory=list)  # the trials that the user has asked for
+    requests: set[str] = field(default_factory=set)  # that have been carried out
+    changes: list[ev.Changed] = field(default_factory=list)
     warm: list[ev.WarmStarted] = field(default_factory=list)
     state: Literal["running", "finished", "interrupted", "failed"] = "interrupted"
     cause: str | None = None
@@ -112,6 +45,7 @@ class SweepState:
     own_reports: bool = False  # the task's own have been seen to take over from an integration's
     time_used: float = 0.0  # while a driver ran
     updated: float = 0.0
+    _results: dict[int, Result] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def driver(self) -> ev.DriverStarted:
@@ -125,12 +59,46 @@ class SweepState:
     def baseline(self) -> Trial | None:
         return next((trial for trial in self.trials if trial.baseline), None)
 
+    def result(self, point: int) -> Result:
+        if point not in self._results:
+            runs = [self.trials[number] for number in self.points[point]]
+            self._results[point] = result_of(self.objective, runs)
+        return self._results[point]
+
+    def results(self) -> list[Result]:
+        return [self.result(point) for point in self.points]
+
     def ranking(self) -> list[Trial]:
-        return self.objective.ranking(self.trials)
+        """Sort the trials that can win, best first. With repeats, one stands for each point."""
+        if self.objective.plain:
+            return self.objective.ranking(self.trials)
+        return [result.trial for result in ranked(self.objective, self.results())]
+
+    def front(self) -> list[Trial]:
+        """List the best trade-offs between several objectives, in the order of the first."""
+        results = self.results() if self.objective.others else []
+        return [result.trial for result in front(self.objective, results)]
 
     @property
     def best(self) -> Trial | None:
-        return self.objective.winner(self.trials)
+        return next(iter(self.ranking()), None)
+
+    @property
+    def scored(self) -> bool:
+        """Whether any trial has a sound score, be it one that cannot win."""
+        return any(map(self.objective.can_win, self.trials))
+
+    def may_complete(self, point: int) -> bool:
+        """Say whether a point has, or may yet get, a score from each of its repeats."""
+        runs = (self.trials[number] for number in self.points[point])
+        spoilt = any(run.finished and run.status != "completed" for run in runs)
+        return not (spoilt or point in self.dropped)
+
+    def missing_repeats(self, point: int) -> list[int]:
+        """List the repeats that a point is yet to start."""
+        runs = [self.trials[number].repeat for number in self.points[point]]
+        missing = [repeat for repeat in range(self.objective.repeats) if repeat not in runs]
+        return missing if missing and self.may_complete(point) else []
 
     def apply(self, event: ev.Event) -> None:
         if isinstance(event, ev.DriverStarted):
@@ -147,9 +115,17 @@ class SweepState:
                 report = next(report for report in reports if report.step == event.step)
                 report.checkpoint, report.size = event.checkpoint, event.size
             case ev.TrialCreated():
-                self.trials.append(
-                    Trial(event.trial, event.params, event.seed, baseline=event.baseline)
-                )
+                self._create(event)
+            case ev.Filled():
+                self.trials[event.trial].params = self.trials[event.trial].params | event.params
+            case ev.PointDropped():
+                self.dropped.add(event.trial)
+            case ev.RepeatsRaised():
+                self._raise_repeats(event)
+            case ev.Requested():
+                self.requests.add(event.name)
+            case ev.Changed():
+                self.changes.append(event)
             case ev.AttemptStarted():
                 trial = self.trials[event.trial]
                 trial.status, self.left_on = "running", set()
@@ -201,6 +177,8 @@ class SweepState:
                 self.warned.append(ev.Doubt(kind=event.kind, text=event.text))
             case ev.Reviewed():
                 self.reviewed = event.warnings
+        if self._results and hasattr(event, "trial"):
+            self._results.pop(self.trials[event.trial].point, None)
 
     def apply_all(self, events: list[ev.Event]) -> None:
         """Apply events in order, with a short cut for the reports that most of them are."""
@@ -225,15 +203,32 @@ class SweepState:
     def interrupt(self) -> None:
         """Note that the driver is gone: whatever it was running ended with its last record."""
         if self.state == "running":
-            self.state = "interrupted"
+            self.state, self._results = "interrupted", {}
             for trial in self.trials:
                 if trial.attempts and (attempt := trial.attempts[-1]).ended is None:
                     self.left_on |= {worker.host for worker in attempt.workers if worker.host}
                 self._close_attempt(trial, None)
 
+    def _create(self, event: ev.TrialCreated) -> None:
+        trial = Trial(event.trial, event.params, event.seed, baseline=event.baseline)
+        trial.first, trial.repeat, trial.extra = event.point, event.repeat, event.extra
+        trial.added = event.added
+        self.trials.append(trial)
+        self.points.setdefault(trial.point, []).append(trial.number)
+        self.added += [trial.number] * event.added
+
+    def _raise_repeats(self, event: ev.RepeatsRaised) -> None:
+        self.dropped |= {r.trial.number for r in self.results() if all(t.finished for t in r.runs)}
+        self.dropped -= set(event.points)
+        self.confirmed, self._results = set(event.points), {}
+        if event.repeat is not None:
+            for trial in self.trials:
+                trial.repeat = event.repeat
+
     def _reset(self, old: Trial, keep: bool) -> None:
         self.trials[old.number] = trial = Trial(old.number, old.params, old.seed)
-        trial.attempts, trial.baseline = old.attempts, old.baseline
+        trial.attempts, trial.baseline, trial.added = old.attempts, old.baseline, old.added
+        trial.first, trial.repeat, trial.extra = old.first, old.repeat, old.extra
         if keep and old.reports:
             trial.status, trial.reports = "interrupted", old.reports
             trial.rescore(self.objective)
@@ -255,12 +250,15 @@ class SweepState:
         self.heard.add(trial.number)
         if report.fit > self.most_fits:
             self.most_fits = report.fit
-        if objective.rescores(report, trial.score):
+        if self._results:
+            self._results.pop(trial.point, None)
+        if objective.rescores(report, trial.score, trial.best_report):
             trial.score, trial.best_report = objective.value(report), report
 
     def _end(self, trial: Trial, event: ev.TrialEnded) -> None:
         trial.status, trial.cause, trial.shelved = event.status, event.cause, event.shelved
         trial.returned, trial.final, trial.ran_out = event.returned, event.final, event.ran_out
+        trial.stopped = event.stopped
         self.endings += 1
         if event.unchecked:
             self.unchecked.append(trial.number)
@@ -274,8 +272,15 @@ class SweepState:
 
     def _settle_objective(self) -> None:
         driver = self.driver
-        objective = Objective(driver.metric, driver.direction, driver.score).settled(self.returns)
+        objective = Objective(
+            driver.metric,
+            driver.direction,
+            driver.score,
+            others=driver.others,
+            constraints=driver.constraints,
+            repeats=driver.repeats,
+        ).settled(self.returns)
         if objective != self.objective:
-            self.objective = objective
+            self.objective, self._results = objective, {}
             for trial in self.trials:
                 trial.rescore(objective)

@@ -32,6 +32,14 @@ class Start:
 
 
 @dataclass(frozen=True)
+class Repeat:
+    """Start a new trial, as this repeat of the point whose first trial is `point`."""
+
+    point: int
+    repeat: int
+
+
+@dataclass(frozen=True)
 class Continue:
     """Continue this waiting trial from its newest checkpoint."""
 
@@ -51,7 +59,7 @@ class Pause:
     otherwise: Literal["go_on", "stop"]
 
 
-Action = Start | Continue | Wait
+Action = Start | Repeat | Continue | Wait
 Decision = Literal["go_on", "stop"] | Pause
 
 

@@ -1,15 +1,20 @@
 """Describes the trials to a searcher, and keeps track of what it has been told."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
 from typing import Literal
 
 from sweep.objective import BAD_ENDINGS, Objective
+from sweep.objective.repeats import levelled
 from sweep.record.state import SweepState, Trial
 from sweep.search.base import Changes, Observation, Params
 
+_LEVELLERS = 20  # points that show how hard each repeat is
+
 
 class History:
-    """A warm start's trials, and then this sweep's."""
+    """A warm start's trials, and then this sweep's points."""
 
     def __init__(
         self, record: SweepState, describe: Callable[[SweepState, Trial], Observation]
@@ -23,8 +28,9 @@ class History:
         """Give the entries that the searcher has not seen as they are now."""
         if self._objective != self._record.objective:
             self._objective, self._sent = self._record.objective, 0
-        new = range(self._sent, len(self._record.warm) + len(self._record.trials))
-        current = {position: self._at(position) for position in (*self._running, *new)}
+        new = range(self._sent, len(self._record.warm) + len(self._record.points))
+        points = list(self._record.points)
+        current = {position: self._at(position, points) for position in (*self._running, *new)}
         return {at: seen for at, seen in current.items() if seen != self._running.get(at)}
 
     def note_sent(self, changes: Changes) -> None:
@@ -32,10 +38,10 @@ class History:
         known = self._running | changes
         self._running = {at: seen for at, seen in known.items() if seen.status == "running"}
 
-    def _at(self, position: int) -> Observation:
+    def _at(self, position: int, points: list[int]) -> Observation:
         record = self._record
         if position >= len(record.warm):
-            return self._describe(record, record.trials[position - len(record.warm)])
+            return self._describe(record, record.trials[points[position - len(record.warm)]])
         warm = record.warm[position]
         return _observation(record.objective, warm.params, warm.status, warm.curve, None)
 
@@ -45,7 +51,29 @@ def observe(record: SweepState, trial: Trial) -> Observation:
     timed = record.driver.max_time is not None and trial.reports
     seconds = trial.running_seconds(until=trial.reports[-1].time) if timed else None
     curve = record.objective.scored_curve(trial.reports, trial.score)
-    return _observation(record.objective, trial.params, trial.status, curve, seconds)
+    seen = _observation(record.objective, trial.params, trial.status, curve, seconds)
+    return seen if record.objective.plain else _of_point(record, trial, seen)
+
+
+def _of_point(record: SweepState, first: Trial, seen: Observation) -> Observation:
+    """Add the other objectives and the constraints, and what the point's repeats have shown."""
+    objective, result = record.objective, record.result(first.number)
+    pairs = zip(objective.constraints, result.excesses, strict=True)
+    excesses = [excess for each, excess in pairs if each.metrics]
+    seen = replace(seen, others=result.losses[1:], excesses=excesses)
+    if objective.repeats == 1:
+        return seen
+    if any(run.ended_badly for run in result.runs):
+        seen.status = "failed"
+    elif record.missing_repeats(first.number) or not all(run.finished for run in result.runs):
+        seen.status = "running"
+    if result.by_repeat and seen.losses:
+        # As it would have scored on the first repeat, for pruned points have run only that one.
+        whole = (each for each in map(record.result, record.points) if each.whole)
+        level = levelled([each.scores(objective) for each in islice(whole, _LEVELLERS)])
+        shift = level(result.scores(objective), first.repeat) - min(seen.losses)
+        seen.losses = [loss + shift for loss in seen.losses]
+    return seen
 
 
 def _observation(

@@ -11,8 +11,10 @@ from sweep.config.settings import PrunerSettings
 from sweep.errors import UsageError
 from sweep.names import is_length
 from sweep.objective import Objective
+from sweep.objective.results import dominates
 from sweep.record.events import Reported
 from sweep.record.state import SweepState, Trial
+from sweep.schedule.feasibility import is_hopeless
 
 MOST_RIVALS = 500  # the newest, so that a decision costs the same however long the sweep has run
 _ROUNDING = 1e-9
@@ -93,16 +95,25 @@ class Rungs:
         since = _Place(report.fit, 0, 0.0)
         if previous and previous.fit == report.fit:
             since = _Place(report.fit, previous.step - before_fit, previous.progress)
-        others = (
-            trial for trial in reversed(among or record.trials) if trial.number != report.trial
-        )
-        values = (_value_at(objective, trial, place, since) for trial in others)
-        rivals = islice((v for v in values if v is not None), MOST_RIVALS)
-        losses, loss = sorted(map(objective.loss, rivals)), objective.loss(value)
-        behind = bool(losses) and loss > self._cut_off(losses)
-        steps, ahead = self._steps[rung] - report.step, bisect_left(losses, loss)
-        verdict: Literal["go_on", "stop"] = "stop" if behind else "go_on"
-        return Standing(self._steps[rung - 1], steps, ahead, len(losses) + 1, verdict)
+        others = (t for t in reversed(among or record.trials) if _is_rival(record, t, report.trial))
+        standing = Standing(self._steps[rung - 1], self._steps[rung] - report.step, 0, 1, "go_on")
+        if objective.constraints and is_hopeless(record, [*earlier, report]):
+            return standing._replace(ahead=1, verdict="stop")
+        if objective.others:
+            mine = objective.losses(objective.values_at([*earlier, report], report.step, {}))
+            found = (_losses_at(objective, trial, place, since) for trial in others)
+            points = list(islice((each for each in found if None not in each), MOST_RIVALS))
+            beaten = 0 if None in mine else sum(dominates(each, mine) for each in points)
+            # With more objectives, fewer rivals are better on all of them.
+            ahead = min(round(beaten * self._factor ** len(objective.others)), len(points))
+            behind, field = ahead > len(points) / self._factor, len(points) + 1
+        else:
+            values = (_value_at(objective, trial, place, since) for trial in others)
+            rivals = islice((v for v in values if v is not None), MOST_RIVALS)
+            losses, loss = sorted(map(objective.loss, rivals)), objective.loss(value)
+            behind = bool(losses) and loss > self._cut_off(losses)
+            ahead, field = bisect_left(losses, loss), len(losses) + 1
+        return standing._replace(ahead=ahead, field=field, verdict="stop" if behind else "go_on")
 
     def _cut_off(self, losses: list[float]) -> float:
         """Give the 1/factor quantile of sorted losses, interpolated."""
@@ -121,6 +132,23 @@ class Rungs:
         params = record.trials[report.trial].params
         lengths = (value for key, value in params.items() if is_length(key))
         return report.step in (self._last_step, record.longest, *lengths)
+
+
+def _is_rival(record: SweepState, trial: Trial, number: int) -> bool:
+    """Say whether a trial ran the same repeat as this one, and is known to meet the constraints."""
+    if trial.number == number or trial.repeat != record.trials[number].repeat:
+        return False
+    return not record.objective.constraints or record.result(trial.point).feasible
+
+
+def _losses_at(
+    objective: Objective, trial: Trial, place: _Place, since: _Place
+) -> list[float | None]:
+    """Give a trial's loss of each objective at a place, or a further one's that came elsewhere."""
+    values = {each.metric: _value_at(each, trial, place, since) for each in objective.each}
+    if values[objective.metric] is not None and None in values.values():
+        values = trial.values(objective) | {k: v for k, v in values.items() if v is not None}
+    return objective.losses(values)
 
 
 def _value_at(objective: Objective, trial: Trial, place: _Place, since: _Place) -> float | None:

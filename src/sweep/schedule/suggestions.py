@@ -63,7 +63,7 @@ class Suggestions:
 
     def prefetch(self, starting: Params, now: float) -> None:
         """Ask ahead, counting a trial that is about to start. A stale answer is asked for again."""
-        position = len(self._record.warm) + len(self._record.trials)
+        position = len(self._record.warm) + len(self._record.points)
         self._ask(self._changes() | {position: Observation(starting)})
         self._prefetched_at = now
 
@@ -76,6 +76,8 @@ class Suggestions:
         self._asked, self._prefetched_at = False, None
         if suggestion.params is None:
             self.exhausted = True
+        elif any(self._record.trials[n].params == suggestion.params for n in self._record.added):
+            return self.take(now)  # the user's point came while it was thinking
         elif age > max(_FRESH_FOR, 100 * suggestion.seconds) and self._changes():
             return self.take(now)
         return suggestion.params

@@ -1,15 +1,13 @@
 """One step of Bayesian optimisation: fit, allow for the running trials, climb the acquisition."""
 
-from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
 
 from sweep.search.encoding import Encoding
-from sweep.search.evidence import Evidence
+from sweep.search.evidence import Evidence, single_target
 from sweep.search.gaussian import Kernel, Posterior, fit_kernel, log_expected_improvement
-
-Score = Callable[[np.ndarray], np.ndarray]  # higher is better, on a log scale
+from sweep.search.tradeoffs import Model, Score, hypervolume_gain, log_feasibility, models
 
 _COST_WEIGHT = 0.5  # promise is divided by this power of the expected time
 _STRANGERS = 200
@@ -41,16 +39,28 @@ def rank_candidates(
     means = Posterior(kernel, x[known], y).mean(x)
     # A running trial is taken to end as predicted, which leaves little to learn beside it.
     y = np.where(known, evidence.targets, means)
-    promise = acquisition(kernel, x, y, means.min(), rng)
+    constraints, others = models(x, evidence.excesses), models(x, evidence.others)
+    violations = sum((model.values.clip(0) for model in constraints), np.zeros(len(x)))
+    # The trials to beat: the feasible ones in the space, or else those that come nearest.
+    violations += 1e9 * ~(
+        evidence.inside & encoding.allowed(np.nan_to_num(evidence.units, nan=0.5))
+    )
+    counted, order = violations == violations.min(), np.lexsort((means, violations))
+    if others:
+        promise = hypervolume_gain([Model(x, evidence.targets), *others], counted, rng)
+        order = np.argsort(single_target(evidence, rng))
+    else:
+        promise = acquisition(kernel, x, y, means[counted].min(), rng)
     cost_slopes = _COST_WEIGHT * _cost_slopes(x, evidence)
     used = {row.tobytes() for row in x.round(9)}
 
     def score(units: np.ndarray) -> np.ndarray:
         features = encoding.features(units)
-        repeated = [row.tobytes() in used for row in features.round(9)]
-        return np.where(repeated, -np.inf, promise(features) - features @ cost_slopes)
+        repeated = np.array([row.tobytes() in used for row in features.round(9)])
+        worth = promise(features) + log_feasibility(constraints, features) - features @ cost_slopes
+        return np.where(repeated | ~encoding.allowed(units), -np.inf, worth)
 
-    leaders = np.nan_to_num(evidence.units[np.argsort(means)[:4]], nan=0.5)
+    leaders = np.nan_to_num(evidence.units[order[:4]], nan=0.5).clip(0, 1)
     return climb(score, leaders, encoding.unordered, rng)
 
 

@@ -17,6 +17,8 @@ class Observation:
     losses: list[float] = field(default_factory=list)
     seconds: float | None = None  # spent on these steps; None where time is not the budget
     length: float | None = None  # the steps that it plans to take, where the task says so
+    others: list[float | None] = field(default_factory=list)  # losses of the further objectives
+    excesses: list[float | None] = field(default_factory=list)  # by constraint; above 0: broken
 
 
 Changes = dict[int, Observation]  # by position in a history

@@ -1,11 +1,15 @@
 """Wraps any searcher: first points first, no point twice, none outside the space."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
 from sweep.errors import UsageError
 from sweep.search.base import Observation, Params, Searcher
+from sweep.search.modelled import ModelledSearch
 from sweep.search.tried import Tried, stream
 from sweep.space import Space
+
+_DRAWS = 1000  # for the keys that a first point leaves out
 
 
 class CheckedSearcher:
@@ -19,24 +23,28 @@ class CheckedSearcher:
         self._first: list[Params] = []
         for index, given in enumerate(space.check_points(first_points)):
             rng = stream(seed, "first", index)
-            self._first.append(space.from_unit([rng.random() for _ in space.dimensions], given))
+            draws = ([rng.random() for _ in space.dimensions] for _ in range(_DRAWS))
+            points = (space.from_unit(units, given) for units in draws)
+            self._first += islice(filter(space.allows, points), 1)
 
     def first_point(self, tried: Tried) -> Params | None:
         """Give the next of `sweep.first_points`, if any is left."""
         return next((point for point in self._first if point not in tried), None)
 
     def suggest(self, history: Sequence[Observation]) -> Params | None:
-        history = self._tried.update(history)
+        inside = self._tried.update(history)
         if self._tried.exhausted:
             return None
         if point := self.first_point(self._tried):
             return point
-        answer = self.searcher.suggest(history)
+        answer = self.searcher.suggest(
+            history if isinstance(self.searcher, ModelledSearch) else inside
+        )
         if answer is None:
             return None
         point = self._checked(answer)
         if point in self._tried:
-            return self._tried.random_untried(stream(self._seed, "repeat", len(history)))
+            return self._tried.random_untried(stream(self._seed, "repeat", len(inside)))
         return point
 
     def _checked(self, answer: object) -> Params:

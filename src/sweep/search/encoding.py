@@ -40,6 +40,13 @@ class Encoding:
             columns.append(np.where(active[key][:, None], column, 0.5))
         return np.hstack(columns)
 
+    def allowed(self, units: np.ndarray) -> np.ndarray:
+        """Say which rows meet the space's constraints."""
+        space = self._space
+        if not space.constraints:
+            return np.ones(len(units), bool)
+        return np.array([space.allows(space.from_unit(row)) for row in units.tolist()])
+
     def _table(self, key: str) -> np.ndarray:
         """Give the features of each value of a choice. Unordered ones lie about 1 apart."""
         dimension, edges = self._space.dimensions[key], self._edges[key]

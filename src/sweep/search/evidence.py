@@ -1,7 +1,7 @@
 """Turns a history into a table that a model can fit, with a final loss for each trial."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,13 @@ class Evidence:
     failed: np.ndarray
     steps: np.ndarray
     seconds: np.ndarray  # NaN where unknown
+    others: np.ndarray  # a column of losses for each further objective, standardised or NaN
+    excesses: np.ndarray  # a column for each constraint: broken above 0, NaN where unknown
+
+    @property
+    def inside(self) -> np.ndarray:
+        """Which rows lie in the space as it is now."""
+        return ~(np.abs(self.units - 0.5) > 0.5).any(1)
 
     @property
     def known(self) -> np.ndarray:
@@ -42,7 +49,46 @@ def gather(history: Sequence[Observation], units: Sequence[Sequence[float]]) -> 
         failed=~scored & ~running,
         steps=np.array([trial.steps[-1] if trial.steps else 0 for trial in trials]),
         seconds=np.array([trial.seconds or np.nan for trial in trials]),
+        others=_columns([trial.others for trial in trials], _standardised),
+        excesses=_columns([trial.excesses for trial in trials], _as_ratio),
     )
+
+
+def single_target(evidence: Evidence, rng: np.random.Generator) -> np.ndarray:
+    """Fold all objectives into one by random weights, and put infeasible trials behind the rest."""
+    targets = evidence.targets
+    if evidence.others.size:
+        losses = np.column_stack([targets, np.nan_to_num(evidence.others, nan=3.0)])
+        places = losses.argsort(0).argsort(0) * rng.dirichlet(np.ones(losses.shape[1]))
+        targets = np.where(evidence.known, places.max(1) + 0.05 * places.sum(1), np.nan)
+    violations = np.nan_to_num(evidence.excesses).clip(0).sum(1)
+    return np.where(violations > 0, np.nanmax(targets) + violations, targets)
+
+
+def _columns(
+    rows: list[list[float | None]], warp: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    table = np.full((len(rows), max(map(len, rows))), np.nan)
+    for at, row in enumerate(rows):
+        table[at, : len(row)] = np.array(row, float)
+    for column in table.T:
+        if (known := ~np.isnan(column)).any():
+            column[known] = warp(column[known])
+    return table
+
+
+def _standardised(losses: np.ndarray) -> np.ndarray:
+    """Standardise losses. Those of one sign that span a wide range, as costs do, are logged."""
+    sizes = np.abs(losses)
+    if (losses * losses[0] > 0).all() and sizes.max() > 3 * sizes.min():
+        losses = np.sign(losses) * np.log(sizes)
+    losses = _compress(losses)
+    return (losses - losses.mean()) / (losses.std() or 1.0)
+
+
+def _as_ratio(excesses: np.ndarray) -> np.ndarray:
+    """Turn excesses into the log of value over limit, where there is one. Signs stay."""
+    return np.log1p(excesses) if excesses.min() > -1 else np.arcsinh(excesses)
 
 
 def select(history: Sequence[Observation], most: int = MAX_FINISHED) -> list[int]:
@@ -52,12 +98,29 @@ def select(history: Sequence[Observation], most: int = MAX_FINISHED) -> list[int
     if len(finished) > most:
         quarter = most // 4
         scored = (i for i in finished if history[i].losses and history[i].status != "failed")
-        best = heapq.nsmallest(2 * quarter, scored, key=lambda i: min(history[i].losses))
+        best = heapq.nsmallest(2 * quarter, scored, key=lambda i: _promise(history[i]))
+        if any(history[i].others for i in best):
+            best[quarter:] = _front(history, finished)[: 2 * quarter]
         spread = finished[:: len(finished) // quarter][:quarter]
         finished = list({*best, *spread, *finished[-quarter:]})
     if len(running) > MAX_RUNNING:
         running = running[: MAX_RUNNING // 2] + running[-MAX_RUNNING // 2 :]
     return sorted(finished + running)
+
+
+def _promise(trial: Observation) -> tuple[bool, float]:
+    return any((excess or 0) > 0 for excess in trial.excesses), min(trial.losses)
+
+
+def _front(history: Sequence[Observation], among: list[int]) -> list[int]:
+    """Pick the trials that lead on a further objective, among all that are better on the first."""
+    scored = (i for i in among if history[i].losses and None not in history[i].others)
+    found: dict[int, np.ndarray] = {}
+    for at in sorted(scored, key=lambda i: _promise(history[i])):
+        own = np.array(history[at].others, float)
+        if own.size and not any((other <= own).all() for other in found.values()):
+            found[at] = own
+    return list(found)
 
 
 def final_losses(trials: Sequence[Observation]) -> np.ndarray:

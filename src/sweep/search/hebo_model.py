@@ -8,8 +8,8 @@ from gpytorch.kernels import MaternKernel, ScaleKernel
 from linear_operator.utils.warnings import NumericalWarning
 
 from sweep import patching
-from sweep.search.acquire import Score
 from sweep.search.gaussian import Kernel
+from sweep.search.tradeoffs import Score
 
 # Importing hebo sets torch to one thread for the whole process.
 _threads = torch.get_num_threads()

@@ -26,7 +26,7 @@ class ModelledSearch:
         self.space = space
         self._seed = seed
         self._warmup = warmup
-        self._tried = Tried(space)
+        self._tried = Tried(space, nearby=True)
         self._loader = threading.Thread(target=self._load, name="searcher imports")
 
     def propose(

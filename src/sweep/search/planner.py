@@ -50,7 +50,12 @@ class Planner:
     def _plan(self, question: Question) -> Plan:
         history = self._history
         self._tried.update(history)
-        chosen = sorted({*select(history, _MOST_FINISHED), *question.paused})
+        placed = (
+            at
+            for at in select(history, _MOST_FINISHED)
+            if history[at].status == "running" or self._space.can_place(history[at].params)
+        )
+        chosen = sorted({*placed, *question.paused})
         trials = [history[position] for position in chosen]
         told = sum(bool(trial.losses) or trial.status != "running" for trial in trials)
         if told < self._warmup or not any(trial.losses for trial in trials):
@@ -96,12 +101,13 @@ class Planner:
         """Give the point to start next, and the rate that a new point promises."""
 
         def rates(units: np.ndarray) -> np.ndarray:
-            return outlook.of_points(self._encoding.features(units))
+            found = outlook.of_points(self._encoding.features(units))
+            return np.where(self._encoding.allowed(units), found, -1e30)
 
         if not self._proposes:
             anywhere = self._rng.random((64, ranked.shape[1]))
             return self._searcher.suggest(self._history), float(rates(anywhere).clip(0).mean())
-        leaders = np.nan_to_num(ranked[:6], nan=0.5)
+        leaders = np.nan_to_num(ranked[:6], nan=0.5).clip(0, 1)
         found = climb(rates, leaders, self._encoding.unordered, self._rng, self._elite, 48)
         self._elite = found[1:12]
         points = (self._space.from_unit(units) for units in found)

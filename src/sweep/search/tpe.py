@@ -22,7 +22,7 @@ class TpeSearch(ModelledSearch):
         from optuna.distributions import CategoricalDistribution, FloatDistribution
 
         from sweep.search.encoding import Encoding
-        from sweep.search.evidence import gather
+        from sweep.search.evidence import gather, single_target
 
         # Optuna sees unit coordinates, so that every domain keeps the meaning it has elsewhere.
         distributions: dict[str, Any] = {
@@ -39,8 +39,9 @@ class TpeSearch(ModelledSearch):
         finally:
             optuna.logging.set_verbosity(verbosity)
         evidence = gather(history, units)
-        worst = evidence.targets[evidence.known].max()
-        for row, target in zip(evidence.units.tolist(), evidence.targets, strict=True):
+        targets = single_target(evidence, np.random.default_rng(seed))
+        worst = np.nanmax(targets)
+        for row, target in zip(evidence.units.clip(0, 1).tolist(), targets, strict=True):
             params = {k: u for k, u in zip(distributions, row, strict=True) if not math.isnan(u)}
             study.add_trial(
                 optuna.trial.create_trial(

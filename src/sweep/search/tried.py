@@ -10,12 +10,15 @@ from sweep.space import Space
 from sweep.space.dimensions import spell
 
 _DRAWS = 50
+_CONSTRAINED_DRAWS = 20_000
 _LOOK_AHEAD = 1000
 
 
 class Tried:
-    def __init__(self, space: Space) -> None:
-        self._space = space
+    """With `nearby`, trials from before the space was changed count too, if they can be placed."""
+
+    def __init__(self, space: Space, nearby: bool = False) -> None:
+        self._space, self._nearby = space, nearby
         self._unlisted = space.points()
         self._listed: list[tuple[str, Params]] = []
         self._reset()
@@ -33,15 +36,18 @@ class Tried:
         if params[: len(self._params)] != self._params:
             self._reset()
         for point in params[len(self._params) :]:
-            self._inside.append(self._space.contains(point))
-            if self._inside[-1]:
+            inside = self._space.contains(point)
+            if inside and self._space.allows(point):
                 self._keys.add(self._key(point))
+            self._inside.append(inside or (self._nearby and self._space.can_place(point)))
+            if self._inside[-1]:
                 self.units.append(self._space.to_unit(point))
         self._params = params
         return list(compress(history, self._inside))
 
     def __contains__(self, params: Params) -> bool:
-        return self._key(params) in self._keys
+        """Say whether a point is used up, or is one that a constraint rules out."""
+        return self._key(params) in self._keys or not self._space.allows(params)
 
     @property
     def exhausted(self) -> bool:
@@ -57,7 +63,7 @@ class Tried:
         return None
 
     def random_untried(self, rng: random.Random) -> Params | None:
-        for _ in range(_DRAWS):
+        for _ in range(_CONSTRAINED_DRAWS if self._space.constraints else _DRAWS):
             point = self._space.from_unit([rng.random() for _ in self._space.dimensions])
             if point not in self:
                 return point

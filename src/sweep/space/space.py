@@ -10,9 +10,12 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from sweep.errors import UsageError, did_you_mean
-from sweep.space.dimensions import Choice, Dimension, spell
+from sweep.space.constraints import Constraint
+from sweep.space.dimensions import Choice, Dimension, Interval, is_number, spell
 
 Params = dict[str, Any]
+_BEYOND = 1.0  # how far outside its range a coordinate may lie
+_MOST_COUNTED = 100_000  # points that are checked one by one against the constraints
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Space:
     dimensions: dict[str, Dimension]
     # A parameter is used only when each key that it lists has one of the listed values.
     conditions: dict[str, dict[str, Choice]] = field(default_factory=dict)
+    constraints: tuple[Constraint, ...] = ()  # those that a point alone decides
 
     @cached_property
     def order(self) -> list[str]:
@@ -47,7 +51,13 @@ class Space:
             for off, count in before.items():
                 for more, ways in ({frozenset(children): 1} if key in off else effects).items():
                     counts[(off | more) - {key}] += count * ways
+        if self.constraints and counts.total() <= _MOST_COUNTED:
+            return sum(1 for _ in self.points())
         return counts.total()
+
+    def allows(self, params: Mapping[str, Any]) -> bool:
+        """Say whether a point meets the constraints."""
+        return all((each.excess(params, {}) or 0) <= 0 for each in self.constraints)
 
     def is_active(self, key: str, params: Mapping[str, Any]) -> bool:
         return all(
@@ -69,10 +79,20 @@ class Space:
         return self._tidy(params)
 
     def to_unit(self, params: Mapping[str, Any]) -> list[float]:
-        """Give a point's coordinates, with NaN for the parameters that it does not use."""
+        """Give a point's coordinates, with NaN for the parameters that it does not use.
+
+        A number from before the space was narrowed lies outside [0, 1], or at its end.
+        """
         return [
-            d.to_unit(params[k]) if k in params else math.nan for k, d in self.dimensions.items()
+            _unit(d, params[k]) if k in params else math.nan for k, d in self.dimensions.items()
         ]
+
+    def can_place(self, params: Mapping[str, Any]) -> bool:
+        """Say whether a point, though it may lie outside the space, has coordinates."""
+        dimensions = self.dimensions
+        return all(
+            k in dimensions and not math.isnan(_unit(dimensions[k], v)) for k, v in params.items()
+        )
 
     def points(self) -> Iterator[Params]:
         """List every point of a finite space, the last key varying fastest."""
@@ -86,7 +106,14 @@ class Space:
                 for value in self.dimensions[keys[0]].values:
                     yield from extend({**params, keys[0]: value}, keys[1:])
 
-        return extend({}, self.order)
+        return filter(self.allows, extend({}, self.order))
+
+    def holds(self, key: str, value: Any) -> bool:
+        try:
+            self.dimensions[key].member(value)
+        except (KeyError, ValueError):
+            return False
+        return True
 
     def contains(self, params: Mapping[str, Any]) -> bool:
         return not self.faults(params)
@@ -99,12 +126,9 @@ class Space:
                 faults.append(f"{key} is not swept.{did_you_mean(str(key), self.dimensions)}")
             elif not self.is_active(key, params):
                 faults.append(f"{key} is used only {self._when(key)}. Set that too, or drop it.")
-            else:
-                try:
-                    self.dimensions[key].member(value)
-                except ValueError:
-                    domain = self.dimensions[key].describe()
-                    faults.append(f"{key}={spell(value)} is outside its domain: {domain}.")
+            elif not self.holds(key, value):
+                domain = self.dimensions[key].describe()
+                faults.append(f"{key}={spell(value)} is outside its domain: {domain}.")
         if not partial:
             missing = (k for k in self.dimensions if k not in params and self.is_active(k, params))
             faults += [f"{key} has no value." for key in missing]
@@ -148,3 +172,14 @@ class Space:
             else:
                 flat[key] = value
         return flat
+
+
+def _unit(dimension: Dimension, value: Any) -> float:
+    if isinstance(dimension, Interval) and is_number(value):
+        unit = dimension.to_unit(value) if value > 0 or not dimension.log else -math.inf
+        return min(max(unit, -_BEYOND), 1 + _BEYOND)
+    if isinstance(dimension, Choice) and value in dimension:
+        return dimension.to_unit(value)
+    if isinstance(dimension, Choice) and dimension.ordered and is_number(value):
+        return dimension.to_unit(min(dimension.values, key=lambda each: abs(each - value)))
+    return math.nan

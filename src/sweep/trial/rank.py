@@ -13,6 +13,7 @@ from pathlib import Path
 
 from sweep.config import tree
 from sweep.config.task import call_task
+from sweep.objective import Objective
 from sweep.processes.private import before_hard_exit
 from sweep.record.events import Worker
 from sweep.trial import environment, failure, integrations
@@ -128,7 +129,8 @@ class _Rank:
         session.flush()
         if command:
             return call.ending(result, a.metric, self.workspace.log(location.rank))
-        returned = plain_result(result, a.metric) if location.rank == 0 else None
+        objectives = Objective.of(a.job).metrics
+        returned = plain_result(result, a.metric, objectives) if location.rank == 0 else None
         return m.Outcome("returned", returned=returned)
 
     def finish(self, outcome: m.Outcome) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import psutil
 
+from sweep.objective import Objective
 from sweep.trial import messages as m
 from sweep.trial.environment import imported_libraries
 from sweep.trial.link import Link
@@ -77,6 +78,7 @@ class Reporting:
             trial,
             self.submit,
             metric=assignment.metric,
+            other_metrics=Objective.of(assignment.job).measured[1:],
             mode=assignment.mode,
             find_unused_parameters=assignment.find_unused_parameters,
             steps_done=assignment.step,

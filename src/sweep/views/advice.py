@@ -8,11 +8,12 @@ from statistics import StatisticsError, correlation, median
 from typing import NamedTuple
 
 from sweep.record.state import SweepState, Trial
-from sweep.space import Choice, Dimension, Interval, Space
-from sweep.views import lines, usage
+from sweep.space import Dimension, Interval, Space
+from sweep.views import lines, ranges, usage
 from sweep.views.gpu_use import room_to_share, sharing_override
+from sweep.views.regions import Condition, find_region
 from sweep.views.sampling import evenly
-from sweep.views.text import clip, count, printable, value_text
+from sweep.views.text import clip, count, printable, status_text, value_text
 
 FEWEST_TRIALS = 8
 
@@ -20,22 +21,24 @@ FEWEST_TRIALS = 8
 class Advice(NamedTuple):
     title: str
     body: str
-    override: str = ""
+    override: str = ""  # for a new sweep
+    resume: tuple[str, ...] = ()  # the overrides with which to continue this one
 
 
 def advise(state: SweepState, space: Space, concurrency: object) -> list[Advice]:
     """List the advice that applies. `concurrency` is `sweep.concurrency` as it was written."""
     ranking = [trial for trial in state.ranking() if trial.finished]
     return [
-        *_failures(state),
-        *_bounds(ranking, space),
+        *_failures(state, space),
+        *_bounds(state, ranking, space),
         *_early_ranks(state, ranking),
         *_idle_gpus(state, concurrency),
         *_roomy_gpus(state),
     ]
 
 
-def _failures(state: SweepState) -> Iterator[Advice]:
+def _failures(state: SweepState, space: Space) -> Iterator[Advice]:
+    """Tell of many failures, and of each kind of failure that keeps to one region."""
     finished = [trial for trial in state.trials if trial.finished]
     bad = [trial for trial in finished if trial.ended_badly]
     if len(bad) >= max(2, len(finished) / 5):
@@ -44,39 +47,90 @@ def _failures(state: SweepState) -> Iterator[Advice]:
             f"{len(bad):,} of {len(finished):,} trials ended badly.",
             f"The most common cause, in {count(times, 'trial')}: {clip(printable(cause), 300)}",
         )
+    winner = state.best and state.best.point
+    for kind, _ in Counter(map(_failure_kind, bad)).most_common(3):
+        marked = {trial.number for trial in bad if _failure_kind(trial) == kind}
+        # A trial that failed in another way may not have got far enough to fail in this one.
+        pool = [trial for trial in finished if trial.number in marked or not trial.ended_badly]
+        conditions, inside = find_region(pool, marked, space)
+        if not conditions:
+            continue
+        hits = sum(trial.number in marked for trial in inside)
+        body = (
+            f"There {hits:,} of {len(inside):,} trials did, against {len(marked) - hits:,} of "
+            f"{len(pool) - len(inside):,} elsewhere."
+        )
+        narrower, (first, *others) = None, conditions
+        if not others and hits >= 0.8 * len(inside) and not any(t.point == winner for t in inside):
+            used = (trial.params[first.key] for trial in pool if first.key in trial.params)
+            kept = [value for value in used if not first.holds(value)]
+            narrower = first.removed_from(space.dimensions[first.key], kept)
+        yield Advice(
+            f"Trials {kind} where {' and '.join(map(str, conditions))}.",
+            f"{body} To go on without that region:" if narrower else body,
+            resume=_continuation(state, first.key, narrower) if narrower else (),
+        )
 
 
-def _bounds(ranking: list[Trial], space: Space) -> Iterator[Advice]:
+def _failure_kind(trial: Trial) -> str:
+    if trial.status != "failed":
+        return status_text(trial.status)
+    name, colon, _ = (trial.cause or "").partition(":")
+    if name == "Out of memory":
+        return "ran out of memory"
+    return f"failed with {printable(name)}" if colon and name.isidentifier() else "failed"
+
+
+def _continuation(state: SweepState, key: str, dimension: Dimension) -> tuple[str, ...]:
+    """List the overrides that change a range, and leave a budget to search it with."""
+    driver, overrides = state.driver, [ranges.override(key, dimension)]
+    started = len(state.points)
+    wanted = started + max(started // 2, 10)
+    if driver.trials < wanted:
+        overrides.append(f"sweep.trials={wanted}")
+    if driver.max_time and driver.max_time < 1.5 * state.time_used:
+        overrides.append(f"sweep.max_time={math.ceil(1.5 * state.time_used / 60)}m")
+    return tuple(overrides)
+
+
+def _bounds(state: SweepState, ranking: list[Trial], space: Space) -> Iterator[Advice]:
     """Advise a wider range where the leaders lie at an edge, and scores improve toward it."""
     for key, dimension in space.dimensions.items():
-        users = [trial for trial in ranking if key in trial.params]
         numeric = isinstance(dimension, Interval) or dimension.ordered
         if not numeric or (dimension.size or 3) < 3:
             continue
+        users = [trial for trial in ranking if _lies_in(dimension, trial.params.get(key))]
         if len(users) < FEWEST_TRIALS or users[0] is not ranking[0]:
             continue
         value = users[0].params[key]
         units = [dimension.to_unit(trial.params[key]) for trial in users]
         upper = units[0] > 0.5
-        bound = _ends(dimension)[upper]
+        bound = ranges.ends(dimension)[upper]
         distances = [1 - unit if upper else unit for unit in units]
         leaders = distances[: min(max(len(users) // 5, 3), 10)]
         near = value == bound or distances[0] <= max(0.05, 1 / len(users))
         trend = _rank_correlation(distances, _places(users)) or 0.0
-        if near and median(leaders) <= 1 / 3 and trend * math.sqrt(len(users) - 1) >= 2:
-            side = "upper" if upper else "lower"
+        clear = near and median(leaders) <= 1 / 3 and trend * math.sqrt(len(users) - 1) >= 2
+        # Trials beyond the bound are from before the user narrowed the range.
+        beyond = Condition(key, ">=" if upper else "<=", bound)
+        tried = (trial.params.get(key) for trial in state.trials)
+        if not clear or any(beyond.holds(each) and each != bound for each in tried):
+            continue
+        if wider := ranges.widened(key, dimension, upper):
             yield Advice(
-                f"The best {printable(key)} lies at its {side} bound.",
+                f"The best {printable(key)} lies at its {'upper' if upper else 'lower'} bound.",
                 f"The winner has {value_text(value)}, the bound is {value_text(bound)}, and scores "
-                "improve toward it. If values beyond it make sense, widen the range in a new "
-                "sweep, with sweep.warm_start set to this one.",
+                "improve toward it. If values beyond it make sense, widen the range:",
+                resume=_continuation(state, key, wider),
             )
 
 
-def _ends(dimension: Dimension) -> tuple[float, float]:
-    if isinstance(dimension, Choice):
-        return min(dimension.values), max(dimension.values)
-    return dimension.low, dimension.high
+def _lies_in(dimension: Dimension, value: object) -> bool:
+    try:
+        dimension.member(value)
+    except ValueError:
+        return False
+    return True
 
 
 def _places(ranking: list[Trial]) -> list[float]:

@@ -5,11 +5,14 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Iterable, Sequence
 
-from sweep.errors import SweepError
+from sweep.errors import SweepError, UsageError
 from sweep.record.checkpoints import best_checkpoint
+from sweep.record.folder import Folder
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
-from sweep.views import lines
+from sweep.record.state import SweepState, Trial
+from sweep.views import lines, standings
+from sweep.views.html.command import report as report
 from sweep.views.status import status_json, status_lines, watch
 from sweep.views.text import command, printable
 
@@ -17,7 +20,7 @@ FORMATS = ("csv", "parquet", "optuna")
 
 
 def status(argv: Sequence[str]) -> int:
-    parser = _parser("status", "The state of a running or ended sweep.")
+    parser = folder_parser("status", "The state of a running or ended sweep.")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="every trial and report, as JSON")
     form.add_argument("--watch", action="store_true", help="the live view, until the sweep stops")
@@ -36,54 +39,67 @@ def status(argv: Sequence[str]) -> int:
 
 
 def best(argv: Sequence[str]) -> int:
-    parser = _parser("best", "The winning trial. Prints its overrides, quoted for a shell.")
+    parser = folder_parser(
+        "best", "The winner, or the front. Prints overrides, quoted for a shell."
+    )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--yaml", action="store_true", help="an experiment file that runs it")
     form.add_argument("--checkpoint", action="store_true", help="the path of its best checkpoint")
+    parser.add_argument("--trial", type=int, metavar="N", help="this one, as of a front")
     args = parser.parse_args(argv)
     folder = open_folder(args.dir)
     state = load_state(folder)
-    trial = state.best
-    if trial is None:
-        raise SweepError(
-            f"There is no winner: no trial that can win has reported {state.objective.metric}.\n"
-            f"See what the trials did: {command('status', folder.location)}"
-        )
-    notes = lines.score_notes(state, trial)[1:] if args.checkpoint else []
-    for line in (*notes, *lines.warning_lines(state)):
+    trials = _chosen(folder, state, args.trial)
+    notes = lines.score_notes(state, trials[0]) if args.checkpoint else []
+    for line in (*(n for n in notes if n == lines.LAST_CHECKPOINT), *lines.warning_lines(state)):
         print(line, file=sys.stderr)
     if args.checkpoint:
-        checkpoint = best_checkpoint(folder, trial)
-        if checkpoint is None:
-            raise SweepError(
-                f"The winner, trial {trial.number}, has no checkpoint: its task saved none at its "
-                "best step, sweep.keep_best is 0, or the files were removed.\n"
-                f"Train it again: {command('replay', folder.location, str(trial.number))}"
-            )
-        _print([printable(checkpoint) if sys.stdout.isatty() else checkpoint])
+        paths = [_checkpoint(folder, trial) for trial in trials]
+        _print(map(printable, paths) if sys.stdout.isatty() else paths)
         return 0
 
     from sweep.views.winner import experiment_yaml, overrides_line
 
-    _print([experiment_yaml(state, trial) if args.yaml else overrides_line(state, trial)])
+    if args.yaml:
+        _print(["\n---\n".join(experiment_yaml(state, trial) for trial in trials)])
+    elif state.objective.others and args.trial is None:
+        _print(
+            f"{overrides_line(state, t)}  # trial {t.number}: {lines.score_text(state, t)}"
+            for t in trials
+        )
+    else:
+        _print([overrides_line(state, trials[0])])
     return 0
 
 
-def report(argv: Sequence[str]) -> int:
-    parser = _parser("report", "Write DIR/report.html, one file that opens offline.")
-    parser.add_argument("--out", metavar="FOLDER", help="write it there instead")
-    args = parser.parse_args(argv)
-    folder = open_folder(args.dir)
-    state = load_state(folder)
+def _chosen(folder: Folder, state: SweepState, number: int | None) -> list[Trial]:
+    """Give the trial that is asked for, or else the front, or the winner."""
+    if number is not None:
+        if number not in range(len(state.trials)):
+            raise UsageError(f"There is no trial {number}: this sweep has {len(state.trials)}.")
+        return [state.trials[number]]
+    if trials := state.front() or state.ranking()[:1]:
+        return trials
+    why = f": no trial that can win has reported {state.objective.metric}."
+    if near := standings.no_winner_lines(state):
+        why = ". " + "\n".join(near)
+    raise SweepError(
+        f"There is no winner{why}\nSee what the trials did: {command('status', folder.location)}"
+    )
 
-    from sweep.views.html import write_report
 
-    _print([printable(write_report(folder, state, open_folder(args.out) if args.out else None))])
-    return 0
+def _checkpoint(folder: Folder, trial: Trial) -> str:
+    if checkpoint := best_checkpoint(folder, trial):
+        return checkpoint
+    raise SweepError(
+        f"Trial {trial.number} has no checkpoint: its task saved none at its best step, it is not "
+        "among the sweep.keep_best trials, or the files were removed.\n"
+        f"Train it again: {command('replay', folder.location, str(trial.number))}"
+    )
 
 
 def export(argv: Sequence[str]) -> int:
-    parser = _parser("export", "Write the trials and their reports to DIR/export.")
+    parser = folder_parser("export", "Write the trials and their reports to DIR/export.")
     parser.add_argument(
         "--format", action="append", choices=FORMATS, help="may be repeated (default: all)"
     )
@@ -109,7 +125,7 @@ def export(argv: Sequence[str]) -> int:
     return 0
 
 
-def _parser(name: str, description: str) -> ArgumentParser:
+def folder_parser(name: str, description: str) -> ArgumentParser:
     parser = ArgumentParser(prog=f"sweep {name}", description=description)
     parser.add_argument("dir", metavar="DIR", help="the sweep's folder: a path or an s3:// URL")
     return parser

@@ -100,7 +100,10 @@ class Display:
                 trial = state.trials[event.trial]
                 head, *rest = lines.ending(self._folder, state, trial)
                 style = "red" if trial.ended_badly else "dim"
-                if self._progress.update(state).best is trial:
+                best = self._progress.update(state).best
+                if any(each.number == trial.point for each in state.front()):
+                    head, style = f"{head} (on the front)", "green"
+                elif best and best.number == trial.point and not state.objective.others:
                     head, style = f"{head} (best so far)", "green"
                 for line in (head, *rest) if trial.ended_badly or not self._cell else ():
                     self._say(line, style)
@@ -149,5 +152,6 @@ def _start_text(event: ev.AttemptStarted, state: SweepState) -> str:
     node, gpus = lines.place(event.workers, lines.node_names(state))
     verb = f"goes on after step {event.step}" if event.step else "started"
     where = f"{node}, GPU {gpus}" if gpus else node
-    params = params_text(state.trials[event.trial].params)
-    return f"Trial {event.trial} {verb} on {where}: {params}".removesuffix(": ")
+    trial = state.trials[event.trial]
+    params = params_text(trial.params | trial.extra)
+    return f"{lines.trial_name(state, trial)} {verb} on {where}: {params}".removesuffix(": ")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep.config.job import Job
-from sweep.record.checkpoints import best_checkpoint
+from sweep.record.checkpoints import best_checkpoint, keepers
 from sweep.record.folder import Folder, log_path
 from sweep.record.state import SweepState
 from sweep.space.dimensions import spell
@@ -54,6 +54,7 @@ def trial_table(folder: Folder, state: SweepState) -> Table:
     trials, names = state.trials, lines.node_names(state)
     ranks = {trial.number: rank for rank, trial in enumerate(state.ranking(), 1)}
     kept = [trial.number for trial in state.ranking() if trial.finished][: state.driver.keep_best]
+    kept = kept if state.objective.plain else keepers(state)
     places = [
         lines.place(t.attempts[-1].workers, names) if t.attempts else ("", "") for t in trials
     ]
@@ -61,10 +62,11 @@ def trial_table(folder: Folder, state: SweepState) -> Table:
     return {
         "number": [trial.number for trial in trials],
         "status": [trial.status for trial in trials],
-        "rank": [ranks.get(trial.number) for trial in trials],
+        "rank": [ranks.get(trial.point) for trial in trials],
         "score": [trial.score for trial in trials],
         "best_step": [trial.best_report.step if trial.best_report else None for trial in trials],
         "last_step": [lines.last_step(trial) for trial in trials],
+        **({} if state.objective.plain else _point_columns(state)),
         **_columns("param.", [trial.params for trial in trials], keep_null=True),
         **_columns("metric.", metrics),
         **_columns("final.", [trial.final for trial in trials]),
@@ -79,6 +81,20 @@ def trial_table(folder: Folder, state: SweepState) -> Table:
             for t in trials
         ],
         "log": [folder.uri(log_path(t.number)) if t.attempts else None for t in trials],
+    }
+
+
+def _point_columns(state: SweepState) -> Table:
+    """Tabulate what each trial's point came to: over its repeats, and against the constraints."""
+    results = [state.result(trial.point) for trial in state.trials]
+    front = {trial.number for trial in state.front()}
+    return {
+        "point": [trial.point for trial in state.trials],
+        "repeat": [trial.repeat for trial in state.trials],
+        "feasible": [False if result.broken else result.feasible or None for result in results],
+        "on_front": [trial.point in front for trial in state.trials],
+        "error": [result.error for result in results],
+        **_columns("point.", [result.values for result in results]),
     }
 
 

@@ -1,12 +1,13 @@
 """The live view: one frame that fits the terminal."""
 
-from rich.cells import set_cell_size
+from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from sweep.objective import Objective
 from sweep.record.state import Trial
 from sweep.views import lines
 from sweep.views.progress import Progress
+from sweep.views.table import short_keys
 from sweep.views.text import duration, number, params_text, printable
 
 BAR = 24
@@ -22,7 +23,10 @@ def frame(progress: Progress, now: float, width: int, height: int, unicode: bool
         Text(lines.best_text(progress), style="bold green" if best else "dim"),
     ]
     if best and best.params:
-        rows.append(Text(f"  {params_text(best.params)}", style="green"))
+        fits = cell_len(params_text(best.params)) + 2 <= width
+        keys = {} if fits else short_keys(best.params)
+        params = {keys.get(key, key): value for key, value in best.params.items()}
+        rows.append(Text(f"  {params_text(params)}", style="green"))
     rows += _running_table(progress, now, height - len(rows))
     for row in rows:
         row.truncate(width, overflow="ellipsis" if unicode else "crop")
@@ -31,7 +35,7 @@ def frame(progress: Progress, now: float, width: int, height: int, unicode: bool
 
 def _bar(progress: Progress, unicode: bool) -> Text:
     driver = progress.state.driver
-    share = progress.done / max(driver.trials, 1)
+    share = progress.done / max(progress.planned, 1)
     if driver.max_time:
         share = max(share, progress.state.time_used / driver.max_time)
     filled = int(BAR * min(share, 1))

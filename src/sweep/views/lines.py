@@ -12,6 +12,7 @@ from sweep.views.progress import Progress
 from sweep.views.text import clip, count, duration, number, printable, status_text
 
 STATUSES = (*get_args(Ending), "running", "paused", "interrupted", "pending")
+LAST_CHECKPOINT = "No kept checkpoint has that score, so the checkpoint is the last one."
 _PARTS = {
     "starts": "starts",
     "checkpoints": "checkpoints",
@@ -47,13 +48,28 @@ def last_step(trial: Trial) -> int:
 def score_text(state: SweepState, trial: Trial) -> str:
     if trial.best_report is None:
         return "no score"
-    metric = printable(state.objective.metric)
-    return f"{metric} {number(trial.score)} at step {trial.best_report.step}"
+    objective, result = state.objective, state.result(trial.point)
+    values = result.values if trial.runs else trial.values(objective)
+    shown = [f"{printable(name)} {number(values.get(name))}" for name in objective.measured]
+    if not trial.runs:
+        return f"{', '.join(shown)} at step {trial.best_report.step}"
+    shown[0] += f" ± {result.error or 0:.2g}"
+    return f"{', '.join(shown)} over {count(len(result.by_repeat), 'repeat')}"
+
+
+def status_word(trial: Trial) -> str:
+    return "stopped" if trial.stopped else status_text(trial.status)
+
+
+def trial_name(state: SweepState, trial: Trial) -> str:
+    if state.objective.repeats == 1 or trial.first is None:
+        return f"Trial {trial.number}"
+    return f"Trial {trial.number} (repeat {trial.repeat} of trial {trial.first})"
 
 
 def ending(folder: Folder, state: SweepState, trial: Trial) -> list[str]:
     """Say how a trial ended: if badly, with its cause and its log."""
-    head = f"Trial {trial.number} {status_text(trial.status)}"
+    head = f"{trial_name(state, trial)} {status_word(trial)}"
     if trial.ended_badly:
         return [
             f"{head}: {clip(printable(trial.cause or 'no cause was recorded'), 400)}",
@@ -63,11 +79,28 @@ def ending(folder: Folder, state: SweepState, trial: Trial) -> list[str]:
     if trial.score is None:
         return [head]
     rule = "returned" if trial.scored_return(state.objective) else state.objective.score
-    return [f"{head}, {'best' if rule == 'auto' else rule} {score_text(state, trial)}"]
+    head += f", {'best' if rule == 'auto' else rule} {score_text(state, trial)}"
+    broken = state.result(trial.point).broken
+    return [f"{head}; it breaks {printable(' and '.join(broken))}" if broken else head]
 
 
 def score_notes(state: SweepState, best: Trial) -> list[str]:
     """Say in words what the winner's score is, and which checkpoint goes with it."""
+    notes, objective = _run_notes(state, state.trials[best.number]), state.objective
+    if best.runs:
+        runs = ", ".join(str(run.number) for run in best.runs if run.repeat >= 0)
+        notes[0] = notes[0].replace("The score is", "A run's score is")
+        notes.insert(0, f"The score is the mean, with its standard error, of trials {runs}.")
+    if objective.constraints:
+        broken = sum(bool(result.broken) for result in state.results())
+        texts = printable(" and ".join(each.text for each in objective.constraints))
+        notes.insert(
+            0, f"It meets {texts}" + (f"; {count(broken, 'other')} did not." if broken else ".")
+        )
+    return notes
+
+
+def _run_notes(state: SweepState, best: Trial) -> list[str]:
     objective, metric = state.objective, printable(state.objective.metric)
     if not (returned := best.scored_return(objective)):
         which = "last" if objective.score == "last" else objective.extreme
@@ -84,7 +117,7 @@ def score_notes(state: SweepState, best: Trial) -> list[str]:
     elif returned.named:
         notes = [f"The score is the {metric} that the task returned or logged after training."]
     if returned.step is None and best.resume_point:
-        notes.append("No kept checkpoint has that score, so the checkpoint is the last one.")
+        notes.append(LAST_CHECKPOINT)
     return notes
 
 
@@ -93,8 +126,16 @@ def baseline_notes(state: SweepState, best: Trial) -> list[str]:
     if not (own := state.baseline) or not own.finished:
         return []
     name = f"The config's own values (trial {own.number})"
-    if own is best:
+    result = state.result(own.number)
+    if own.number == best.number:
         return [f"{name} are the best: no other point beat them."]
+    if result.broken:
+        return [f"{name} break {printable(' and '.join(result.broken))}."]
+    if state.objective.others or (
+        own.score is not None and not own.ended_badly and not result.whole
+    ):
+        return []
+    own = result.trial
     if own.score is None or best.score is None or own.ended_badly:
         return [f"{name} have no score: the baseline {status_text(own.status)}."]
     gain = state.objective.loss(own.score) - state.objective.loss(best.score)
@@ -127,7 +168,8 @@ def counts_text(progress: Progress) -> str:
 
 
 def clock_text(progress: Progress, now: float) -> str:
-    text = f"{progress.done:,}/{progress.state.driver.trials:,} trials"
+    unit = "points" if progress.state.objective.repeats > 1 else "trials"
+    text = f"{progress.done:,}/{progress.planned:,} {unit}"
     text += f" in {duration(progress.time_used(now))}"
     left = progress.time_left(now) if progress.state.state == "running" else None
     return f"{text}, about {duration(left)} left" if left else text
@@ -156,5 +198,7 @@ def time_notes(progress: Progress, now: float) -> list[str]:
 def best_text(progress: Progress) -> str:
     best = progress.best
     if best is None:
-        return "No trial has a score yet."
-    return f"Best: trial {best.number}, {score_text(progress.state, best)}"
+        return "No trial can win yet." if progress.state.scored else "No trial has a score yet."
+    objective = progress.state.objective
+    lead = f"Best in {printable(objective.metric)}" if objective.others else "Best"
+    return f"{lead}: trial {best.number}, {score_text(progress.state, best)}"

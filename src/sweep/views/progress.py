@@ -49,7 +49,13 @@ class Progress:
 
     @property
     def best(self) -> Trial | None:
-        return self._best_with(self._open)
+        return self._best_with(self._open) if self.state.objective.plain else self.state.best
+
+    @property
+    def planned(self) -> int:
+        """The budget of points, or more if the user has added some."""
+        state = self.state
+        return max(state.driver.trials, len(state.points) if state.added else 0)
 
     @property
     def running(self) -> list[Trial]:
@@ -61,7 +67,13 @@ class Progress:
 
     @property
     def done(self) -> int:
-        """The trials that have ended, or are paused and so may have."""
+        """The points that have ended, or are paused and so may have."""
+        state = self.state
+        if state.objective.repeats > 1:
+            busy = {t.point for t in self._open if not t.finished and t.status != "paused"}
+            return sum(
+                not (point in busy or state.missing_repeats(point)) for point in state.points
+            )
         return self._ended.total() + sum(t.finished or t.status == "paused" for t in self._open)
 
     def time_used(self, now: float) -> float:
@@ -72,7 +84,7 @@ class Progress:
         driver, done = self.state.driver, self.done
         limits = []
         if done:
-            limits.append(self.state.time_used / done * (driver.trials - done))
+            limits.append(self.state.time_used / done * (self.planned - done))
         if driver.max_time is not None:
             limits.append(driver.max_time - self.time_used(now))
         return max(min(limits), 0.0) if limits else None

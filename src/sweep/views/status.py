@@ -7,15 +7,16 @@ from typing import Any
 
 import msgspec
 
-from sweep.record.checkpoints import best_checkpoint
+from sweep.record import requests
+from sweep.record.checkpoints import best_checkpoint, keepers
 from sweep.record.folder import Folder, log_path
 from sweep.record.journal import Follower, holds_sweep, load_state
 from sweep.record.lock import is_held
 from sweep.record.state import SweepState, Trial
-from sweep.views import lines
+from sweep.views import lines, standings
 from sweep.views.gpu_use import gpu_use
 from sweep.views.progress import Progress
-from sweep.views.text import command, count, number, params_text, printable, status_text
+from sweep.views.text import command, count, params_text, printable
 
 LEADERS = 10
 FAILURES = 5
@@ -38,31 +39,51 @@ def status_json(folder: Folder, state: SweepState) -> Iterator[bytes]:
         "share_in_use": progress.share_in_use(now),
         "time_shares": progress.shares(now),
         "counts": dict(progress.counts),
-        "best": _best_entry(folder, progress.best),
+        "best": _best_entry(folder, state, progress.best),
         "score": "best" if state.objective.score == "auto" else state.objective.score,
         "warnings": state.warnings,
         "baseline": state.baseline and state.baseline.number,
+        "objectives": [
+            {"metric": o.metric, "direction": o.direction} for o in state.objective.each
+        ],
+        "constraints": [each.text for each in state.objective.constraints],
+        "repeats": state.objective.repeats,
+        "front": [trial.number for trial in state.front()],
+        "nearest": [result.trial.number for result in standings.nearest_results(state)],
     }
     yield msgspec.json.encode(head)[:-1] + b',"trials":['
+    kept = set() if state.objective.plain else set(keepers(state))
     for index, trial in enumerate(state.trials):
-        yield (b",\n" if index else b"\n") + msgspec.json.encode(_trial_entry(folder, trial))
+        yield (b",\n" if index else b"\n") + msgspec.json.encode(
+            _trial_entry(folder, state, trial, index in kept)
+        )
     yield b"\n]}\n"
 
 
-def _best_entry(folder: Folder, best: Trial | None) -> dict[str, Any] | None:
+def _best_entry(folder: Folder, state: SweepState, best: Trial | None) -> dict[str, Any] | None:
     if best is None or best.best_report is None:
         return None
+    result = state.result(best.number)
     return {
         "number": best.number,
         "score": best.score,
         "step": best.best_report.step,
         "params": best.params,
         "checkpoint": best_checkpoint(folder, best),
+        **(
+            {}
+            if state.objective.plain
+            else {
+                "values": result.values,
+                "error": result.error,
+                "runs": [run.number for run in result.runs],
+            }
+        ),
     }
 
 
-def _trial_entry(folder: Folder, trial: Trial) -> dict[str, Any]:
-    return {
+def _trial_entry(folder: Folder, state: SweepState, trial: Trial, keeps: bool) -> dict[str, Any]:
+    entry = {
         "number": trial.number,
         "status": trial.status,
         "params": trial.params,
@@ -74,6 +95,17 @@ def _trial_entry(folder: Folder, trial: Trial) -> dict[str, Any]:
         "reports": [{"step": r.step, "metrics": r.metrics} for r in trial.reports],
         "attempts": trial.attempts,
         "gpu": gpu_use(trial.attempts),
+        "stopped": trial.stopped,
+    }
+    if state.objective.plain:
+        return entry
+    result = state.result(trial.point)
+    return entry | {
+        "values": trial.values(state.objective),
+        "feasible": False if result.broken else result.feasible or None,
+        "point": trial.point,
+        "repeat": trial.repeat,
+        "checkpoint": best_checkpoint(folder, trial) if keeps else None,
     }
 
 
@@ -83,7 +115,8 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
     tally = "; ".join(filter(None, [lines.counts_text(progress), lines.usage_text(progress, now)]))
     text += [f"  {printable(line)}" for line in (tally, *(state.cause or "").splitlines()) if line]
     text += [f"  {note}" for note in lines.time_notes(progress, now) + lines.pause_notes(state)]
-    text.append(lines.best_text(progress))
+    text += standings.front_lines(state)
+    text += standings.no_winner_lines(state) or [lines.best_text(progress)]
     if best := progress.best:
         notes = lines.score_notes(state, best) + lines.baseline_notes(state, best)
         text += [f"  {note}" for note in notes]
@@ -101,19 +134,12 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
 
     ranking = state.ranking()
     ranked = {trial.number for trial in ranking}
-    others = [trial for trial in state.trials if trial.number not in ranked]
+    others = (result.trial for result in state.results() if result.trial.number not in ranked)
     listed = [*ranking, *others] if everything else ranking[:LEADERS]
-    if listed:
-        title = printable(state.objective.metric)
-        width = max(len(title), 11)
-        text += ["", f"trial  status       {title:>{width}}  steps  parameters"]
-        text += [
-            f"{t.number:>5}  {status_text(t.status):<11}  {number(t.score):>{width}}"
-            f"  {lines.last_step(t):>5}  {params_text(t.params)}"
-            for t in listed
-        ]
+    if listed and (everything or not state.objective.others):
+        text += ["", *standings.trial_table(state, listed)]
 
-    bad = [trial for trial in others if trial.ended_badly]
+    bad = [trial for trial in state.trials if trial.ended_badly]
     explained = bad if everything else bad[-FAILURES:]
     if explained:
         text += ["", *(line for t in explained for line in lines.ending(folder, state, t))]
@@ -122,6 +148,12 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
             "",
             f"{count(hidden, 'more trial')}: {command('status', folder.location, '--all')}",
         ]
+    waiting = (r for name, r in requests.pending(folder).items() if name not in state.requests)
+    text += [
+        f"Queued: {params_text(r.params) if r.kind == 'add' else f'the end of trial {r.trial}'}"
+        for r in waiting
+        if not r.ends_sweep
+    ]
     if state.state == "interrupted":
         text += ["", f"Continue it with: {command('resume', folder.location)}"]
     return text

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from importlib import import_module
@@ -24,7 +24,8 @@ from optuna.trial import FrozenTrial, TrialState
 from sweep import patching
 from sweep.record.state import SweepState, Trial
 from sweep.space import Choice, Dimension, Interval, Space
-from sweep.space.dimensions import spell
+from sweep.space.constraints import UNMEASURABLE
+from sweep.space.dimensions import is_number, spell
 from sweep.views.sampling import evenly
 
 FEWEST_FOR_IMPORTANCE = 10
@@ -72,9 +73,9 @@ def importance(state: SweepState, space: Space) -> dict[str, float]:
     share = max(0.1, min(5 / len(ranking), 0.3))
     if ranking[int(share * len(ranking)) - 1].score == ranking[-1].score:
         return {}  # the best trials cannot be told from the rest
-    parameters = _parameters(space)
+    parameters = _parameters(space, ranking)
     with _quietly():
-        study = _study(state, None)
+        study = _study(state.objective.directions[:1], None)
         study.add_trials(
             _frozen(t, parameters, state=TrialState.COMPLETE, value=t.score) for t in ranking
         )
@@ -86,30 +87,42 @@ def importance(state: SweepState, space: Space) -> dict[str, float]:
 
 def write_storage(state: SweepState, space: Space, name: str, path: Path) -> None:
     """Write a journal file with one study, whose trial numbers are the sweep's."""
-    parameters, metric = _parameters(space), state.objective.metric
+    parameters, objective = _parameters(space, state.trials), state.objective
+    front = {trial.number for trial in state.front()}
     with _quietly():
         backend = JournalFileBackend(str(path))
-        study = _study(state, optuna.storages.JournalStorage(backend), name)
-        study.set_metric_names([metric])
+        study = _study(objective.directions, optuna.storages.JournalStorage(backend), name)
+        study.set_metric_names(list(objective.metrics))
         for trial in state.trials:
-            ending = _STATES.get(trial.status, TrialState.RUNNING)
-            if ending == TrialState.COMPLETE and trial.score is None:
-                ending = TrialState.FAIL
-            scored = ending in (TrialState.COMPLETE, TrialState.PRUNED)
-            frozen = _frozen(
-                trial,
-                parameters,
-                state=ending,
-                value=trial.score if scored else None,
-                intermediate_values=dict(state.objective.curve(trial.reports)),
-                user_attrs={"status": trial.status, "cause": trial.cause or "", "seed": trial.seed},
-            )
+            frozen = _frozen(trial, parameters, **_outcome(state, trial, trial.point in front))
+            ending = frozen.state
             if trial.attempts:
                 frozen.datetime_start = datetime.fromtimestamp(trial.attempts[0].started)
                 if ending.is_finished():
                     ended = trial.attempts[-1].ended or state.updated
                     frozen.datetime_complete = datetime.fromtimestamp(ended)
             study.add_trial(frozen)
+
+
+def _outcome(state: SweepState, trial: Trial, on_front: bool) -> dict[str, Any]:
+    """Describe a trial so that Optuna's best is ours: each run has the values of its point."""
+    objective, result = state.objective, state.result(trial.point)
+    values = [result.values.get(name) for name in objective.metrics]
+    ending = TrialState.COMPLETE if on_front else _STATES.get(trial.status, TrialState.RUNNING)
+    if ending == TrialState.COMPLETE and not (result.whole and None not in values):
+        ending = TrialState.FAIL if None in values else TrialState.PRUNED
+    scored = ending in (TrialState.COMPLETE, TrialState.PRUNED) and None not in values
+    notes = {"status": trial.status, "cause": trial.cause or "", "seed": trial.seed}
+    if objective.repeats > 1:
+        notes |= {"point": trial.point, "repeat": trial.repeat, "score": trial.score or 0.0}
+    excesses = [UNMEASURABLE if excess is None else excess for excess in result.excesses]
+    return {
+        "state": ending,
+        "values": values if scored else None,
+        "intermediate_values": {} if objective.others else dict(objective.curve(trial.reports)),
+        "user_attrs": notes,
+        "system_attrs": {"constraints": excesses} if excesses else {},
+    }
 
 
 def _importance_module() -> ModuleType:
@@ -130,20 +143,29 @@ def _importance_module() -> ModuleType:
         patching.replace(optuna, "importance", lazy)
 
 
-def _parameters(space: Space) -> dict[str, _Parameter]:
-    return {key: _Parameter(dimension) for key, dimension in space.dimensions.items()}
+def _parameters(space: Space, trials: Sequence[Trial]) -> dict[str, _Parameter]:
+    """Translate the dimensions, widened to what trials had before the space was changed."""
+    found = {}
+    for key, dimension in space.dimensions.items():
+        had = [trial.params[key] for trial in trials if key in trial.params]
+        if outside := [value for value in had if not space.holds(key, value)]:
+            if isinstance(dimension, Interval) and all(map(is_number, outside)):
+                low, high = min(dimension.low, *outside), max(dimension.high, *outside)
+                whole = dimension.integer and all(type(value) is int for value in outside)
+                dimension = Interval(low, high, dimension.log and low > 0, whole)
+            else:
+                listed = dimension.values if isinstance(dimension, Choice) else ()
+                dimension = Choice(tuple({spell(v): v for v in (*listed, *had)}.values()))
+        found[key] = _Parameter(dimension)
+    return found
 
 
 def _study(
-    state: SweepState, storage: optuna.storages.BaseStorage | None, name: str | None = None
+    directions: Sequence[str], storage: optuna.storages.BaseStorage | None, name: str | None = None
 ) -> optuna.Study:
-    direction = (
-        StudyDirection.MINIMIZE if state.objective.direction == "min" else StudyDirection.MAXIMIZE
-    )
+    aims = [StudyDirection.MINIMIZE if d == "min" else StudyDirection.MAXIMIZE for d in directions]
     sampler = optuna.samplers.RandomSampler()  # never asked; the cheapest to build
-    return optuna.create_study(
-        storage=storage, study_name=name, direction=direction, sampler=sampler
-    )
+    return optuna.create_study(storage=storage, study_name=name, directions=aims, sampler=sampler)
 
 
 def _frozen(trial: Trial, parameters: dict[str, _Parameter], **fields: Any) -> FrozenTrial:

@@ -3,7 +3,7 @@
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder, trial_path
 from sweep.record.state import SweepState
-from sweep.views import lines
+from sweep.views import lines, standings
 from sweep.views.progress import Progress
 from sweep.views.text import command, printable
 from sweep.views.winner import command_text, overrides_line
@@ -19,6 +19,7 @@ def summary(folder: Folder, state: SweepState) -> str:
     facts = {}
     if best := progress.best:
         notes = lines.score_notes(state, best) + lines.baseline_notes(state, best)
+        text += standings.front_lines(state)
         text += [lines.best_text(progress), *(f"  {note}" for note in notes)]
         facts["final"] = lines.final_text(best)
         facts["overrides"] = overrides_line(state, best)
@@ -26,7 +27,7 @@ def summary(folder: Folder, state: SweepState) -> str:
         facts["config"] = folder.uri(f"{trial_path(best.number)}/config.yaml")
         facts["checkpoint"] = best_checkpoint(folder, best) or "none kept"
     else:
-        text.append("No trial has a score.")
+        text += standings.no_winner_lines(state) or ["No trial has a score."]
     if folder.exists("report.html"):
         facts["report"] = folder.uri("report.html")
     facts["folder"] = folder.location

@@ -1,6 +1,7 @@
 """Builds a job from a dict, or from another job and overrides."""
 
 import os
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -17,9 +18,11 @@ from sweep.config.settings.read import refuse
 from sweep.config.snapshot import ROOT, ConfigSnapshot
 from sweep.config.task import with_task
 
+MakeLoader = Callable[[ConfigSnapshot], Any]
 
-def with_overrides(job: Job, overrides: list[str]) -> Job:
-    """Apply more overrides to a job, composing from the stored copy alone."""
+
+def with_overrides(job: Job, overrides: list[str], loader: MakeLoader | None = None) -> Job:
+    """Apply more overrides to a job, composing from the stored copy unless `loader` reads more."""
     stored = job
     draft = Draft(deepcopy(job.raw_settings), deepcopy(job.spec), set(job.added), set(job.pinned))
     draft.defaulted = set(job.defaulted)
@@ -40,7 +43,7 @@ def with_overrides(job: Job, overrides: list[str]) -> Job:
     draft.override(ours, theirs)
     order = [*job.snapshot.order, *(line.key for line in theirs)] if job.rules > 1 else []
     snapshot = replace(deepcopy(job.snapshot), order=order)
-    assembler = Assembler(draft, snapshot, Loader(snapshot), job.native)
+    assembler = Assembler(draft, snapshot, (loader or Loader)(snapshot), job.native)
     # A script may register the schemas that its config needs.
     config = assembler.finish() if job.native else with_task(stored, lambda _: assembler.finish())
     return settled(replace(job, config=config, snapshot=snapshot, groups=assembler.groups), draft)

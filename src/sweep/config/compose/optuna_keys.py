@@ -11,7 +11,6 @@ from sweep.config import tree
 from sweep.config.compose import raw_settings
 from sweep.config.overrides import Line, read_lines
 from sweep.config.settings.keys import FLAT_KEYS, ROOTS
-from sweep.config.settings.read import show
 from sweep.config.tree import Tree
 from sweep.errors import did_you_mean
 
@@ -136,10 +135,6 @@ def _translate(key: str, value: Any, faults: list[str]) -> list[tuple[str, Any]]
     elif name in _WITHOUT_EFFECT:
         if value is not None:
             _notice(name, _WITHOUT_EFFECT[name])
-    elif name == "direction" and isinstance(value, list) and len(value) == 1:
-        return [(_KEYS[name], value[0])]
-    elif name == "direction" and isinstance(value, list):
-        faults.append(f"{PREFIX}direction is {show(value)}, but a sweep has one objective.")
     elif name == "n_jobs" and value == -1:
         return [(_KEYS[name], "auto")]
     elif name in _KEYS:

@@ -76,7 +76,7 @@ def compose_job(argv: Sequence[str]) -> Job:
         snapshot.files[ROOT] = {"package": None, "config": _with_our_groups({})}
 
     def adapt(name: str, entry: Tree) -> None:
-        _adapt(name, entry, name == primary)
+        adapt_file(name, entry, name == primary)
 
     loader = Loader(snapshot, search_path([*folders, files.PACKAGED]), adapt)
     with hydra_errors():
@@ -117,7 +117,7 @@ def _names_a_file(line: Line, assembler: Assembler) -> bool:
     return not ours and isinstance(line.value, str) and assembler.loader.selects(line)
 
 
-def _adapt(name: str, entry: Tree, primary: bool) -> None:
+def adapt_file(name: str, entry: Tree, primary: bool = False) -> None:
     config = entry["config"]
     if not isinstance(config, dict):
         return

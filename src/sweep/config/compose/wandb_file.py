@@ -36,7 +36,7 @@ _UNUSED = {
 _REFUSED = {
     **dict.fromkeys(("job", "image_uri"), "W&B Launch is not used. Give a program instead"),
     "scheduler": "it needs W&B's server. Use method: bayes",
-    "metrics": "a sweep has one objective. Name it under metric",
+    "metrics": "name one under metric, or several in sweep.metric and sweep.direction",
 }
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from sweep.config import tree
@@ -14,7 +14,7 @@ def _walk(section: Any, prefix: str = "") -> Iterator[tuple[str, Setting]]:
     for field in fields(section):
         if "setting" in field.metadata:
             yield prefix + field.name, field.metadata["setting"]
-        else:
+        elif is_dataclass(field.type):
             yield from _walk(field.type, f"{prefix}{field.name}.")
 
 

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import fields, replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from sweep.config.settings.keys import SETTINGS, nearest_setting
-from sweep.config.settings.schema import Settings
+from sweep.config.settings.schema import RETURNED, Settings, SweepSettings
 from sweep.config.tree import Tree
 from sweep.errors import UsageError
 
@@ -28,7 +28,8 @@ def show(value: Any) -> str:
 def read_settings(written: Tree, faults: list[str]) -> Settings:
     """Check and convert the settings. A faulty one keeps its default, and adds to `faults`."""
     settings: Settings = _read_section(Settings, written, "", faults)
-    options = settings.sweep
+    options = _with_objectives(settings.sweep, faults)
+    settings = replace(settings, sweep=options)
     if options.pattern and not options.command:
         faults.append("sweep.pattern reads a command's output. End with one:  -- python train.py")
     if options.command and (options.score == "returned" or not (options.metric or options.pattern)):
@@ -43,16 +44,43 @@ def read_settings(written: Tree, faults: list[str]) -> Settings:
             "pruner.max_steps is set, which would end each trial before it returns its score "
             "(sweep.score=returned). Shorten the training in your own config."
         )
-    if options.metric is None:  # a return value comes too late to prune on
+    if options.metric is None and options.repeats == 1:  # a return comes too late to prune on
         return replace(settings, pruner=replace(settings.pruner, name="none"))
     return settings
 
 
+def _with_objectives(options: SweepSettings, faults: list[str]) -> SweepSettings:
+    """Keep the first of several metrics and directions where one would be, and the rest apart."""
+    metrics, directions = _listed(options.metric), _listed(options.direction)
+    if options.metric is None:
+        metrics += [f"{RETURNED}_{place}" for place in range(2, len(directions) + 1)]
+    if len(metrics) > len(directions):
+        guess = ",".join([*directions, *["min"] * (len(metrics) - len(directions))])
+        faults.append(
+            f"sweep.metric names {len(metrics)} objectives, and each needs its direction, as in "
+            f"sweep.direction=[{guess}]"
+        )
+    elif len(metrics) < len(directions):
+        faults.append(
+            f"sweep.direction has {len(directions)} entries, but sweep.metric is "
+            f"{show(options.metric)}. Name a metric for each, or return a tuple: sweep.metric=null"
+        )
+    elif len(set(metrics)) < len(metrics):
+        faults.append(f"sweep.metric is {show(metrics)}, which has a name twice. Keep one.")
+    others = tuple(zip(metrics[1:], directions[1:], strict=False))
+    return replace(options, metric=metrics[0], direction=directions[0], others=others)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def _read_section(section: Any, written: Tree, prefix: str, faults: list[str]) -> Any:
-    types, found = {field.name: field.type for field in fields(section)}, {}
+    types: dict[str, Any] = {field.name: field.type for field in fields(section)}
+    found = {}
     for name, value in written.items():
         key = f"{prefix}{name}"
-        if name not in types:
+        if key not in SETTINGS and not is_dataclass(types.get(name)):
             faults.append(f"{key} is not a setting.{nearest_setting(key)}")
         elif key in SETTINGS:
             try:

@@ -19,6 +19,7 @@ Pruner = Literal["asha", "adaptive", "none"]
 Score = Literal["best", "last", "returned", "auto"]
 Args = Literal["flags", "spaced", "hydra", "none", "wandb"]
 OnNan = Literal["stop", "skip", "auto"]
+RETURNED = "score"  # the metric's name where the task's return value is the score
 
 
 @dataclass(frozen=True)
@@ -155,21 +156,21 @@ class SweepSettings:
     )
     metric: str | None = setting(
         "val/loss",
-        _text,
-        "The name of the score. `null`: the task's return value, with no pruning.",
+        v.either(v.one_or_more(v.text), "null"),
+        "The name of the score, or a list of several. `null`: the task's return value.",
         fixed=True,
         per_trial=True,
     )
     direction: Direction = setting(
         "min",
-        v.one_of(*get_args(Direction), minimize="min", maximize="max"),
-        "Which scores are better. `minimize` and `maximize` work too. If you give none, the "
+        v.one_or_more(v.one_of(*get_args(Direction), minimize="min", maximize="max")),
+        "Which scores are better, or a list with one for each metric. If you give none, the "
         "default is checked against your code.",
         fixed=True,
         per_trial=True,
     )
     trials: int = setting(
-        20, v.whole(1), "The number of trials. If you give none, a grid runs whole."
+        20, v.whole(1), "The number of points to try. If you give none, a grid runs whole."
     )
     concurrency: int | Auto = setting(
         "auto", _count, "The most trials at once. `auto`: as many as fit."
@@ -280,6 +281,18 @@ class SweepSettings:
         fixed=True,
         per_trial=True,
     )
+    constraints: list[str] = setting(
+        [], v.constraints, "Comparisons over parameters and metrics that a winner must meet."
+    )
+    repeats: int = setting(1, v.whole(1, 1000), "Runs of each point. Its score is their mean.")
+    repeat_key: str | None = setting(
+        None, _text, "A key of yours that gets 0, 1, ... in those runs. `null`: the seed varies."
+    )
+    neutral_keys: list[str] = setting(
+        [], v.lines, "Keys of yours that do not affect a score, and so may change on a resume."
+    )
+    # No setting: the objectives after the first, where `metric` and `direction` were lists.
+    others: tuple[tuple[str, Direction], ...] = ()
 
 
 @dataclass(frozen=True)

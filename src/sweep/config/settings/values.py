@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sweep.errors import did_you_mean
+from sweep.space.constraints import check_constraint
 
 Reader = Callable[[Any], Any]
 
@@ -127,6 +128,29 @@ def lines(value: Any) -> list[str]:
         return [line(item) for item in (value if isinstance(value, list) else [value])]
     except ValueError:
         raise ValueError("a list of lines of text") from None
+
+
+def one_or_more(reader: Reader) -> Reader:
+    """Make a reader that also accepts a list. A list of one is that one."""
+
+    def read(value: Any) -> Any:
+        found = [reader(item) for item in (value if isinstance(value, list) and value else [value])]
+        return found if len(found) > 1 else found[0]
+
+    vars(read).update(vars(reader))
+    return read
+
+
+def constraints(value: Any) -> list[str]:
+    must = "a list of comparisons, such as ['size <= 1e6']"
+    try:
+        texts = lines([] if value is None else value)
+    except ValueError:
+        raise ValueError(must) from None
+    try:
+        return [check_constraint(each) for each in texts]
+    except ValueError as error:
+        raise ValueError(must, f" {error}") from None
 
 
 def words(value: Any) -> list[str]:

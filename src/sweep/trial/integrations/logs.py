@@ -20,7 +20,10 @@ _POSITION = "position.json"
 
 
 class Logs:
-    """Reports each call that carries the sweep's metric, with what came before at the same step."""
+    """Reports each call that carries the sweep's metric, with what came before at the same step.
+
+    A tracker often gets one value a call, so its report waits for the sweep's other metrics too.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session, self._pid = session, os.getpid()
@@ -29,6 +32,8 @@ class Logs:
         self._row: dict[str, Any] = {}
         self._inside = threading.local()
         self._calls = 0
+        self._late = set(session.needed) - set(session.meter.names)  # may follow the metric
+        self._held: tuple[str, dict[str, float], int | None] | None = None  # a report that waits
 
     def keep(self, model: Any) -> None:
         """Have checkpoints hold this model's weights, for as long as it lives."""
@@ -49,18 +54,33 @@ class Logs:
     def _hear(self, source: str, values: Mapping[str, float | None], step: int | None) -> None:
         session = self._session
         numbers = {name: float("nan") if x is None else x for name, x in values.items()}
+        reporting = session.fit is None and session.source in (source, None)
+        if self._held and reporting and session.awaited in numbers:  # the rest has not come
+            self._late &= self._held[1].keys()
+            overheard, session.overheard = session.overheard, {}
+            self._report(*self._held)
+            session.overheard = overheard
         same = step is not None and step == self._step
         self._step, self._row = step, (self._row if same else {}) | numbers
         session.overheard |= numbers
-        if session.awaited not in numbers or session.fit is not None or not session.claim(source):
-            return
+        if session.awaited in numbers and session.fit is None and session.claim(source):
+            self._held = source, dict(self._row), step
+        elif self._held and reporting:
+            self._held[1].update({name: numbers[name] for name in self._late & numbers.keys()})
+        elif reporting:
+            self._late -= numbers.keys()
+        if self._held and (self._models or self._late <= self._held[1].keys()):
+            self._report(*self._held)
+
+    def _report(self, source: str, row: Mapping[str, float], step: int | None) -> None:
+        session, self._held = self._session, None
         self._calls += 1
         if self._is_repeat(step):
             session.overheard = {}
             return
         session.unfaithful = "its loop would start again"
         models = [model for each in self._models.values() if (model := each()) is not None]
-        session.report(self._row, self._offer(models, step) if models else None, source=source)
+        session.report(row, self._offer(models, step) if models else None, source=source)
 
     def _is_repeat(self, step: int | None) -> bool:
         """Say whether a loop that has started again is still before its checkpoint."""

@@ -1,120 +1,96 @@
-// The table of trials, a page at a time, and the panel on one trial.
+// The table of trials, a page at a time.
 
-const PAGE = 25;
-
-function element(tag, text = "", className = "") {
-  return Object.assign(document.createElement(tag), { textContent: text, className });
-}
-
-function dotted(parent, colour) {
-  const dot = element("span", "", "dot");
-  dot.style.background = colour;
-  parent.prepend(dot);
-  return parent;
-}
-
-function durationText(seconds) {
-  const whole = Math.round(seconds);
-  const two = (part) => String(Math.floor(part)).padStart(2, "0");
-  if (whole >= 3600) return `${Math.floor(whole / 3600)}h${two((whole % 3600) / 60)}m`;
-  return whole >= 60 ? `${Math.floor(whole / 60)}m${two(whole % 60)}s` : `${seconds.toFixed(1)}s`;
-}
+const MOST_METRIC_COLUMNS = 6;
 
 const column = (title, key, className = "", text = (t) => String(key(t) ?? "")) =>
   ({ title, key, className, text });
 
-const columns = [
-  column("Rank", (t) => t.rank, "numeric"),
-  column("Trial", (t) => t.number, "numeric"),
-  column("Status", (t) => statusText(t.status)),
-  column(data.metric, (t) => t.score, "numeric", (t) => numberText(t.score)),
-  column("Steps", (t) => t.steps, "numeric"),
-  ...(data.trials.some((t) => t.cause) ? [column("Cause", (t) => t.cause || null, "cause")] : []),
-  ...data.axes.map(({ name }, i) =>
-    column(name, (t) => t.positions[i], "numeric", (t) => t.values[i] ?? "")),
-  column("Time", (t) => t.seconds, "numeric", (t) => durationText(t.seconds)),
-  column("Node", (t) => t.place || null),
-];
-const endedBadly =
-  data.trials.filter((t) => ["diverged", "failed", "timed_out"].includes(t.status));
-const view = { column: columns[0], sign: 1, page: 0, selected: null };
+const endingOf = (trial) => (is(trial, "stopped") ? "stopped" : statusText(trial.status));
+const statusLabel = (trial) => [endingOf(trial),
+  ...["baseline", "front", "infeasible"].filter((flag) => is(trial, flag))].join(", ");
 
-/** Empty cells go last, whichever way the column is sorted. */
-function compare(first, second) {
-  const [a, b] = [view.column.key(first), view.column.key(second)];
-  if (a === null || b === null) return (a === null) - (b === null);
-  return view.sign * (a < b ? -1 : a > b ? 1 : 0);
+function columnsOf(view) {
+  const some = (test, ...columns) => (data.trials.some(test) ? columns : []);
+  const metricColumn = (metric) => column(data.metrics[metric], (t) => t.metrics[metric],
+    "numeric", (t) => numberText(t.metrics[metric]));
+  const leading = new Set([...data.sweeps.flatMap((s) => s.objectives.map(([m]) => m)), view.metric]);
+  const others = [...data.metrics.keys()].filter((metric) => !leading.has(metric));
+  return [
+    column("Rank", (t) => t.order, "numeric", (t) => String(t.rank ?? "")),
+    ...some(() => data.several, column("Sweep", (t) => t.sweep.name)),
+    column("Trial", (t) => t.number, "numeric"),
+    column("Status", statusLabel, "status"),
+    ...[...leading].map(metricColumn),
+    ...some((t) => t.means,
+      column("Point", (t) => t.point ?? t.number, "numeric"),
+      column("Mean", (t) => valueOf(pointOf(t), view.metric), "numeric",
+        (t) => meanText(pointOf(t), view.metric))),
+    column("Steps", (t) => t.steps, "numeric"),
+    ...data.axes.map(({ name }, i) =>
+      column(name, (t) => t.positions[i], "numeric", (t) => t.values[i] ?? "")),
+    ...others.slice(0, MOST_METRIC_COLUMNS).map(metricColumn),
+    column("Time", (t) => t.seconds, "numeric", (t) => durationText(t.seconds)),
+    column("Node", (t) => t.place || null),
+    ...some((t) => t.cause, column("Cause", (t) => t.cause || null, "cause")),
+  ];
 }
 
-function headerCell(col) {
-  const cell = element("th", "", col.className === "numeric" ? "numeric" : "");
-  const button = cell.appendChild(element("button"));
-  for (const part of col.title.split(/(?<=[./])/)) button.append(part, element("wbr"));
-  button.onclick = () => {
-    Object.assign(view, { sign: view.column === col ? -view.sign : 1, column: col, page: 0 });
-    drawTable();
+function headerCell(col, sorted, sign) {
+  const button = element("button", breakable(col.title), { id: `sort-${col.title}` });
+  button.onclick = () =>
+    setState({ sort: col.title, down: col === sorted && sign > 0 ? "1" : "", page: "1" });
+  return element("th", button, {
+    className: col.className === "numeric" ? "numeric" : "",
+    style: `min-width: ${Math.min(col.title.length / 2.5 + 3, 24)}ch`,
+    ariaSort: col !== sorted ? null : sign > 0 ? "ascending" : "descending",
+  });
+}
+
+function trialRow(trial, columns, selected, page) {
+  const cells = columns.map((col) =>
+    element("td", col.text(trial), { className: col.className, title: col.text(trial) }));
+  const row = element("tr", cells, { id: `row-${trial.id}`, tabIndex: 0 });
+  row.classList.toggle("winner", is(trial, "winner"));
+  row.classList.toggle("selected", trial === selected);
+  row.querySelector(".status").prepend(dot(is(trial, "winner") ? BEST : COLOURS[trial.status]));
+  row.onclick = () => {
+    if (!getSelection().isCollapsed && row.contains(getSelection().anchorNode)) return;
+    setState({ trial: trial.id, page });
+    byId("selected").scrollIntoView({ block: "nearest" });
   };
-  return cell;
-}
-
-function trialRow(trial) {
-  const row = element("tr", "", trial === winner ? "winner" : "");
-  row.classList.toggle("selected", trial === view.selected);
-  for (const col of columns) {
-    const cell = row.appendChild(element("td", col.text(trial), col.className));
-    cell.title = cell.textContent;
-  }
-  dotted(row.children[2], trial === winner ? BEST : COLOURS[trial.status]);
-  row.onclick = () => select(trial);
+  row.onkeydown = (event) => {
+    const next = { ArrowDown: row.nextSibling, ArrowUp: row.previousSibling }[event.key];
+    if (next) next.focus();
+    else if (event.key === "Enter" || event.key === " ") row.click();
+    else return;
+    event.preventDefault();
+  };
   return row;
 }
 
-function drawTable() {
-  const head = document.querySelector("thead");
-  if (!head.rows.length) head.insertRow().append(...columns.map(headerCell));
-  for (const [i, cell] of [...head.rows[0].cells].entries()) {
-    cell.ariaSort = columns[i] !== view.column ? null : view.sign > 0 ? "ascending" : "descending";
-  }
-  const wanted = byId("filter").value.trim().toLowerCase();
-  const matches = (t) => columns.some((col) => col.text(t).toLowerCase().includes(wanted));
-  const pool = byId("bad").checked ? endedBadly : data.trials;
-  const trials = pool.filter(matches).sort(compare);
-  const first = view.page * PAGE;
+function drawTable(view) {
+  const { wanted, selected } = view;
+  const columns = columnsOf(view);
+  const sorted = columns.find((col) => col.title === wanted.sort) ?? columns[0];
+  const sign = wanted.down ? -1 : 1;
+  // Empty cells go last, whichever way the column is sorted.
+  const trials = view.trials.map((trial) => [sorted.key(trial), trial]).sort(([a], [b]) =>
+    (a === null || b === null ? (a === null) - (b === null) : sign * (a < b ? -1 : +(a > b))))
+    .map(([, trial]) => trial);
+  const asked = Math.floor(wanted.page) || Math.floor(trials.indexOf(selected) / PAGE) + 1;
+  const page = Math.max(Math.min(asked, Math.ceil(trials.length / PAGE)), 1);
+  const first = (page - 1) * PAGE;
   const shown = trials.slice(first, first + PAGE);
-  document.querySelector("tbody").replaceChildren(...shown.map(trialRow));
+
+  const focused = document.activeElement.id;
+  const table = document.querySelector("#trials table");
+  table.tHead.replaceChildren(element("tr", columns.map((col) => headerCell(col, sorted, sign))));
+  table.tBodies[0].replaceChildren(...shown.map((t) => trialRow(t, columns, selected, page)));
+  if (focused) byId(focused)?.focus({ preventScroll: true });
+  byId("page").dataset.number = page;
   byId("page").textContent = !shown.length ? "No trials" :
     `${countText(first + 1)} to ${countText(first + shown.length)} of ${countText(trials.length)}`;
-  byId("previous").disabled = !view.page;
-  byId("next").disabled = first + PAGE >= trials.length;
-}
-
-/** Show one trial's curve and facts, or with null close the panel. */
-function select(trial) {
-  const panel = byId("selected");
-  panel.querySelectorAll(".chart").forEach((chart) => Plotly.purge(chart));
-  view.selected = trial;
-  panel.hidden = !trial;
-  drawTable();
-  if (!trial) return;
-  const close = element("button", "Close");
-  close.onclick = () => select(null);
-  const chart = element("div", "", "chart");
-  const facts = element("dl");
-  for (const [name, value] of [
-    ["Cause", trial.cause],
-    [data.metric, trial.score !== null && `${numberText(trial.score)} at step ${trial.bestStep}`],
-    ...data.axes.map((parameter, i) => [parameter.name, trial.values[i]]),
-    ["Node", trial.place],
-    ["Log", trial.log && `${data.folder}/${trial.log}`],
-    ["Run it again", `${data.replay} ${trial.number}`],
-  ]) {
-    if (value) facts.append(element("dt", name), element("dd", value));
-  }
-  const title = element("h2", `Trial ${trial.number}, ${statusText(trial.status)}`);
-  panel.replaceChildren(close, title, ...(trial.score === null ? [] : [chart]), facts);
-  if (trial.score !== null) {
-    const rivals = winner && winner !== trial ? [winner] : [];
-    draw(chart, [...curveTrace(rivals, BEST, 1.5), ...curveTrace([trial], SELECTED, 2.5)],
-      curveLayout([trial, ...rivals]));
-  }
+  Object.assign(byId("previous"), { disabled: page === 1, onclick: () => setState({ page: page - 1 }) });
+  Object.assign(byId("next"),
+    { disabled: first + PAGE >= trials.length, onclick: () => setState({ page: page + 1 }) });
 }

@@ -7,6 +7,7 @@ from typing import Any
 
 from sweep.record.state import SweepState
 from sweep.views import lines, usage
+from sweep.views.progress import Progress
 from sweep.views.text import printable
 
 # Start, end, trial, 1 if it ends in a pause, and the seconds of its lead and of `usage.PARTS`.
@@ -61,7 +62,12 @@ def timeline(state: SweepState, clock: Clock) -> dict[str, Any]:
             {"node": name, "unit": unit, "rows": rows, "offered": offered.get(node, [])}
             for unit, rows in groups
         ]
-    return {"lanes": lanes, "resumes": clock.offsets[1:-1], "end": clock.offsets[-1]}
+    return {
+        "lanes": lanes,
+        "resumes": clock.offsets[1:-1],
+        "end": clock.offsets[-1],
+        "notes": lines.time_notes(Progress().update(state), state.updated),
+    }
 
 
 def _side_by_side(bars: list[Bar]) -> list[list[Bar]]:

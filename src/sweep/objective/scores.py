@@ -1,15 +1,16 @@
-"""Defines what a score is, and which trial wins."""
+"""Defines a trial's score, and its values of the other metrics that the sweep asks about."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Protocol, TypeVar
 
 from sweep.config.job import Job
 from sweep.config.settings import Direction
-from sweep.config.settings.schema import OnNan, Score
+from sweep.config.settings.schema import RETURNED, OnNan, Score
+from sweep.space import Constraint
 
-RETURNED = "score"  # the metric's name where the task's return value is the score
 BAD_ENDINGS = frozenset({"diverged", "failed", "timed_out"})
 NAN_GRACE = 5  # NaN scores before a fit's first finite one that `on_nan: auto` skips
 
@@ -54,6 +55,9 @@ class Objective:
     # Only a running sweep needs these.
     on_nan: OnNan = field(default="stop", compare=False)
     from_return: bool = field(default=False, compare=False)  # no metric is named
+    others: tuple[tuple[str, Direction], ...] = ()  # the objectives after the first
+    constraints: tuple[Constraint, ...] = ()
+    repeats: int = 1
 
     @classmethod
     def of(cls, job: Job) -> "Objective":
@@ -64,7 +68,32 @@ class Objective:
             on_nan = "stop" if on_nan == "auto" else on_nan
         elif unnamed:
             score = "returned"
-        return cls(options.metric or RETURNED, options.direction, score, on_nan, unnamed)
+        asked = options.others, job.constraints, options.repeats
+        return cls(options.metric or RETURNED, options.direction, score, on_nan, unnamed, *asked)
+
+    @cached_property
+    def plain(self) -> bool:
+        """Whether one score of one trial decides."""
+        return not (self.others or self.constraints or self.repeats > 1)
+
+    @cached_property
+    def metrics(self) -> tuple[str, ...]:
+        return self.metric, *(name for name, _ in self.others)
+
+    @cached_property
+    def directions(self) -> tuple[Direction, ...]:
+        return self.direction, *(direction for _, direction in self.others)
+
+    @cached_property
+    def measured(self) -> tuple[str, ...]:
+        """The metrics of the objectives and of the constraints."""
+        constrained = (name for each in self.constraints for name in each.metrics)
+        return tuple(dict.fromkeys([*self.metrics, *constrained]))
+
+    @cached_property
+    def each(self) -> list["Objective"]:
+        """Every objective by itself."""
+        return [Objective(*pair) for pair in zip(self.metrics, self.directions, strict=True)]
 
     def settled(self, returns: Counter[tuple[float, bool]]) -> "Objective":
         """Resolve `auto`, given the (value, named) pairs that tasks returned after several fits.
@@ -84,6 +113,8 @@ class Objective:
         return "lowest" if self.direction == "min" else "highest"
 
     def describe(self) -> str:
+        if self.others:
+            return f"the front of {' and '.join(each.describe() for each in self.each)}"
         return f"the {self.extreme} {'return value' if self.from_return else self.metric}"
 
     def rule(self) -> str:
@@ -118,26 +149,50 @@ class Objective:
         capped = [(step, max(value, score, key=self.loss)) for step, value in curve[:-1]]
         return [*capped, (curve[-1][0], score)]
 
-    def improves(self, report: Report, score: float | None) -> bool:
-        """Say whether the report beats the best score so far. A tie does not."""
+    def losses(self, values: Mapping[str, float | None]) -> list[float | None]:
+        """Give the loss of each objective, or None where it has no finite value."""
+        found = ((each, values.get(each.metric)) for each in self.each)
+        return [None if value is None else each.loss(value) for each, value in found]
+
+    def values_at(
+        self, reports: Sequence[Report], step: float, final: Mapping[str, float | None]
+    ) -> dict[str, float | None]:
+        """Give the measured metrics at a step: its own, the final ones, or the nearest step's."""
+        before = [report.metrics for report in reversed(reports) if report.step <= step]
+        after = (report.metrics for report in reports[len(before) :])
+        sources = [*before[:1], final, *before[1:], *after]
+        found = ((name, next((s for s in sources if name in s), None)) for name in self.measured)
+        return {name: source[name] for name, source in found if source}
+
+    def improves(self, report: Report, score: float | None, held: Report | None = None) -> bool:
+        """Say whether the report beats the best score so far, that of `held`.
+
+        A tie goes by the other objectives, and then to the earlier step.
+        """
         value = report.metrics.get(self.metric)
         if value is None or score is None:
             return value is not None
+        if value == score and held and self.others:
+            pairs = zip(self.losses(report.metrics), self.losses(held.metrics), strict=True)
+            return next(
+                (a < b for a, b in pairs if a is not None and b is not None and a != b), False
+            )
         return value < score if self.direction == "min" else value > score
 
-    def rescores(self, report: Report, score: float | None) -> bool:
+    def rescores(self, report: Report, score: float | None, held: Report | None = None) -> bool:
         """Say whether the report gives its trial a new score."""
         if self.score == "last":
             return self.value(report) is not None
-        return self.score != "returned" and self.improves(report, score)
+        return self.score != "returned" and self.improves(report, score, held)
 
     def records(self, reports: Iterable[R]) -> list[R]:
         """List the reports that beat all before them."""
-        found, score = [], None
+        found: list[R] = []
+        score = held = None
         for report in reports:
-            if self.improves(report, score):
+            if self.improves(report, score, held):
                 found.append(report)
-                score = self.value(report)
+                score, held = self.value(report), report
         return found
 
     def best_report(self, reports: Iterable[R]) -> R | None:
@@ -170,15 +225,15 @@ class Objective:
     def can_win(self, trial: Trial) -> bool:
         return trial.score is not None and trial.status not in BAD_ENDINGS
 
+    def place(self, trial: Trial) -> tuple[bool, float, int]:
+        """Give the key that sorts trials by their score, best first. The earlier wins a tie."""
+        # The last value of a trial that was cut short is not the one that it would end with.
+        behind = self.score == "last" and trial.status != "completed"
+        return behind, self.loss(trial.score or 0.0), trial.number
+
     def ranking(self, trials: Iterable[T]) -> list[T]:
-        """Sort the trials that can win, best first. The earlier trial wins a tie."""
-
-        def place(trial: T) -> tuple[bool, float, int]:
-            # The last value of a trial that was cut short is not the one that it would end with.
-            behind = self.score == "last" and trial.status != "completed"
-            return behind, self.loss(trial.score or 0.0), trial.number
-
-        return sorted(filter(self.can_win, trials), key=place)
+        """Sort the trials that have a sound score, by that alone."""
+        return sorted(filter(self.can_win, trials), key=self.place)
 
     def winner(self, trials: Iterable[T]) -> T | None:
         return next(iter(self.ranking(trials)), None)
