@@ -3,6 +3,8 @@ import random
 import pytest
 
 from support.sweeps import recording
+from sweep.config.compose.growth import resumed
+from sweep.driver.run import stored_job
 from sweep.space.domains import parse_domain
 from sweep.views.advice import advise
 
@@ -14,6 +16,10 @@ def advice_for(folder, score, trials=40, steps=1, gap=0.1, **options):
         sweep.simulate(trials, steps, score, gap)
         sweep.stop()
     return advise(sweep.state, sweep.job.space, sweep.job.settings.sweep.concurrency)
+
+
+def followed(folder, advice):
+    return resumed(stored_job(str(folder)), list(advice.resume))[0]
 
 
 def test_a_healthy_sweep_gets_none(tmp_path):
@@ -92,10 +98,26 @@ def test_a_range_is_widened_but_not_past_a_natural_bound(tmp_path, key, domain, 
     found = advice_for(tmp_path, lambda p, _: p[key], trials=60, **options)
     assert len(found) == bool(wider)
     if wider:
-        assert found[0].title == f"The best {key} lies at its {'upper' if upper else 'lower'} bound."
-        override, budget = found[0].resume
-        assert parse_domain(override.removeprefix(f"{key}=")) == parse_domain(wider)
-        assert budget == "sweep.trials=90"
+        assert (
+            found[0].title == f"The best {key} lies at its {'upper' if upper else 'lower'} bound."
+        )
+        job = followed(tmp_path, found[0])
+        assert job.space.dimensions[key] == parse_domain(wider)
+        assert job.settings.sweep.trials == 90
+
+
+def test_a_widened_key_keeps_its_condition_and_gets_only_the_budget_that_it_lacks(tmp_path):
+    space = {"kind": ["a", "b"], "x": {"domain": "interval(0, 1)", "when": {"kind": "a"}}}
+    budget = {"trials": 500, "max_time": "10m"}
+    (found,) = advice_for(tmp_path, lambda p, _: -p.get("x", 0), 60, space=space, sweep=budget)
+    job = followed(tmp_path, found)
+    assert dict(job.space.describe())["x"] == "0 to 2; when kind is a"
+    assert (job.settings.sweep.trials, job.settings.sweep.max_time) == (500, 16 * 60)
+
+
+def test_the_tail_of_a_prior_is_not_a_bound(tmp_path):
+    space = {"x": {"low": 0.0, "high": 1.0, "prior": {"normal": [0.5, 0.05]}}}
+    assert advice_for(tmp_path, lambda p, _: p["x"], space=space) == []
 
 
 @pytest.mark.parametrize("narrowed", ["interval(0.3, 1)", "choice(0.5, 0.6, 0.7)"])
@@ -129,6 +151,9 @@ def test_the_region_where_trials_fail_is_named(tmp_path, where, region, narrower
     found = advice_for(tmp_path, failing(where), trials=150, space=WIDTHS)[-1]
     assert found.title.startswith(f"Trials failed with MemoryError where {region}")
     assert " ".join(found.resume).startswith(narrower) and bool(found.resume) == bool(narrower)
+    space = followed(tmp_path, found).space
+    corners = [space.from_unit([unit] * 3) for unit in (0, 0.5, 1)]
+    assert not (narrower and any(map(where, corners)))
 
 
 def test_failures_at_random_have_no_region(tmp_path):

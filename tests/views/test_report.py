@@ -1,5 +1,6 @@
 """The report, in a real browser."""
 
+import json
 import math
 import shlex
 import shutil
@@ -10,6 +11,8 @@ from msgspec import structs
 
 from support.sweeps import recording
 from sweep.cli.main import main
+from sweep.config.changes import all_changes
+from sweep.config.compose.growth import resumed
 from sweep.objective import Objective
 from sweep.record import events as ev
 from sweep.record.folder import log_path, trial_path
@@ -62,7 +65,8 @@ class Report:
         return [row[head.index(title)] for row in rows]
 
     def traces(self, chart, name=None):
-        found = self.drawn.eval_on_selector(chart, "(chart) => chart.data")
+        # Playwright's own transfer of long arrays is slow.
+        found = json.loads(self.drawn.eval_on_selector(chart, "(c) => JSON.stringify(c.data)"))
         return [trace for trace in found if trace.get("name") == name]
 
     def trials_in(self, chart, name=None):
@@ -143,8 +147,9 @@ def test_every_part_of_a_maximising_sweep(study, report):
     assert f"lr={best.params['lr']}" in report.text("#overrides")
     assert "None was kept" in report.text("#checkpoint")
     assert f"MemoryError where {WIDTH} >= 512" in report.text("#advice")
-    widen = shlex.split(report.texts("#advice .copyable code")[-1])[3:6]
-    assert widen == ["resume", study.folder.location, "lr=interval(0.0,2.0)"]
+    verb, folder, *overrides = shlex.split(report.texts("#advice .copyable code")[0])[3:]
+    assert (verb, folder) == ("resume", study.folder.location)
+    assert resumed(study.job, overrides)[0].space.dimensions[WIDTH].values == (64, 128, 256)
     records = report.traces("#history", "best so far")[0]["y"]
     assert records == sorted(records) and records[-1] == best.score
     assert page.evaluate("byId('curves').layout.shapes.map((rung) => rung.x0)") == [1, 3]
@@ -155,8 +160,12 @@ def test_every_part_of_a_maximising_sweep(study, report):
     assert report.trials_in("figure:nth-child(4) > div") == users - failed
     assert report.texts("#timeline .ytick") == ["a GPU 0", "b GPU 0", "unused GPU"]
     assert report.trials_in("#timeline") == set(range(60))
-    row = report.traces("#contour")[0]["z"][3]  # of adam, along lr; rank 0 is the best
-    assert row[-3] < 0.3 < 0.6 < row[2]
+    row = report.traces("#contour")[0]["z"][3]  # of adam, along lr; rank 1 is the highest
+    assert row[2] < 0.4 < 0.7 < row[-3]
+    (winner,) = (line for line in report.traces("#parallel") if line["line"]["width"] == 3)
+    assert winner["y"][3] < 0 and "none" in report.texts("#parallel .annotation-text")
+    page.select_option("[name=by]", "trial")
+    assert report.traces("#history", "best so far")[0]["x"][-2:] == [best.number, 59]
 
     assert report.column("Trial")[0] == str(best.number)
     page.click("th:has-text('acc') button")
@@ -186,7 +195,9 @@ def test_a_filter_means_what_it_says_in_every_view(study, report):
         "Compl": lambda t: t.status == "completed",
         '"too wide"': lambda t: t.ended_badly,
         "lr<0.5 hidden_layer_width>=256": lambda t: t.params["lr"] < 0.5 and t.params[WIDTH] > 128,
-        "acc>-0.1 node!=a": lambda t: (t.score or -1) > -0.1 and t.attempts[0].workers[0].host > "a",
+        "acc>-0.1 node!=a": lambda t: (
+            (t.score or -1) > -0.1 and t.attempts[0].workers[0].host > "a"
+        ),
         "pruned sgd": lambda t: t.status == "pruned" and optimizer(t) == "sgd",
     }.items():
         page.fill("[name=filter]", text)
@@ -234,12 +245,22 @@ def test_a_selected_trial_stands_out_and_has_its_own_view(study, report):
     assert report.texts("#trial-curve .legendtext") == ["winner", f"trial {second.number}"]
     assert report.rows("#trial-config")[-1] == ["seed", str(second.seed), str(best.seed)]
     assert report.rows("#trial-whole-config")[1:] == [["data.path", "/d"]]
-    assert report.rows("#trial-metrics")[2] == ["cost", *(str(t.number + 9) for t in (second, best))]
+    assert report.rows("#trial-metrics")[2] == [
+        "cost",
+        *(str(t.number + 9) for t in (second, best)),
+    ]
     log = report.text("#selected pre").splitlines()
     assert log == [f"line {line} of {second.number}" for line in range(70, 100)]
     page.keyboard.press("Escape")
     assert page.is_hidden("#selected")
     assert page.evaluate("document.activeElement.id") == f"row-{second.number}"
+
+    page.keyboard.press("Enter")
+    page.click("#pin")
+    page.click(f"#row-{best.number}")
+    assert report.rows("#trial-config")[-1] == ["seed", str(best.seed), str(second.seed)]
+    page.click("#trial-metrics >> text=cost")
+    assert report.traces("#trial-curve", f"trial {second.number}")[0]["y"][-2] == second.number + 9
 
     failed = min(numbers(study, lambda t: t.ended_badly))
     page.evaluate("setState({time: '0 100'})")  # or its bar would be too narrow to hit
@@ -285,6 +306,9 @@ def test_users_text_stays_text_and_a_star_opens_the_winner(tmp_path, report):
         sweep.trial([2], {"x": "<b>b</b>"})
         for _ in range(2):
             sweep.trial([], {"x": HOSTILE}, "failed", HOSTILE)
+        sweep.add(ev.Filled, trial=1, params={HOSTILE: 1})
+        sweep.add(ev.Changed, changes={HOSTILE: (None, HOSTILE)})
+        sweep.journal.append(ev.Warned(kind="odd", text=HOSTILE, time=sweep.now))
         sweep.stop("failed", HOSTILE)
     sweep.folder.write_bytes(log_path(1), HOSTILE.encode() + b"\xff")
     sweep.folder.write_bytes(f"{trial_path(1)}/config.yaml", b"<i>key</i>: <u>value")
@@ -293,9 +317,13 @@ def test_users_text_stays_text_and_a_star_opens_the_winner(tmp_path, report):
     assert page.title().startswith("<u>name")
     assert HOSTILE in report.text("header") and HOSTILE in report.text("#advice")
     assert report.column("Cause")[-1] == report.column("x")[0] == HOSTILE
-    assert report.texts("#parameters .xtick")[-1] == "<b>b</b>"
+    assert report.texts("figure:first-child .xtick")[-1] == "<b>b</b>"
     assert report.texts("#curves .ytitle") == ["<i>m</i>"]
+    assert report.texts("figcaption")[1].startswith(HOSTILE) and report.column(HOSTILE)[0] == "1"
+    assert HOSTILE in report.text("#warnings") and report.texts("#changes code")[1] == HOSTILE
     assert "<b>node</b>" in report.texts("#timeline .ytick")[0]
+    page.locator("#history .annotation").hover(force=True)
+    assert "x = </script><img" in page.text_content("#history .hovertext")
     report.click_on("#history .annotation")  # trial 0 lies beneath it
     assert report.text("#selected h2") == "Trial 1, completed"
     assert report.text("#selected pre").startswith(HOSTILE)
@@ -324,7 +352,7 @@ def test_an_open_page_follows_a_running_sweep_and_keeps_the_readers_state(tmp_pa
     assert page.evaluate("window.same && history.length") == scrolled
 
 
-def test_a_paused_resumed_and_narrowed_sweep_that_is_unfinished(tmp_path, report):
+def test_a_paused_resumed_regrown_and_steered_sweep_that_is_unfinished(tmp_path, report):
     kinds = ["a", None, [1, 2], 1, "1", True]
     with recording(tmp_path, space={"x": "interval(0, 1)", "kind": kinds}) as sweep:
         for number in range(2):
@@ -332,15 +360,24 @@ def test_a_paused_resumed_and_narrowed_sweep_that_is_unfinished(tmp_path, report
             sweep.now += 5
             sweep.report(number, 1, 1.0 + number, checkpoint=True)
             sweep.pause(number)
+    before = sweep.job
     space = {"x": "tag(log, interval(0.1, 0.5))", "kind": kinds[1:], "new": [1, 2]}
     with recording(tmp_path, [("node-b", "0")], space=space) as sweep:
+        sweep.add(ev.Changed, changes=all_changes(before, sweep.job))
+        sweep.add(
+            ev.TrialCreated, trial=2, params={"x": 0.2, "kind": 1, "new": 2}, seed=2, added=True
+        )
         sweep.attempt(0, 1)
         sweep.now += 5
         sweep.add(ev.TrialEnded, trial=0, status="pruned", final={"test": 0.5}, stopped=True)
         sweep.add(ev.AttemptEnded, trial=0)
         sweep.stop("interrupted")
     page = report.open(sweep).drawn
-    assert report.column("Status") == ["stopped", "paused"]
+    assert report.column("Status") == ["stopped", "paused", "pending, added"]
+    assert report.column("new") == ["", "", "2"] and "new (in 1 trial)" in report.texts(
+        "figcaption"
+    )
+    assert "space.x: was 0 to 1 and became 0.1 to 0.5, log scale" in report.texts("#changes li")
     assert report.text("#checkpoint").endswith("step-1.0")
     assert len(report.traces("#timeline", "paused")[0]["x"]) == 2
     assert "where the sweep was resumed" in report.text("#timeline-note")
@@ -353,6 +390,9 @@ def test_a_paused_resumed_and_narrowed_sweep_that_is_unfinished(tmp_path, report
         ["1", "5.0s", "node-b, GPU 0", "stopped"],
     ]
     assert ["test (after training)", "0.5"] in report.rows("#trial-metrics")
+    assert "outside the space" in report.text("#trial-note")
+    page.fill("[name=filter]", "-outside")
+    assert report.column("Trial") == ["2"]
 
 
 def ask(sweep):
@@ -368,14 +408,16 @@ def test_a_front_under_a_constraint(tmp_path, report):
         ask(sweep)
         for acc, ms, size in [(0.99, 1, 10), (0.9, 8, 1), (0.5, 2, 1), (0.4, 9, 1), (0.7, 4, 1)]:
             number = sweep.start({"x": acc})
-            sweep.report(number, 1, acc, ms=ms, size=size)
+            sweep.report(number, 1, acc, checkpoint=True, ms=ms, size=size)
             sweep.end(number)
             if not number:
-                assert "nearest is trial 0, which breaks size <= 9" in (
-                    report.open(sweep).text("#winner")
-                )
+                verdict = report.open(sweep).text("#winner")
+                assert "nearest is trial 0, which breaks size <= 9" in verdict
         sweep.stop()
-    page = report.open(sweep).drawn
+    write_report(sweep.folder, sweep.state)
+    page = report.page
+    page.wait_for_selector(".badge.finished")
+    assert report.texts(".figures div")[1:3] == ["8its ms", "1its size"]
     assert "Highest acc and lowest ms where size <= 9" in report.text("header")
     (line,) = report.traces("#front", "front")
     assert (line["x"], line["y"]) == ([2, 4, 8], [0.5, 0.7, 0.9])
@@ -387,6 +429,9 @@ def test_a_front_under_a_constraint(tmp_path, report):
     page.click("text=on the front")
     page.wait_for_selector("#only-front[aria-pressed=true]")
     assert report.column("Trial") == ["1", "4", "2"]
+    page.click("#row-4")
+    _, overrides, checkpoint, _ = report.texts("#trial-details code")
+    assert overrides == "+x=0.7" and checkpoint.endswith("0004/checkpoints/step-1.0")
 
 
 def test_a_points_repeats_are_one_dot_with_an_error(tmp_path, report):
@@ -405,6 +450,7 @@ def test_a_points_repeats_are_one_dot_with_an_error(tmp_path, report):
         sweep.stop()
     page = report.open(sweep).drawn
     assert report.text("#winner .best") == "0.4 ± 0.058"
+    assert "points" in report.text("#winner") and report.column("Mean")[-1] == "0.2"
     assert report.trials_in("figure > div") == {0, 3, 6}
     (whole,) = (trace for trace in report.traces("figure > div") if "error_y" in trace)
     assert whole["y"] == pytest.approx([fmean(points[x]) for x in whole["x"]])
@@ -433,7 +479,10 @@ def test_sweeps_are_compared(tmp_path, report, monkeypatch):
     page = report.drawn
     rows = report.rows("#sweeps")
     assert ["pruner.name", "none", "asha"] in rows and ["x", "0 to 1", "0 to 2"] in rows
-    assert [line["y"] for line in report.traces("#history", "best so far")] == [[3, 2, 2], [4, 1, 1]]
+    assert [line["y"] for line in report.traces("#history", "best so far")] == [
+        [3, 2, 2],
+        [4, 1, 1],
+    ]
     assert report.column("Sweep") == ["new/run", "old/run", "old/run", "new/run"]
     page.click("#trials tbody tr")
     assert report.rows("#trial-config")[1] == ["x", "0.25", "0.5"]

@@ -30,7 +30,7 @@ def test_report_can_be_written_elsewhere(tmp_path, capsys):
         sweep.trial([0.25])
         assert main(["report", sweep.folder.location, "--out", str(tmp_path)]) == 0
     assert capsys.readouterr().out == f"{tmp_path}/report.html\n"
-    assert "trial 0 at step 1, so far" in (tmp_path / "report.html").read_text()
+    assert "trial 0</a> at step 1, so far" in (tmp_path / "report.html").read_text()
     assert not sweep.folder.exists("report.html")
 
 
@@ -52,11 +52,11 @@ def test_a_running_sweep_rewrites_its_report(tmp_path, monkeypatch, interrupted)
     monkeypatch.setattr("sweep.views.html.live.LAST_WRITE", 60)
     before = set(psutil.Process().children())
     with recording(tmp_path) as sweep:
-        live = LiveReport(sweep.folder, period=0.05).__enter__()
+        live = LiveReport(sweep.folder, period=0.05, share=1).__enter__()
         try:
             for number in range(2):
                 sweep.trial([1 - number])
-                wait_for(lambda n=number: says(b"trial %d at step 1, so far" % n))
+                wait_for(lambda n=number: says(b"trial %d</a> at step 1, so far" % n))
         finally:
             live.__exit__(KeyboardInterrupt if interrupted else None)
     assert says(b"badge interrupted" if interrupted else b"badge running")

@@ -99,11 +99,12 @@ def _bounds(state: SweepState, ranking: list[Trial], space: Space) -> Iterator[A
         numeric = isinstance(dimension, Interval) or dimension.ordered
         if not numeric or (dimension.size or 3) < 3:
             continue
-        users = [trial for trial in ranking if _lies_in(dimension, trial.params.get(key))]
+        users = [trial for trial in ranking if space.holds(key, trial.params.get(key))]
         if len(users) < FEWEST_TRIALS or users[0] is not ranking[0]:
             continue
         value = users[0].params[key]
-        units = [dimension.to_unit(trial.params[key]) for trial in users]
+        scale = ranges.without_prior(dimension)
+        units = [scale.to_unit(trial.params[key]) for trial in users]
         upper = units[0] > 0.5
         bound = ranges.ends(dimension)[upper]
         distances = [1 - unit if upper else unit for unit in units]
@@ -123,14 +124,6 @@ def _bounds(state: SweepState, ranking: list[Trial], space: Space) -> Iterator[A
                 "improve toward it. If values beyond it make sense, widen the range:",
                 resume=_continuation(state, key, wider),
             )
-
-
-def _lies_in(dimension: Dimension, value: object) -> bool:
-    try:
-        dimension.member(value)
-    except ValueError:
-        return False
-    return True
 
 
 def _places(ranking: list[Trial]) -> list[float]:

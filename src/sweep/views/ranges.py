@@ -21,6 +21,13 @@ def ends(dimension: Dimension) -> tuple[float, float]:
     return dimension.low, dimension.high
 
 
+def without_prior(dimension: Dimension) -> Dimension:
+    """Under a prior an unlikely value has a unit near 0 or 1, however far it is from a bound."""
+    if isinstance(dimension, Choice):
+        return replace(dimension, weights=())
+    return replace(dimension, prior=None)
+
+
 def widened(key: str, dimension: Dimension, upper: bool) -> Dimension | None:
     """Move one end of a numeric range outward. None if that end is a natural bound.
 

@@ -42,7 +42,9 @@ class Condition(NamedTuple):
             return None
         end = max(kept) if self.relation == ">=" else min(kept)
         end = end if dimension.integer else float(f"{end:.3g}")
-        return replace(dimension, high=end) if self.relation == ">=" else replace(dimension, low=end)
+        return (
+            replace(dimension, high=end) if self.relation == ">=" else replace(dimension, low=end)
+        )
 
 
 def find_region(

@@ -3,16 +3,16 @@
 const MOST_CURVES = 300;
 
 /** The line of a sweep's best value so far. */
-function recordTrace({ points, metric }, sweep, scale) {
+function recordTrace({ points, metric }, sweep, xOf, end) {
   const records = [];
   const own = points.filter((t) => t.sweep === sweep && t.contends);
-  for (const trial of own.sort((a, b) => a.scoredAt - b.scoredAt)) {
+  for (const trial of own.sort((a, b) => xOf(a) - xOf(b))) {
     if (!records.length || loss(trial, metric) < loss(records.at(-1), metric)) records.push(trial);
   }
   return {
     name: "best so far", mode: "lines", hoverinfo: "skip",
     line: { color: data.several ? sweep.colour : BEST, width: 2, shape: "hv" },
-    x: [...records.map((t) => t.scoredAt), sweep.timeline.end].map((time) => time / scale),
+    x: [...records.map(xOf), end],
     y: [...records, ...records.slice(-1)].map((t) => valueOf(t, metric)),
   };
 }
@@ -20,14 +20,17 @@ function recordTrace({ points, metric }, sweep, scale) {
 function drawHistory(view) {
   const points = view.points.filter((t) => t.scoredAt !== null);
   if (!points.length) return leaveOut("history", emptyNote(view));
-  const [unit, scale] = timeUnit(Math.max(...data.sweeps.map((sweep) => sweep.timeline.end)));
-  const lines = directionOf(view.metric) ? data.sweeps.map((s) => recordTrace(view, s, scale)) : [];
+  const [time, scale] = timeUnit(Math.max(...data.sweeps.map((sweep) => sweep.timeline.end)));
+  const [unit, xOf, endOf] = PROGRESS[view.by] === "time" ?
+    [time, (t) => t.scoredAt / scale, (sweep) => sweep.timeline.end / scale] :
+    ["trial", (t) => t.number, (sweep) => sweep.trials.length - 1];
+  const lines = directionOf(view.metric) ?
+    data.sweeps.map((sweep) => recordTrace(view, sweep, xOf, endOf(sweep))) : [];
   note("history", points.some((t) => t.means) ?
     "A dot is a point's mean, with its standard error; grey ones lack some repeats." :
-    "A dot is a trial when it scored.",
+    "A dot is a trial.",
   lines.length && "The line is the best so far.", sampleNote(points, MOST_DOTS));
-  const { traces, stars } =
-    dots(view, points, [(t) => t.scoredAt / scale, (t) => valueOf(t, view.metric)]);
+  const { traces, stars } = dots(view, points, [xOf, (t) => valueOf(t, view.metric)]);
   return draw(byId("history"), [...lines, ...traces], {
     xaxis: axis(unit, { rangemode: "tozero" }), yaxis: metricAxis(view), annotations: stars,
     uirevision: `${view.metric} ${view.log} ${unit}`,
@@ -83,7 +86,7 @@ function drawCurves(view) {
     ...trials.filter((t) => is(t, "winner"))
       .flatMap((t) => curveTraces([t], metric, data.several ? t.sweep.colour : BEST, 3)),
     ...curveTraces(trials.filter((t) => t === selected), metric, SELECTED, 3.5, "selected"),
-  ], layout);
+  ], { ...layout, height: 310 });
 }
 
 function drawFront(view) {
@@ -113,7 +116,7 @@ function drawFront(view) {
   const { traces, stars } = dots(view, points, place);
   return draw(byId("front"), [...lines, ...traces], {
     xaxis: axis(name, low > 0 && high / low > 50 ? logAxis([low, high]) : { type: "linear" }),
-    yaxis: metricAxis(view), annotations: stars, height: 320,
+    yaxis: metricAxis(view), annotations: stars,
     uirevision: `${view.metric} ${view.log} ${name}`,
   });
 }

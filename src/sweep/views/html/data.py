@@ -46,12 +46,12 @@ def page_data(sweeps: Sequence[Sweep]) -> dict[str, Any]:
 
 
 def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dict[str, Any]:
-    name, folder, state, _ = sweep
+    name, folder, state, job = sweep
     objective, clock, nodes = state.objective, Clock(state), lines.node_names(state)
     ranks = {trial.number: rank for rank, trial in enumerate(state.ranking(), 1)}
     front = {trial.number for trial in state.front()}
     values = [_values(state, trial, metrics) for trial in state.trials]
-    config, files = trial_files(folder, state)
+    config, files = trial_files(folder, state, job)
     curves = dict(_curves(state, metrics, room))
 
     def place(attempt: Attempt) -> str:
@@ -63,6 +63,8 @@ def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dic
         broken = [] if trial.ended_badly else result.broken
         flags = {
             "baseline": trial.baseline,
+            "added": trial.added,
+            "outside": not all(job.space.holds(*pair) for pair in trial.params.items()),
             "bad": trial.ended_badly,
             "stopped": trial.stopped,
             "front": trial.number in front,

@@ -17,16 +17,18 @@ from sweep.record.journal import Follower, holds_sweep
 from sweep.record.location import open_folder
 from sweep.views.html import write_report
 
-SHARE = 0.03  # of the time, that rewriting may take
 LONG_PERIOD = 60.0  # seconds between rewrites in a bucket, and once a sweep is half an hour old
 LAST_WRITE = 2.0  # seconds that an interrupted driver waits for its page to say so
 
 
 class LiveReport:
-    """Keeps `report.html` current while open. A sweep shorter than `period` pays nothing."""
+    """Keeps `report.html` current while open, on `share` of a core at most.
 
-    def __init__(self, folder: Folder, period: float = 10.0) -> None:
-        self._folder, self._period = folder, period
+    A sweep shorter than `period` pays nothing.
+    """
+
+    def __init__(self, folder: Folder, period: float = 10.0, share: float = 0.03) -> None:
+        self._task = folder.location, period, share
         self._helper: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._timer = threading.Timer(period, self._start)
         self._timer.daemon = True
@@ -55,28 +57,28 @@ class LiveReport:
         with suppress(OSError):  # no sweep is worth less than its page
             silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
             self._helper = start_helper(_serve, **silent)
-            self._helper[1].send((self._folder.location, self._period))
+            self._helper[1].send(self._task)
 
 
 def _serve(driver: Connection) -> None:
     """Rewrite the page until the driver is gone, and then once more."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that no partial file stays
     os.nice(10)
-    location, period = driver.recv()
+    location, period, share = driver.recv()
     folder = open_folder(location)
     follower, gone, behind = Follower(folder), False, False
     while True:
         cost = 0.0
         with suppress(SweepError, OSError):  # the driver tells of trouble with the storage
             behind |= bool(follower.poll())
-            began = time.monotonic()
+            began = time.process_time()
             if gone:
                 follower.state.interrupt()
             # A write would bring back a folder that has been removed.
             if (behind or gone) and holds_sweep(folder):
                 write_report(folder, follower.state)
-                behind, cost = False, time.monotonic() - began
+                behind, cost = False, time.process_time() - began
         if gone:
             return
         aged = min(follower.state.time_used / 30, LONG_PERIOD) if folder.is_local else LONG_PERIOD
-        gone = driver.poll(max(period, aged, cost / SHARE))
+        gone = driver.poll(max(period, aged, cost / share))

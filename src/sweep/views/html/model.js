@@ -9,6 +9,7 @@ const COLOURS = {
 };
 const SWEEP_COLOURS = ["#2f6fd0", "#e08214", "#c2409a", "#17a2b8", "#8a4b1d", "#6b8e23", "#5d6877"];
 const PAGE = 25;
+const PROGRESS = ["time", "trial"];
 
 let data;
 
@@ -35,14 +36,15 @@ function load(text) {
   data.byId = new Map(data.trials.map((trial) => [trial.id, trial]));
   // Ranks say nothing across sweeps, and a score does.
   const [metric] = data.sweeps[0].objectives[0];
-  const place = (t) => (data.several ? loss(t, metric) : t.rank) ?? Number.MAX_VALUE;
+  const score = (t) => (is(t, "bad") ? null : loss(t, metric)) ?? Number.MAX_VALUE;
+  const place = (t) => (t.rank && !data.several ? t.rank : score(t));
   data.trials.sort((a, b) => !a.rank - !b.rank || place(a) - place(b));
   data.trials.forEach((trial, order) => (trial.order = order));
 }
 
 const is = (trial, flag) => trial.flags.includes(flag);
 const colourOf = (trial) => (data.several ? trial.sweep.colour :
-  COLOURS[trial.partial && trial.status === "completed" ? "pruned" : trial.status]);
+  COLOURS[pointOf(trial).partial && trial.status === "completed" ? "pruned" : trial.status]);
 const trialName = (trial) => `Trial ${trial.number}${data.several ? ` of ${trial.sweep.name}` : ""}`;
 
 /** "min" or "max" for an objective, and undefined for any other metric. */
@@ -101,6 +103,7 @@ function currentView() {
   const x = pick(keys, wanted.x, first);
   return {
     wanted, metric, trials, selected, points, shares, fault, x,
+    by: pick(PROGRESS, wanted.by, 0),
     y: pick(keys, wanted.y, x === second ? first : second),
     against: pick(quantities().map(({ name }) => name), wanted.against, usualRival(metric)),
     bad: trials.filter((t) => is(t, "bad")),

@@ -67,6 +67,9 @@ def _summary(sweep: Sweep) -> dict[str, Any]:
     name, folder, state, job = sweep
     progress, best = Progress().update(state), state.best
     near = [] if best else nearest(state.objective, state.results())
+    result = state.result(best.point) if best else None
+    error = "" if result is None or result.error is None else f" ± {result.error:.2g}"
+    others = state.objective.measured[1:]
     return {
         "name": name,
         "location": folder.location,
@@ -76,7 +79,8 @@ def _summary(sweep: Sweep) -> dict[str, Any]:
         "share": progress.share_in_use(state.updated),
         "updated": f"{datetime.fromtimestamp(state.updated).astimezone():%Y-%m-%d %H:%M:%S %Z}",
         "best": best,
-        "error": best and state.result(best.point).error,
+        "score": text.number(best.score if best else None) + error,
+        "measured": [(metric, result.values.get(metric)) for metric in others] if result else [],
         "nearest": near and near[0],
         "front": state.front(),
         "notes": best and lines.score_notes(state, best) + lines.baseline_notes(state, best),

@@ -2,6 +2,7 @@
 
 const SHADES = ["#08306b", "#2171b5", "#6baed6", "#bdd7e7", "#e4ecf5"]; // from the first rank down
 const GRID = 36;
+const ABSENT = -0.1; // where a line passes an axis on which its trial has no value
 
 /** Moves a trial a little off its tick, always by the same amount, so that dots do not pile up. */
 const jitter = (trial, i = 0) => (((trial.number * [0.618034, 0.754878][i % 2]) % 1) - 0.5) * 0.4;
@@ -54,8 +55,8 @@ async function drawParameters(view, outdated) {
   for (const [i, { name }] of data.axes.entries()) {
     const [caption, chart] = grid.children[i].children;
     const [users, bad] = [view.points.filter(uses(i)), view.bad.filter(uses(i))];
-    const part = users.length < view.points.length ?
-      ` (in ${trialsText(users.length + bad.length)})` : "";
+    const having = view.trials.filter(uses(i)).length;
+    const part = having < view.trials.length ? ` (in ${trialsText(having)})` : "";
     caption.replaceChildren(...breakable(name), part);
     const { traces, stars } = dots(view, users, [positionOn(i), (t) => valueOf(t, view.metric)]);
     const strip = crosses(view, bad, [positionOn(i), (t) => jitter(t, 1)], { yaxis: "y2" });
@@ -73,15 +74,11 @@ async function drawParameters(view, outdated) {
   }
 }
 
-/** Sort from the best value down, or from the highest where no direction is known. */
-const byValue = (trials, metric) => trials.toSorted((a, b) =>
-  (directionOf(metric) ? 1 : -1) * (loss(a, metric) - loss(b, metric)));
-
 /** Colour the plane by the ranks of the trials near each spot. Ranks, as outliers would hide all. */
 function surface(trials, metric, indices) {
-  const sorted = byValue(trials, metric);
+  const sorted = trials.toSorted((a, b) => valueOf(a, metric) - valueOf(b, metric));
   const values = sorted.map((t) => valueOf(t, metric));
-  const ranks = unitRanks(values).map((rank) => (values[0] > values.at(-1) ? 1 - rank : rank));
+  const ranks = unitRanks(values);
   const reach = 0.012 + 0.3 / trials.length;
   const [across, up] = indices.map((i) => {
     const { to, from } = unitScale(i);
@@ -109,7 +106,7 @@ function surface(trials, metric, indices) {
   return {
     type: "contour", x: across.positions, y: up.positions, z, zmin: 0, zmax: 1, hoverinfo: "skip",
     connectgaps: false, autocontour: false, contours: { start: 0.1, end: 0.9, size: 0.1 },
-    line: { color: "white", width: 0.5 },
+    line: { color: "white", width: 0.5 }, reversescale: directionOf(metric) !== "min",
     colorscale: [[0, "#f7b733"], [0.45, "#fcebc0"], [1, "#dbe1ea"]],
     colorbar: {
       thickness: 10, outlinewidth: 0, xpad: 4, ypad: 0, tickvals: marks,
@@ -139,7 +136,7 @@ function drawContour(view) {
     ...(coloured ? [surface(spread, metric, [x, y])] : []), ...traces, ...crosses(view, bad, place),
   ], {
     xaxis: parameterAxis(x, data.axes[x].name), yaxis: parameterAxis(y, data.axes[y].name),
-    annotations: stars, height: 320, uirevision: `${x} ${y}`,
+    annotations: stars, uirevision: `${x} ${y}`,
   });
 }
 
@@ -171,14 +168,18 @@ function parallelAxes({ points, metric, log }) {
     (unit) => back(low + unit * (high - low)), (t) => (is(t, "bad") ? null : valueOf(t, metric)))];
 }
 
+/** Sort from the best value down, or from the highest where no direction is known. */
+const byValue = (trials, metric) => trials.toSorted((a, b) =>
+  (directionOf(metric) ? 1 : -1) * (loss(a, metric) - loss(b, metric)));
+
 async function drawParallel(view) {
   const { metric, points, selected } = view;
   if (!data.axes.length) return leaveOut("parallel", "This sweep has no parameters.");
   if (!points.length) return leaveOut("parallel", emptyNote(view));
   const axes = parallelAxes(view);
   const lines = (trials, color, width, name) => {
-    const joined = (of) => trials.flatMap((t) => [...axes.flatMap((each, x) =>
-      (each.of(t) === null ? [] : [of(t, x, each.of(t))])), null]);
+    const joined = (of) =>
+      trials.flatMap((t) => [...axes.map((each, x) => of(t, x, each.of(t) ?? ABSENT)), null]);
     return {
       name, mode: "lines", line: { color, width }, opacity: width > 1.5 ? 1 : 0.7, hoverinfo: "text",
       x: joined((_, x) => x), y: joined((_, __, y) => y), customdata: joined((t) => t.id),
@@ -195,7 +196,9 @@ async function drawParallel(view) {
   const titles = axes.map(({ name }) => wrapped(name, Math.floor(chart.clientWidth / axes.length / 7.5)));
   const label = { showarrow: false, font: { size: 11 }, borderpad: 0, bgcolor: "#ffffffcc" };
   const top = 12 + 15 * Math.max(...titles.map((title) => title.split("<br>").length));
-  const ringed = [...points, ...view.bad].filter((t) => selected && t === pointOf(selected));
+  const all = [...points, ...view.bad];
+  const gaps = axes.map((each) => (all.some((t) => each.of(t) === null) ? [[ABSENT, "none"]] : []));
+  const ringed = all.filter((t) => selected && t === pointOf(selected));
   chart.axes = axes;
   const fresh = await draw(chart, [
     lines(sample(view.bad, MOST_CURVES / 3), "#f0b1ac", 1, "bad"),
@@ -204,12 +207,12 @@ async function drawParallel(view) {
   ], {
     height: 290 + top, margin: { l: 0, r: 0, t: top, b: 4 }, dragmode: "select", selections: [],
     selectdirection: "d", xaxis: { visible: false, range: [-0.5, axes.length - 0.45] },
-    yaxis: { visible: false, range: [-0.04, 1.04] },
+    yaxis: { visible: false, range: [(gaps.flat().length ? ABSENT : 0) - 0.04, 1.04] },
     shapes: axes.map((_, x) =>
       ({ type: "line", x0: x, x1: x, y0: 0, y1: 1, line: { color: "#5d6877", width: 1 } })),
     annotations: axes.flatMap(({ ticks }, x) => [
       { ...label, x, y: 1, yref: "paper", yanchor: "bottom", text: titles[x], font: { size: 12 } },
-      ...ticks.map(([y, text]) =>
+      ...[...ticks, ...gaps[x]].map(([y, text]) =>
         ({ ...label, x, y, xanchor: "left", xshift: 3, text: literal(clip(text, 14)) })),
     ]),
   });

@@ -48,6 +48,7 @@ function drawControls(view) {
   const keys = data.axes.map((axis) => axis.name);
   fillSelects("metric", data.metrics, view.metric);
   fillSelects("against", quantities().map(({ name }) => name), view.against);
+  fillSelects("by", PROGRESS, view.by);
   fillSelects("x", keys, view.x);
   fillSelects("y", keys, view.y);
   const hidden = view.selected && !view.trials.includes(view.selected);
@@ -117,7 +118,10 @@ function wire() {
       setState({ [list.name]: list.value, ...(list.name === "metric" && { log: "" }) });
   }
   byId("close").onclick = closeTrial;
-  byId("to-trial").onclick = () => byId("selected").focus();
+  byId("to-trial").onclick = () => {
+    byId("selected").focus({ preventScroll: true });
+    byId("selected").scrollIntoView();
+  };
   addEventListener("click", ({ target }) => target.matches(".copy") && copy(target));
   addEventListener("keydown", ({ key, target }) =>
     key === "Escape" && target !== controls.filter && closeTrial());

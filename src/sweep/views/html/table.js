@@ -7,7 +7,7 @@ const column = (title, key, className = "", text = (t) => String(key(t) ?? "")) 
 
 const endingOf = (trial) => (is(trial, "stopped") ? "stopped" : statusText(trial.status));
 const statusLabel = (trial) => [endingOf(trial),
-  ...["baseline", "front", "infeasible"].filter((flag) => is(trial, flag))].join(", ");
+  ...["baseline", "added", "front", "infeasible"].filter((flag) => is(trial, flag))].join(", ");
 
 function columnsOf(view) {
   const some = (test, ...columns) => (data.trials.some(test) ? columns : []);

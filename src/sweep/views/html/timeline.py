@@ -62,11 +62,13 @@ def timeline(state: SweepState, clock: Clock) -> dict[str, Any]:
             {"node": name, "unit": unit, "rows": rows, "offered": offered.get(node, [])}
             for unit, rows in groups
         ]
+    progress = Progress().update(state)
+    busy = lines.usage_text(progress, state.updated)
     return {
         "lanes": lanes,
         "resumes": clock.offsets[1:-1],
         "end": clock.offsets[-1],
-        "notes": lines.time_notes(Progress().update(state), state.updated),
+        "notes": [busy and f"In all: {busy}.", *lines.time_notes(progress, state.updated)],
     }
 
 

@@ -1,4 +1,4 @@
-// One trial's own view, with the winner's values beside its own.
+// One trial's own view, with the values of the winner or of a pinned trial beside its own.
 
 const copyable = (text) => element("span",
   [element("code", text), element("button", "Copy", { className: "copy" })],
@@ -14,13 +14,16 @@ function smallTable(titles, rows, id) {
 
 const part = (title, ...content) => [element("h3", title), ...content];
 
+const rivalName = (rival) => (!is(rival, "winner") ? `trial ${rival.number}` :
+  rival.means ? `winner's trial ${rival.number}` : "winner");
+const sideTitles = (rival) => ["", "this trial", ...(rival ? [rivalName(rival)] : [])];
+
 /** A trial's config as a Map, if the page has it. */
 const configOf = (trial) => trial?.config && new Map([...trial.sweep.config, ...trial.config]);
 
 /** The swept values, then the other keys that differ from the rival's, then all the rest. */
 function configPart(trial, rival) {
   const sides = rival ? [trial, rival] : [trial];
-  const titles = ["", "This trial", ...(rival ? ["Winner"] : [])];
   const swept = data.axes.map(({ name }, i) => [name, ...sides.map((t) => t.values[i])])
     .filter(([, ...values]) => values.some((value) => value !== null));
   const configs = sides.map(configOf);
@@ -29,11 +32,11 @@ function configPart(trial, rival) {
     .map((key) => [key, ...configs.map((config) => config?.get(key))]);
   const differs = ([, own, other]) => Boolean(configs[1]) && own !== other;
   const shown = [...swept, ...rows.filter(differs)];
-  const table = smallTable(titles, shown, "trial-config");
+  const table = smallTable(sideTitles(rival), shown, "trial-config");
   shown.forEach(([, own, other], i) => table.rows[i + 1].classList.toggle("differs", !!rival && own !== other));
   const rest = rows.filter((row) => !differs(row)).map(([key, own]) => [key, own]);
   const more = element("details", [
-    element("summary", `${countText(rest.length)} more keys${configs[1] ? ", as the winner's" : ""}`),
+    element("summary", `${configs[1] ? "Keys that are the same" : "Other keys"} (${rest.length})`),
     smallTable([], rest, "trial-whole-config"),
   ], { open: Boolean(document.querySelector("#selected details")?.open) });
   return part("Config", table, ...(rest.length ? [more] : []));
@@ -42,12 +45,12 @@ function configPart(trial, rival) {
 function metricsPart(trial, rival) {
   const sides = rival ? [trial, rival] : [trial];
   const rows = data.metrics.flatMap((name, metric) => (trial.metrics[metric] === null ? [] : [[
-    name + (trial.final.includes(metric) ? " (after training)" : ""),
+    element("button", breakable(name + (trial.final.includes(metric) ? " (after training)" : "")),
+      { className: "link", title: "Plot it", onclick: () => setState({ metric: name, log: "" }) }),
     ...sides.map((t) => numberText(t.metrics[metric])),
   ]]));
   const title = trial.bestStep === null ? "Metrics" : `Metrics at step ${trial.bestStep}`;
-  return rows.length ?
-    part(title, smallTable(["", "This trial", ...(rival ? ["Winner"] : [])], rows, "trial-metrics")) : [];
+  return rows.length ? part(title, smallTable(sideTitles(rival), rows, "trial-metrics")) : [];
 }
 
 function repeatsPart(trial, metric) {
@@ -57,7 +60,7 @@ function repeatsPart(trial, metric) {
     element("button", `Trial ${run.number}`, { onclick: () => select(run), disabled: run === trial }),
     statusText(run.status), numberText(run.metrics[metric]),
   ]);
-  return part("Repeats of this point", smallTable(["", "Status", data.metrics[metric]],
+  return part("Repeats of this point", smallTable(["", "status", data.metrics[metric]],
     [...rows, ["Mean ± standard error", "", meanText(point, metric)]], "trial-repeats"));
 }
 
@@ -67,7 +70,7 @@ function attemptsPart(trial) {
     ending || (i === trial.attempts.length - 1 ? endingOf(trial) : "interrupted"),
   ]);
   return rows.length ?
-    part("Attempts", smallTable(["From step", "Time", "Node", "End"], rows, "trial-attempts")) : [];
+    part("Attempts", smallTable(["from step", "time", "node", "end"], rows, "trial-attempts")) : [];
 }
 
 function logPart({ log, attempts, sweep, number }) {
@@ -79,27 +82,36 @@ function logPart({ log, attempts, sweep, number }) {
     copyable(`${sweep.logs} ${number}`));
 }
 
-/** The winner of the trial's own sweep. In a comparison, a winner meets the best of the others. */
-const rivalOf = (trial) => [trial.sweep.winner, ...data.trials.filter((t) => is(t, "winner"))]
-  .find((t) => t && t !== trial);
+function reusePart({ overrides, checkpoint, sweep, number }) {
+  const texts = { Overrides: overrides, Checkpoint: checkpoint, "Run it again": `${sweep.replay} ${number}` };
+  return Object.entries(texts).flatMap(([title, text]) => (text ? part(title, copyable(text)) : []));
+}
 
-function drawTrial({ selected: trial, metric }) {
+/** The pinned trial, or the winner. In a comparison, a winner meets the best of the others. */
+const rivalOf = (trial) =>
+  [data.byId.get(state().pin), trial.sweep.winner, ...data.trials.filter((t) => is(t, "winner"))]
+    .find((t) => t && t !== trial);
+
+function drawTrial({ selected: trial, metric, wanted }) {
   const panel = byId("selected");
   panel.hidden = byId("to-trial").hidden = !trial;
   if (!trial) return;
   const rival = rivalOf(trial);
   panel.querySelector("h2").textContent = `${trialName(trial)}, ${statusLabel(trial)}`;
   byId("to-trial").textContent = `Trial ${trial.number} ↓`;
-  const standing = is(trial, "winner") ? "The winner." : trial.rank && `Rank ${countText(trial.rank)}.`;
+  const pinned = data.byId.get(wanted.pin);
+  byId("pin").textContent = pinned ? `Unpin ${pinned.number}` : "Pin";
+  byId("pin").onclick = () => setState({ pin: pinned ? "" : trial.id });
+  note("trial", is(trial, "winner") ? "The winner." : trial.rank && `Rank ${countText(trial.rank)}.`,
+    is(trial, "outside") && "It lies outside the space as that is now.",
+    pinned === trial && "Select another trial to see this one beside it.",
+    data.several && rival && `The ${rivalName(rival)} beside it is of ${rival.sweep.name}.`);
   const troubles = [trial.cause, ...(pointOf(trial).broken ?? []).map((text) => `Breaks ${text}`)];
-  byId("trial-facts").replaceChildren(
-    element("p", [standing, data.several && rival && `Beside the winner of ${rival.sweep.name}.`]
-      .filter(Boolean).join(" "), { className: "note" }),
+  byId("trial-troubles").replaceChildren(
     ...troubles.filter(Boolean).map((text) => element("div", copyable(text), { className: "cause" })));
   byId("trial-details").replaceChildren(
     ...repeatsPart(trial, metric), ...configPart(trial, rival), ...metricsPart(trial, rival),
-    ...attemptsPart(trial), ...logPart(trial),
-    ...part("Run it again", copyable(`${trial.sweep.replay} ${trial.number}`)));
+    ...attemptsPart(trial), ...logPart(trial), ...reusePart(trial));
   panel.querySelector("pre")?.scrollTo(0, 1e6);
 }
 
@@ -115,7 +127,8 @@ function drawTrialCurve(view) {
   const repeats = drawable((pointOf(trial).runs ?? []).map((number) => trial.sweep.trials[number]));
   return draw(byId("trial-curve"), [
     ...curveTraces(repeats, metric, "#c4aef5", 1.5, "its repeats"),
-    ...curveTraces(rivals, metric, BEST, 2, "winner"),
+    ...rivals.flatMap((t) =>
+      curveTraces([t], metric, is(t, "winner") ? BEST : "#e08214", 2, rivalName(t))),
     ...curveTraces([trial], metric, SELECTED, 2.5, `trial ${trial.number}`),
   ], {
     ...curveLayout(view, [trial, ...rivals, ...repeats]), height: 220, showlegend: true,

@@ -1,4 +1,4 @@
-"""Reads the configs and the ends of the logs of as many trials as a page has room for."""
+"""Reads configs, checkpoints and the ends of logs, for as many trials as a page has room for."""
 
 import os
 from contextlib import suppress
@@ -8,28 +8,34 @@ from typing import Any
 import yaml
 
 from sweep.config import files, tree
+from sweep.config.job import Job
+from sweep.config.point import trial_overrides
 from sweep.errors import SweepError
+from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder, log_path, trial_path
 from sweep.record.state import SweepState, Trial
 from sweep.space.dimensions import spell
-from sweep.views.text import clip, echoed, printable
+from sweep.views.text import clip, echoed, printable, shell_words
 
 MOST_TRIALS, MOST_IN_A_BUCKET = 500, 20
+MOST_OVERRIDES = 60  # they take a parser of Hydra's, which is slow
 LOG_LINES, LOG_BYTES = 30, 4000
 _LARGEST_DOWNLOAD = 2**22
 
 Config = dict[str, str]
 
 
-def trial_files(folder: Folder, state: SweepState) -> tuple[Config, dict[int, dict[str, Any]]]:
+def trial_files(
+    folder: Folder, state: SweepState, job: Job
+) -> tuple[Config, dict[int, dict[str, Any]]]:
     """Give one whole config, and for each trial its log's end and how its config differs.
 
-    Leaders, running trials and the latest failures come first.
+    The front, the leaders, running trials and the latest failures come first.
     """
     started = [trial for trial in reversed(state.trials) if trial.attempts]
     running = [trial for trial in started if trial.status == "running"]
     bad = [trial for trial in started if trial.ended_badly]
-    turns = chain(*zip_longest(state.ranking(), running, bad), started)
+    turns = chain(*zip_longest(state.front(), state.ranking(), running, bad), started)
     wanted = list({trial.number: trial for trial in turns if trial}.values())
     base: Config = {}
     found = {}
@@ -37,7 +43,13 @@ def trial_files(folder: Folder, state: SweepState) -> tuple[Config, dict[int, di
         config = _config(folder, trial)
         base = base or config
         changes = [(k, config.get(k)) for k in base | config if config.get(k) != base.get(k)]
-        found[trial.number] = {"log": _log_end(folder, trial), "config": changes if config else None}
+        found[trial.number] = {
+            "log": _log_end(folder, trial),
+            "config": changes if config else None,
+            "checkpoint": printable(best_checkpoint(folder, state.trials[trial.number]) or ""),
+        }
+        if len(found) <= MOST_OVERRIDES:
+            found[trial.number]["overrides"] = shell_words(trial_overrides(job, trial.params))
     return base, found
 
 
