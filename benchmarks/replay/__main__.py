@@ -12,13 +12,15 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.replay import figures, tasks
-from benchmarks.replay.peers import PEERS
+from benchmarks.replay.peers import ASKED_PEERS, PEERS, AskedOptuna
+from benchmarks.replay.questions import FOLDS, QUESTIONS
 from benchmarks.replay.simulate import OURS, UNTIMED, Run, simulate
 from threadpoolctl import threadpool_limits
 
 import sweep
 
 NEEDS = {"stock-hebo": "hebo", "hebo": "hebo"} | {n: "syne_tune" for n in PEERS if "syne" in n}
+ANY_PEER = dict.fromkeys([*PEERS, *ASKED_PEERS])
 OLDER_SYNE = ("syne-mobster", "syne-hypertune")  # see requirements.txt
 
 
@@ -26,11 +28,9 @@ def arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[tasks.Ta
     parser = argparse.ArgumentParser(prog="python -m benchmarks.replay", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds a folder for each suite")
     parser.add_argument("--suite", choices=tasks.SUITES, default="lcbench")
+    parser.add_argument("--question", choices=QUESTIONS, help="ask more than the best score")
     parser.add_argument(
-        "--searchers",
-        nargs="+",
-        default=[name for name in (*PEERS, *OURS) if name not in OLDER_SYNE],
-        choices=[*PEERS, *OURS, f"gp{UNTIMED}", f"hebo{UNTIMED}"],
+        "--searchers", nargs="+", choices=[*ANY_PEER, *OURS, f"gp{UNTIMED}", f"hebo{UNTIMED}"]
     )
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--tasks", type=int, help="only the first so many")
@@ -50,7 +50,15 @@ def arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[tasks.Ta
             parser.error(f"--{name} must be above zero")
     if args.plot and args.trials:
         parser.error("--plot needs a budget of time: drop --trials")
-    args.budget = None if args.trials else args.budget or tasks.SUITES[args.suite]
+    if args.question and (args.suite != "lcbench" or args.trials):
+        parser.error("--question needs LCBench and a budget of time")
+    peers = ASKED_PEERS if args.question else PEERS
+    usual = ("optuna-tpe", "optuna-gp", "gp") if args.question else (*PEERS, *OURS)
+    args.searchers = args.searchers or [name for name in usual if name not in OLDER_SYNE]
+    if unfit := [name for name in args.searchers if name in ANY_PEER and name not in peers]:
+        parser.error(f"{unfit[0]} runs only {'without' if args.question else 'with'} --question")
+    usual_budget = tasks.SUITES[args.suite] * (FOLDS if args.question == "folds" else 1)
+    args.budget = None if args.trials else args.budget or usual_budget
     needs = [NEEDS[name] for name in args.searchers if name in NEEDS]
     needs += ["onnxruntime"] * (args.suite == "lcbench") + ["matplotlib"] * bool(args.plot)
     if missing := sorted({module for module in needs if not find_spec(module)}):
@@ -64,7 +72,8 @@ def arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[tasks.Ta
 
 def run_once(args: argparse.Namespace, name: str, task: tasks.Task, seed: int) -> Run:
     """Runs are kept on disk; ours only for as long as the deciding source stays the same."""
-    folder = args.cache / "replay" / (name if name in PEERS else f"{name}-{source_digest()}")
+    folder = args.cache / (args.question or "replay")
+    folder /= name if name in ANY_PEER else f"{name}-{source_digest()}"
     limit = f"{args.trials}trials" if args.trials else f"{args.budget:g}units"
     path = folder / f"{task.name}-{seed}-{args.workers}-{limit}.json"
     if path.exists():
@@ -72,10 +81,14 @@ def run_once(args: argparse.Namespace, name: str, task: tasks.Task, seed: int) -
     print(f"{name} on {task.name}, seed {seed}", file=sys.stderr)
     # A seed of its own for each task, or all would share their first random points.
     seed = zlib.crc32(f"{task.name} {seed}".encode()) % 2**31
-    sweep_of = partial(simulate, task, args.workers, args.budget, seed, trials=args.trials)
-    if name in PEERS:
+    question = QUESTIONS[args.question](task, seed) if args.question else None
+    sweep_of = partial(
+        simulate, task, args.workers, args.budget, seed, trials=args.trials, question=question
+    )
+    if name in ANY_PEER:
         with warnings.catch_warnings(action="ignore"):
-            peer = PEERS[name](name, task, seed, args.workers)
+            make = partial(AskedOptuna, options=question.options) if question else PEERS[name]
+            peer = make(name, task, seed, args.workers)
             with threadpool_limits(1):
                 run = sweep_of(peer=peer)
     else:
@@ -87,8 +100,8 @@ def run_once(args: argparse.Namespace, name: str, task: tasks.Task, seed: int) -
 
 
 def source_digest() -> str:
-    root, parts = Path(sweep.__file__).parent, ("search/*", "schedule/*", "engine/*", "objective")
-    sources = sorted(path for part in parts for path in root.glob(f"{part}.py"))
+    root, parts = Path(sweep.__file__).parent, ("search", "schedule", "engine", "objective")
+    sources = sorted(path for part in parts for path in root.glob(f"{part}/*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 
 
@@ -102,8 +115,9 @@ def main(argv: list[str] | None = None) -> None:
                 runs.append(run := run_once(args, name, task, seed))
                 about = {"searcher": name, "task": task.name, "seed": seed}
                 reports.append(about | {"seconds": run.seconds, "losses": run.losses})
-    peers = sorted((n for n in results if n in PEERS), key=lambda n: figures.final(results[n])[0])
+    peers = sorted(results.keys() & ANY_PEER, key=lambda n: figures.final(results[n])[0])
     baselines = [name for name in peers[::-1] if name in ("stock-hebo", peers[0])]
+    baselines += ["gp-unpruned"] * ("gp-unpruned" in results and args.question == "folds")
     print(figures.table(results, baselines, args.budget))
     if args.plot:
         figures.plot(results, args.budget, args.plot)

@@ -10,7 +10,7 @@ from benchmarks.replay.simulate import ASHA
 from benchmarks.replay.tasks import Task
 
 from sweep.record.events import Reported
-from sweep.schedule.base import Action, Continue, Decision, Pause, Start, State, Wait
+from sweep.schedule.base import Action, Continue, Decision, Pause, Repeat, Start, State, Wait
 from sweep.schedule.history import observe
 from sweep.schedule.rungs import Rungs
 from sweep.search.base import Observation, Params
@@ -91,14 +91,16 @@ class StockHebo(Peer):
 class Optuna(Peer):
     """As under Ray's OptunaSearch, a stopped trial is complete, with its last value."""
 
-    def __init__(self, name: str, task: Task, seed: int, workers: int) -> None:
+    def __init__(
+        self, name: str, task: Task, seed: int, workers: int, study: dict | None = None, **options
+    ) -> None:
         import optuna
         from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
         super().__init__()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        sampler = optuna.samplers.GPSampler if name == "optuna-gp" else optuna.samplers.TPESampler
-        self._study = optuna.create_study(sampler=sampler(seed=seed))
+        sampler = getattr(optuna.samplers, f"{name.split('-')[1].upper()}Sampler")
+        self._study = optuna.create_study(sampler=sampler(seed=seed, **options), **study or {})
         self._asked = {}
         self._distributions = {
             key: CategoricalDistribution(d.values)
@@ -122,6 +124,44 @@ class Optuna(Peer):
         if trial.status != "failed":
             point = {"params": trial.params, "distributions": self._distributions}
             self._study.add_trial(create_trial(value=trial.losses[-1], **point))
+
+
+class AskedOptuna(Optuna):
+    """Optuna under a question. It runs every fold, and cannot prune with several objectives."""
+
+    def __init__(self, name: str, task: Task, seed: int, workers: int, options: dict) -> None:
+        from optuna.pruners import SuccessiveHalvingPruner
+
+        self._prunes = "constraints" in options and not name.endswith("-unpruned")
+        study = {
+            "directions": ["minimize"] * len(options.get("direction", ["min"])),
+            "pruner": SuccessiveHalvingPruner(ASHA.grace, int(ASHA.factor)),
+        }
+        limits = {"constraints_func": lambda trial: trial.user_attrs["excesses"]}
+        super().__init__(
+            name, task, seed, workers, study, **limits if "constraints" in options else {}
+        )
+
+    def demand(self, state: State) -> int:
+        return state.slots
+
+    def next(self, state: State) -> Action:
+        record = state.record
+        for point in list(self._asked):
+            if missing := record.missing_repeats(point):
+                return Repeat(point, missing[0])
+            result = record.result(point)
+            if all(run.finished for run in result.runs):
+                self._asked[point].set_user_attr("excesses", result.excesses)
+                self._study.tell(self._asked.pop(point), result.losses)
+        return Start(_plain(self.suggest(len(record.trials))))
+
+    def judge(self, state: State, report: Reported) -> Decision:
+        if not self._prunes or report.last:
+            return "go_on"
+        asked = self._asked[report.trial]
+        asked.report(state.record.objective.value(report), report.step)
+        return "stop" if asked.should_prune() else "go_on"
 
 
 class SyneCqr(Peer):
@@ -216,6 +256,8 @@ def _plain(params: Params) -> Params:
     return {k: v.item() if isinstance(v, np.generic) else v for k, v in params.items()}
 
 
+# Under a question.
+ASKED_PEERS = ("optuna-tpe", "optuna-gp", "optuna-nsgaii", "optuna-gp-unpruned")
 PEERS = {
     "stock-hebo": StockHebo,
     "optuna-tpe": Optuna,

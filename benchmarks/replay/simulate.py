@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from benchmarks.replay.questions import Question
 from benchmarks.replay.tasks import Pool, Task
 from benchmarks.replay.workers import WithoutCheckpoints, Workers
 
@@ -18,6 +19,7 @@ from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
 from sweep.engine.recorder import Clocks
 from sweep.placement.planner import plan
+from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import SweepState
 from sweep.schedule.base import Action, Scheduler, Start, State, Wait
@@ -27,6 +29,7 @@ UNTIMED = "-untimed"  # after a name: not told the budget, nor what trials cost
 # Our own rows: a searcher and a pruner.
 OURS = {
     **{name: (name, ASHA) for name in ("random", "tpe", "gp", "hebo")},
+    "gp-unpruned": ("gp", replace(ASHA, name="none")),
     "random-promoting": ("random", replace(ASHA, pause=True)),
     "adaptive": ("gp", replace(ASHA, name="adaptive")),
     "adaptive-stopping": ("gp", replace(ASHA, name="adaptive", pause=False)),
@@ -89,10 +92,19 @@ class _InTask:
         return Start(point) if point else Wait()
 
 
-class _Silent:
-    """An observer that shows nothing."""
+class _Watcher:
+    """An observer that shows nothing, and notes the regret of each answer to a question."""
 
-    notice = output = event = tick = lambda *_: None
+    notice = output = tick = lambda *_: None
+
+    def __init__(self, question: Question | None) -> None:
+        self._question, self.regrets = question, list[tuple[float, float]]()
+
+    def event(self, event: ev.Event, state: SweepState) -> None:
+        if self._question and isinstance(event, ev.Reported | ev.TrialEnded):
+            regret = self._question.regret(state)
+            if not self.regrets or regret != self.regrets[-1][1]:
+                self.regrets.append((event.time, regret))
 
 
 def simulate(
@@ -103,6 +115,7 @@ def simulate(
     searcher: str = "random",
     peer: Scheduler | None = None,
     trials: int | None = None,
+    question: Question | None = None,
 ) -> Run:
     """Replay one sweep, ours or a peer's, within a `budget` of time or a number of `trials`."""
     seconds = budget and budget * task.reference[2]
@@ -112,12 +125,14 @@ def simulate(
         "seed": seed,
         "trials": trials,
         "max_time": None if searcher.endswith(UNTIMED) else seconds,
+        **(question.options if question else {}),
     }
     if peer:  # which pauses whom it likes
         pruner, options["keep_unfinished"] = replace(pruner, pause=True), 10**6
     config = {"searcher": name, "pruner": asdict(replace(pruner, max_steps=task.steps))}
     config |= {"space": task.spec, "sweep": options | {"stall_timeout": None, "on_nan": "stop"}}
-    job, cluster = job_from_dict(config), Workers(task, workers)
+    job, watcher = job_from_dict(config), _Watcher(question)
+    cluster = Workers(task, workers, question and question.measure)
     thinking = _Thinking(cluster, None if peer else thinker_factory(job)())
     cluster.starts_wait = peer is not None
     with tempfile.TemporaryDirectory() as folder, Journal(WithoutCheckpoints(folder)) as journal:
@@ -128,23 +143,32 @@ def simulate(
         scheduler = _InTask(scheduler, task, thinking if peer else None)
         slots = plan(cluster.nodes(), job.settings)
         clocks = Clocks(lambda: cluster.now, lambda: cluster.now)
-        engine = Engine(job, journal, slots, scheduler, _Silent(), clocks=clocks)
+        engine = Engine(job, journal, slots, scheduler, watcher, clocks=clocks)
         cluster.serve(Dispatcher(engine, cluster), seconds or math.inf)
-    return _results(journal.state, task, workers, seconds or cluster.now, thinking.seconds)
+    end = seconds or cluster.now
+    return _results(journal.state, task, workers, end, thinking.seconds, watcher.regrets)
 
 
-def _results(state: SweepState, task: Task, workers: int, seconds: float, thinking: float) -> Run:
+def _results(
+    state: SweepState,
+    task: Task,
+    workers: int,
+    seconds: float,
+    thinking: float,
+    answers: list[tuple[float, float]],
+) -> Run:
     (top, median, unit), value = task.reference, state.objective.value
     scored = (r for trial in state.trials for r in trial.reports if value(r) is not None)
     reports = sorted(scored, key=lambda report: report.time)
     records = state.objective.records(reports)
+    answers = answers or [(r.time, (value(r) - top) / (median - top)) for r in records]
     trained = sum(trial.running_seconds(seconds) for trial in state.trials)
     return Run(
-        times=[report.time / unit for report in records],
-        regrets=[(value(report) - top) / (median - top) for report in records],
-        spent=[sum(t.running_seconds(r.time) for t in state.trials) / unit for r in records],
-        trials=len(state.trials),
-        repeats=len(state.trials) - len({tuple(sorted(t.params.items())) for t in state.trials}),
+        times=[time / unit for time, _ in answers],
+        regrets=[regret for _, regret in answers],
+        spent=[sum(t.running_seconds(time) for t in state.trials) / unit for time, _ in answers],
+        trials=len(state.points),
+        repeats=len(state.points) - len({tuple(sorted(t.params.items())) for t in state.trials}),
         busy=trained / (workers * seconds),
         trained=trained / unit,
         thinking=thinking,

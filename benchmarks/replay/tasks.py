@@ -52,9 +52,14 @@ class LcBench:
         return losses, np.maximum.accumulate(seconds)
 
     @cached_property
+    def sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """The losses and the seconds of random full trainings."""
+        return self.predict(_random_rows())
+
+    @cached_property
     def reference(self) -> list[float]:
-        """The top loss, the median loss and the median seconds of random full trainings."""
-        losses, seconds = self.predict(_random_rows())
+        """The sample's top loss, median loss and median seconds."""
+        losses, seconds = self.sample
         return [float(x) for x in (losses.min(), np.median(losses), np.median(seconds))]
 
 

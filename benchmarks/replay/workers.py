@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections.abc import Callable
 from itertools import count
 
 from benchmarks.replay.tasks import Task
@@ -14,6 +15,8 @@ from sweep.trial import messages as m
 
 START = 0.005  # what each start and resume costs, as a share of the task's median training
 Due = tuple[float, int, str, m.Step]
+# Gives a report's metrics, from the recorded loss and the seconds of a step.
+Measure = Callable[[m.Assignment, float, float], dict[str, float]]
 
 
 class WithoutCheckpoints(Folder):
@@ -29,7 +32,8 @@ class WithoutCheckpoints(Folder):
 class Workers:
     embedded = True
 
-    def __init__(self, task: Task, size: int) -> None:
+    def __init__(self, task: Task, size: int, measure: Measure | None = None) -> None:
+        self._measure = measure or (lambda work, loss, pace: {work.metric: loss})
         self.now = 0.0
         self.thought_until = 0.0  # when the scheduler's current thinking ends
         self.starts_wait = False  # for that thinking, as under a peer
@@ -85,7 +89,8 @@ class Workers:
         begun += START * self._task.reference[2] - (seconds[work.step - 1] if work.step else 0)
         reports = []
         for step in range(len(losses), work.step, -1):
-            metrics = {work.metric: loss if math.isfinite(loss := losses[step - 1]) else None}
+            measured = self._measure(work, losses[step - 1], seconds[-1] / len(seconds))
+            metrics = {key: v if math.isfinite(v) else None for key, v in measured.items()}
             path = checkpoint_path(work.number, step, work.attempt)
             report = m.Step(step, metrics, path, last=step == len(losses), size=(1, 1))
             reports.append((begun + seconds[step - 1], work.number, name, report))
