@@ -9,7 +9,9 @@ from sweep.search.gaussian import Posterior, fit_kernel
 
 Score = Callable[[np.ndarray], np.ndarray]  # higher is better, on a log scale
 _RAYS, _DRAWS = 48, 16
-_MARGIN = 0.3  # standard deviations by which the reference point lies behind the front
+# Standard deviations by which the reference point lies behind the front. A near one has the gaps
+# filled, and a far one the ends extended.
+_MARGINS = 0.3, 0.3, 3.0
 
 
 class Model:
@@ -50,7 +52,7 @@ def hypervolume_gain(
     known = np.column_stack([model.values for model in objectives])[counted]
     beaten = ((known[:, None] >= known).all(2) & (known[:, None] > known).any(2)).any(1)
     front, count = known[~beaten], len(objectives)
-    reference = front.max(0) + _MARGIN
+    reference = front.max(0) + rng.choice(_MARGINS, count)
     rays = np.abs(rng.normal(size=(_RAYS, count)))
     rays /= np.linalg.norm(rays, axis=1, keepdims=True)
     span = reference - front.min(0)
