@@ -109,7 +109,8 @@ def test_the_time_limit_waits_for_a_checkpoint_and_takes_no_new_step(drive):
 
 def test_it_does_not_wait_for_ever(drive):
     driver = drive(pruner="none", sweep={"max_time": 10})
-    Rank(driver).offer(3, seconds=11)
+    Rank(driver).offer(3, seconds=9)
+    driver.now += 2
     assert not driver.engine.over
     driver.now += 61
     assert driver.engine.over

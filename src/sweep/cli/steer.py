@@ -81,7 +81,8 @@ def _check_answered(folder: Folder) -> None:
     if is_held(folder):
         raise SweepError(
             f"The driver has not finished that in {_FOR_A_STOP:g} s. The request stands. If the "
-            f"driver is frozen, kill it: nothing recorded is lost.\n{command('status', folder.location)}"
+            "driver is frozen, kill it: nothing recorded is lost.\n"
+            + command("status", folder.location)
         )
 
 

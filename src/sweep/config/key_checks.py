@@ -25,7 +25,7 @@ def _repeat_key(job: Job) -> Iterator[str]:
     if key in job.spec:
         yield f"sweep.repeat_key is {key}, which is swept too. Take it out of the space."
     elif job.native and key.split(".")[0] in ROOTS:
-        yield f"sweep.repeat_key is {key}, a setting. Name a key of yours, or none to vary the seed."
+        yield f"sweep.repeat_key is {key}, a setting. Name your own key, or none to vary the seed."
     elif job.config and not options.command and tree.lookup(job.config, key) is tree.ABSENT:
         hint = did_you_mean(key, sorted(tree.keys(job.config))) or f" To add it, write +{key}=0"
         yield f"sweep.repeat_key is {key}, which is not in the config.{hint}"

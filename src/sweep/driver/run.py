@@ -48,6 +48,8 @@ from sweep.schedule.searcher_process import SearcherProcess
 from sweep.search.registry import resolve_name
 from sweep.trial.environment import imported_libraries
 from sweep.views.display import Display
+from sweep.views.html import write_report
+from sweep.views.html.live import LiveReport
 from sweep.views.summary import summary
 from sweep.views.text import command
 from sweep.views.trackers import Trackers, check_tracker
@@ -183,7 +185,7 @@ def _run(
         )
         display = Display(folder)
         trackers = Trackers(folder, job.settings.tracker, display.notice)
-        for context in (_closing(job, journal), display, trackers):
+        for context in (_closing(job, journal), LiveReport(folder), display, trackers):
             stack.enter_context(context)  # these end after Ray: the GPUs are given back first
         scheduler = make_scheduler(job, searcher, journal.state)
         engine = Engine(job, journal, plan, scheduler, display, cluster.logical_gpus, libraries)
@@ -345,8 +347,6 @@ def _closing(job: Job, journal: Journal) -> Iterator[None]:
             journal.append(*doubts.review(job, journal.state, stopped.time), stopped)
             CheckpointCleaner(folder, to_stderr).tidy_all(journal.state)
             if not hurried:
-                from sweep.views.html import write_report  # with Optuna, too slow for the start
-
                 write_report(folder, journal.state)
         except Exception as error:
             journal.state.interrupt()

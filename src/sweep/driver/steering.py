@@ -51,7 +51,7 @@ class Steering:
             self.stopping |= name not in self._stale
         elif request.kind == "add":
             self._engine.add(request.params, name)
-        elif request.trial in range(len(self._state.trials)):
+        elif request.trial is not None and 0 <= request.trial < len(self._state.trials):
             self._engine.stop(request.trial, name)
 
     def _watch(self) -> None:

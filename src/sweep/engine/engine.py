@@ -77,7 +77,7 @@ class Engine:
             self._endings,
             self._pausing,
         )
-        self._stopping_since: float | None = None
+        self._asked_to_stop = math.inf
         self._waiting = [trial.number for trial in state.trials if not trial.finished]
         self._overheard = {trial.number for trial in state.trials if _was_overheard(trial)}
         self._names_seen = self._objective.plain
@@ -99,9 +99,7 @@ class Engine:
 
     @property
     def out_of_time(self) -> bool:
-        now = self._now()
-        used = self._state.time_used + now - self._state.updated
-        return self._options.max_time is not None and used >= self._options.max_time
+        return self._overtime >= 0
 
     @property
     def exhausted(self) -> bool:
@@ -114,14 +112,12 @@ class Engine:
 
     def wind_down(self) -> None:
         """Take on no more work."""
-        if self._stopping_since is None:
-            self._stopping_since = self.awake()
+        self._asked_to_stop = min(self._asked_to_stop, self.awake())
 
     def is_storing(self, patience: float) -> bool:
         """Say whether checkpoints are still worth waiting for, since winding down began."""
         storing = any(run.unstored and not run.outcome for run in self._runs.values())
-        since = self._stopping_since
-        return storing and (since is None or self.awake() - since < patience)
+        return storing and self._winding_down < patience
 
     def add(self, params: Params, request: str) -> None:
         """Create a trial at the user's point, to run next."""
@@ -162,8 +158,6 @@ class Engine:
 
     def tick(self) -> None:
         self.warner.tick()
-        if self.out_of_time:
-            self.wind_down()
         now, awake = self._now(), self.awake()
         if awake - self._beat > _HEARTBEAT:
             self._beat = awake
@@ -181,7 +175,7 @@ class Engine:
     def assign(self) -> m.Assignment | None:
         """Give a free slot the work that the scheduler chooses, if it has any now."""
         full = len(self._runs) >= (self._memory.most_trials or math.inf)
-        if full or self._stalled or self._stopping_since is not None or self.awake() < self._fenced:
+        if full or self._stalled or self._winding_down >= 0 or self.awake() < self._fenced:
             return None
         if trial := self._reference():
             self.observer.notice(
@@ -260,6 +254,17 @@ class Engine:
                 "sweep.stall_timeout ends such trials."
             )
         return None
+
+    @property
+    def _overtime(self) -> float:
+        now, limit = self._now(), self._options.max_time
+        used = self._state.time_used + now - self._state.updated
+        return -math.inf if limit is None else used - limit
+
+    @property
+    def _winding_down(self) -> float:
+        """For how many seconds no work has been taken on. Negative while it is."""
+        return max(self._overtime, self.awake() - self._asked_to_stop)
 
     @property
     def _stalled(self) -> bool:
@@ -354,7 +359,7 @@ class Engine:
     def _step(self, run: Run, trial: Trial, step: m.Step) -> m.Verdict | None:
         if trial.finished or run.paused:
             return m.Verdict(go_on=False)
-        if step.offered and self._stopping_since is not None:
+        if step.offered and self._winding_down >= 0:
             return None  # its checkpoint would come too late
         if not step.again:
             self._timeouts.note_gap(run.silent)

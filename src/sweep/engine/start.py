@@ -93,7 +93,7 @@ def fence(state: SweepState) -> float:
 
 
 def changes(state: SweepState, job: Job, now: float) -> list[ev.Event]:
-    """Record what a resume changes, and what earlier trials had for the keys that it sweeps anew."""
+    """Record what a resume changes, and what earlier trials had for newly swept keys."""
     stored = Job.from_dict(state.driver.job)
     found = all_changes(stored, job)
     events: list[ev.Event] = [ev.Changed(found, time=now)] if found else []

@@ -1,4 +1,4 @@
-"""Requests to a sweep's driver. Each is a small file in its folder, as only it writes the journal."""
+"""Requests to a sweep's driver. Each is a small file, as only the driver writes the journal."""
 
 import json
 import time
