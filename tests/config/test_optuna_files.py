@@ -60,13 +60,13 @@ def test_search_space_keeps_its_meaning(program):
 
 
 def test_what_cannot_load_is_named_with_its_line(program):
-    lines = ["storage: sqlite:///a.db", "n_trials: 0", "direction: [minimize, maximize]"]
+    lines = ["storage: sqlite:///a.db", "n_trials: 0", "direction: [minimize, up]"]
     write(program, [*lines, "n_jobs: 1", "params:", "  lr: interval(2, 1)"], "cmaes")
     shown = [line.partition("it.yaml, ")[2] for line in program.refusal().splitlines()]
     assert list(filter(None, shown)) == [
         "line 4: - override /hydra/sweeper/sampler: cmaes",
         "line 7: storage: sqlite:///a.db",
         "line 8: n_trials: 0",
-        "line 9: direction: [minimize, maximize]",
+        "line 9: direction: [minimize, up]",
         "line 12: lr: interval(2, 1)",
     ]

@@ -90,6 +90,15 @@ def curve(cfg):
         note(cfg, "end")
 
 
+def traded(cfg):
+    """`x` buys accuracy with latency, and `waste` costs both."""
+    luck = random.gauss(0, cfg.get("noise", 0))
+    metrics = {"val/acc": cfg.x - cfg.waste + luck, "latency": cfg.x + cfg.waste / 2}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "x").write_text(str(cfg.x))
+        sweep.report(metrics, checkpoint=folder)
+
+
 def is_last_rank():
     trial = sweep.current_trial()
     return trial.rank == trial.world_size - 1

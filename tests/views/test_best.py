@@ -74,7 +74,7 @@ def test_the_yaml_holds_the_winning_option_of_a_swept_group(tmp_path, monkeypatc
 def test_the_checkpoint_is_that_of_the_best_step(best, tmp_path):
     assert best("--checkpoint") == f"{tmp_path}/sweep/trials/0001/checkpoints/step-2.0\n"
     best.sweep.folder.remove("trials/0001")
-    with pytest.raises(SweepError, match=r"(?s)trial 1, has no checkpoint.*replay"):
+    with pytest.raises(SweepError, match=r"(?s)Trial 1 has no checkpoint.*replay"):
         best("--checkpoint")
 
 

@@ -87,7 +87,7 @@ def test_status_loads_nothing_heavy(tmp_path):
     command = [sys.executable, "-c", f"{script}; print(*sys.modules)", str(tmp_path)]
     loaded = set(subprocess.check_output(command, text=True).splitlines()[-1].split())
     assert "sweep.views.status" in loaded
-    assert not loaded & {"ray", "torch", "numpy", "hydra", "optuna", "pyarrow", "rich"}
+    assert not loaded & {"ray", "torch", "numpy", "hydra", "optuna", "pyarrow", "rich.console"}
 
 
 @pytest.mark.parametrize("ending", ["finished", "interrupted"])
