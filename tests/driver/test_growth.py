@@ -75,6 +75,14 @@ def test_with_the_budget_spent_it_says_how_to_go_on(project):
     assert state_of(project).changes[0].changes["space.x"][1] == "0 to 2"
 
 
+def test_the_summary_gives_the_command_that_widens_a_range(tmp_path):
+    project = Project(tmp_path, steps=1, space={"x": "interval(10, 11)"}, sweep={"trials": 12})
+    advice, line = project.run_here().splitlines()[-2:]
+    assert advice.startswith("The best x lies at its lower bound")
+    project.here(*shlex.split(line)[3:])
+    assert project.status()["best"]["params"]["x"] < 10
+
+
 def test_a_refusal_names_the_setting_with_which_the_key_may_change(project):
     refusal = resume(project, "workers=8", status=2)
     assert "'sweep.neutral_keys=[workers]'" in refusal and len(state_of(project).drivers) == 1

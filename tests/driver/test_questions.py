@@ -87,6 +87,7 @@ def test_a_resume_confirms_the_winner(tmp_path, without_ray):
     runs = [status["trials"][number]["score"] for number in status["best"]["runs"]]
     assert len(status["trials"]) == 6 + 3 * 2 and len(set(runs)) == 3
     assert status["best"]["score"] == pytest.approx(sum(runs) / 3)
+    assert "only the leaders get more runs" in output
     assert "±" in output and "over 3 repeats" in output
     assert "can only raise" in project.here("resume", project.dir, "sweep.repeats=2", status=2)
 

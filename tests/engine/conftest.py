@@ -8,8 +8,8 @@ import pytest
 
 from sweep.config.compose.build import job_from_dict
 from sweep.config.job import RULES
+from sweep.driver.opening import opening_events
 from sweep.driver.provenance import driver_started
-from sweep.driver.run import opening_events
 from sweep.driver.scheduling import make_scheduler, thinker_factory
 from sweep.engine.engine import Engine
 from sweep.engine.recorder import Clocks

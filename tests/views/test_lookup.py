@@ -145,7 +145,7 @@ def test_list_shows_each_sweep_in_the_usual_places(tmp_path, monkeypatch, run):
         rows = {row.split()[0]: row.split()[1:] for row in run("list")[1:]}
     assert rows == {
         "multirun/2026-01-01/10-00-00": ["finished", "3d", "2/20", "0.25", "val/loss"],
-        "sweeps/killed": ["interrupted", "3d", "1/20", "-"],
+        "sweeps/killed": ["interrupted", "3d", "0/20", "-"],
         "sweeps/live": ["running", "3d", "0/20", "-"],
         "sweeps/damaged": ["unreadable", "-", "-", "-"],
         "sweeps/foreign": ["unreadable", "-", "-", "-"],

@@ -16,12 +16,11 @@ def plan(argv: list[str]) -> int:
         return 0
     from sweep.driver.run import plan_job
 
-    concurrency = plan_job(job).concurrency
     if limit is None:
-        return 0
+        return plan_job(job)
     from sweep.driver.probe import probe
 
-    return probe(job, concurrency, limit)
+    return plan_job(job, lambda found: probe(job, found.concurrency, limit))
 
 
 def _without_probe(argv: list[str]) -> tuple[list[str], float | None]:

@@ -67,7 +67,7 @@ def _describe_repeats(job: Job) -> list[str]:
     )
     lines = [f"Each point runs {options.repeats} times, with {varied}, and scores their mean."]
     if job.settings.pruner.name != "none":
-        lines.append("  A point that falls behind gets no more repeats. Only its first is pruned.")
+        lines.append("  A point that falls behind gets no more runs.")
     return lines
 
 

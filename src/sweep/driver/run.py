@@ -10,22 +10,22 @@ from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from sweep.config.changes import check_continuation, differs
+from sweep.config.changes import check_continuation
 from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.config.key_checks import check_named_keys
 from sweep.driver.describe_search import describe_search
 from sweep.driver.head_watch import exiting_without_head
 from sweep.driver.library_guess import guess_libraries
+from sweep.driver.opening import Point, opening_events, opening_notices
 from sweep.driver.provenance import code_changes, driver_started
 from sweep.driver.scheduling import is_planned, make_scheduler, searcher_factory, thinker_factory
 from sweep.driver.signals import Interrupted, Signals, StopRequested
 from sweep.driver.steering import Steering
 from sweep.driver.task_host import TaskHost
-from sweep.engine import doubts, start
-from sweep.engine.baseline import baseline
+from sweep.engine import doubts
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
 from sweep.engine.measures import never_given
@@ -57,7 +57,6 @@ from sweep.views.trackers import Trackers, check_tracker
 if TYPE_CHECKING:
     from sweep.cluster.connection import Cluster
 
-Point = tuple[dict[str, Any], int]  # params and seed
 _LAST_CHECKPOINTS = 15.0  # seconds; Kubernetes kills after 30
 
 
@@ -83,7 +82,8 @@ def stored_job(location: str) -> Job:
     return replace(job, launch_dir=os.getcwd())
 
 
-def plan_job(job: Job) -> Plan:
+def plan_job(job: Job, then: Callable[[Plan], int] = lambda plan: 0) -> int:
+    """Show the plan, and hand it on once the cluster is released."""
     folder = open_folder(job.settings.sweep.dir)
     state = load_state(folder) if holds_sweep(folder) else SweepState()
     job = _settled(job, state)
@@ -92,7 +92,7 @@ def plan_job(job: Job) -> Plan:
 
     with _logs(None) as logs, _connect(job, logs, ExitStack(), Signals()) as cluster:
         _show_plan(job, cluster, plan := _plan(job, cluster, libraries))
-    return plan
+    return then(plan)
 
 
 def run_job(job: Job, points: Sequence[Point] = (), ungrown: Job | None = None) -> int:
@@ -109,15 +109,8 @@ def run_job(job: Job, points: Sequence[Point] = (), ungrown: Job | None = None) 
                 if holds_sweep(folder):
                     stale, journal = requests.pending(folder), stack.enter_context(Journal(folder))
                 job = _settled(job, journal.state if journal else SweepState(), ungrown)
-                _run(
-                    job,
-                    partial(opening_events, points=points, ungrown=ungrown),
-                    folder,
-                    journal,
-                    signals,
-                    stack,
-                    stale,
-                )
+                opening = partial(opening_events, points=points, ungrown=ungrown)
+                _run(job, opening, folder, journal, signals, stack, stale)
         except Interrupted as interruption:
             if not holds_sweep(folder):
                 to_stderr(f"Stopped by {interruption} before the sweep began.")
@@ -195,9 +188,8 @@ def _run(
         if changes := code_changes(journal.state):
             engine.warner.warn("code_changed", changes)
         steering = stack.enter_context(Steering(journal, engine, stale))
-        if engine.over and len(state.points) >= options.trials and _has_grown(opening):
-            more = f"sweep.trials={len(state.points) + max(len(state.points) // 2, 1)}"
-            display.notice(f"The space is changed, but no trial is left: {_resume(folder)} {more}")
+        for notice in opening_notices(opening, journal.state, _resume(folder), engine.over):
+            display.notice(notice)
         if not engine.over:
             dispatcher = Dispatcher(engine, cluster, warm if cluster.own else None)
             run_tuner(dispatcher, partial(_heed, signals, steering, engine))
@@ -209,11 +201,6 @@ def _run(
     elif engine.out_of_time or engine.exhausted:
         display.notice(f"The time is used up. For more: {_resume(folder)} sweep.max_time=...")
     engine.conclude()
-
-
-def _has_grown(opening: list[ev.Event]) -> bool:
-    changes = (key for event in opening if isinstance(event, ev.Changed) for key in event.changes)
-    return any(key.startswith("space.") for key in changes)
 
 
 def _heed(signals: Signals, steering: Steering, engine: Engine) -> None:
@@ -267,30 +254,6 @@ def _preloader(libraries: tuple[str, ...], logs: Path, stack: ExitStack) -> Prel
     address = logs / "preloader"
     stack.callback(address.unlink, missing_ok=True)
     return Preloader(str(address), tree.mark, libraries)
-
-
-def opening_events(
-    job: Job,
-    folder: Folder,
-    state: SweepState,
-    points: Sequence[Point],
-    now: float,
-    ungrown: Job | None = None,
-) -> list[ev.Event]:
-    """List what a run journals along with its start."""
-    options = job.settings.sweep
-    if state.drivers:
-        changed = differs(Job.from_dict(state.driver.job), ungrown or job)
-        revived = [] if changed else start.revivals(state, job, folder, now)
-        retried = start.retries(state, folder, options.retry_failed, now, changed)
-        changes = start.changes(state, job, now) + start.confirmation(state, job, now)
-        return changes + revived + retried + baseline(job, state, now)
-    events: list[ev.Event] = []
-    if options.warm_start:
-        events = start.warm_start(job, now)
-        print(f"Warm start: {len(events)} results of {options.warm_start} lie in this space.")
-    given: list[ev.Event] = [ev.TrialCreated(n, *each, time=now) for n, each in enumerate(points)]
-    return events + (given or baseline(job, state, now))
 
 
 @contextmanager

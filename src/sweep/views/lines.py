@@ -1,5 +1,6 @@
 """The sentences about a sweep and its trials that all terminal views share."""
 
+from collections import Counter
 from typing import get_args
 
 from sweep.objective import fitted_several_times
@@ -26,12 +27,11 @@ def sweep_name(folder: Folder) -> str:
 
 
 def node_names(state: SweepState) -> dict[str, str]:
-    """Give a name for each node id. Nodes that share a name get a part of their id as well."""
+    """Give a name for each node id. Nodes that share one at a time get a part of their id too."""
     nodes = {node.id: node.name for cluster in state.clusters for node in cluster.nodes}
-    owners: dict[str, int] = {}
-    for name in nodes.values():
-        owners[name] = owners.get(name, 0) + 1
-    return {key: name if owners[name] == 1 else f"{name}/{key[:6]}" for key, name in nodes.items()}
+    counts = (Counter(node.name for node in cluster.nodes) for cluster in state.clusters)
+    shared = {name for each in counts for name, times in each.items() if times > 1}
+    return {key: f"{name}/{key[:6]}" if name in shared else name for key, name in nodes.items()}
 
 
 def place(workers: list[Worker], names: dict[str, str]) -> tuple[str, str]:

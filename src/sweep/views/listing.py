@@ -11,6 +11,7 @@ from sweep.record.journal import load_state
 from sweep.record.location import open_folder
 from sweep.record.segments import SEGMENTS
 from sweep.record.storage import JOURNAL
+from sweep.views.progress import Progress
 from sweep.views.text import count, number, printable
 
 DEPTH = 4  # folders below the one named; Hydra's layouts have two or three
@@ -29,7 +30,7 @@ class Entry:
     cause: str | None = None
     started: float | None = None
     updated: float | None = None
-    trials: int | None = None  # points that have begun
+    trials: int | None = None  # points that have ended
     budget: int | None = None
     metric: str | None = None
     direction: str | None = None
@@ -50,7 +51,7 @@ def entries(folder: Folder, prefix: str = "") -> Iterator[Entry]:
 
 def _entry(name: str, folder: Folder) -> Entry:
     state = load_state(folder, notice=lambda text: None)
-    best = state.best
+    best, progress = state.best, Progress().update(state)
     return Entry(
         name,
         folder.location,
@@ -58,8 +59,8 @@ def _entry(name: str, folder: Folder) -> Entry:
         state.cause,
         state.drivers[0].time,
         state.updated,
-        len(state.points),
-        state.driver.trials,
+        progress.done,
+        progress.planned,
         state.objective.metric,
         state.objective.direction,
         {"number": best.number, "score": best.score} if best else None,

@@ -1,9 +1,11 @@
 """Writes the summary that a sweep prints when it ends."""
 
+from sweep.config.job import Job
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder, trial_path
 from sweep.record.state import SweepState
 from sweep.views import lines, standings
+from sweep.views.advice import advise
 from sweep.views.progress import Progress
 from sweep.views.text import command, printable
 from sweep.views.winner import command_text, overrides_line
@@ -33,6 +35,18 @@ def summary(folder: Folder, state: SweepState) -> str:
     facts["folder"] = folder.location
     text += [f"  {name + ':':<12}{printable(fact)}" for name, fact in facts.items() if fact]
     text += lines.warning_lines(state)
+    if state.state == "finished":
+        text += _ways_on(folder, state)
     if state.state == "interrupted":
         text.append(f"Continue it with: {command('resume', folder.location)}")
     return "\n".join(text)
+
+
+def _ways_on(folder: Folder, state: SweepState) -> list[str]:
+    """Give the advice that a resume can follow. The report has the rest."""
+    job = Job.from_dict(state.driver.job)
+    return [
+        f"{each.title} To change that:\n  {command('resume', folder.location, *each.resume)}"
+        for each in advise(state, job.space, job.settings.sweep.concurrency)
+        if each.resume
+    ]

@@ -33,7 +33,7 @@ def table(
     indent = indent if beside else widths[0] + 2
     fits = all(cell_len(params_text(params)) <= columns - indent for _, params in rows)
     keys = {} if fits else short_keys(key for _, params in rows for key in params)
-    text = [aligned(titles) + "  parameters" * beside]
+    text = [aligned(titles) + "  params" * beside]
     for cells, params in rows:
         words = [params_text({keys.get(key, key): value}) for key, value in params.items()]
         wrapped = _wrap(words, columns - indent)
