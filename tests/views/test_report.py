@@ -89,10 +89,22 @@ def browser():
         browser.close()
 
 
+@pytest.fixture(scope="module")
+def laptop(browser):
+    context = browser.new_context(offline=True, **LAPTOP)
+    context.new_page()  # keeps its window, as a new one takes a second
+    return context
+
+
 @pytest.fixture
-def report(browser, request):
+def phone(browser):
+    return browser.new_context(offline=True, **PHONE)
+
+
+@pytest.fixture
+def report(request):
     """A page that may neither raise an error nor ask for anything but itself."""
-    page, trouble = browser.new_page(offline=True, **getattr(request, "param", LAPTOP)), []
+    page, trouble = request.getfixturevalue(getattr(request, "param", "laptop")).new_page(), []
     page.set_default_timeout(30_000)
     page.on("pageerror", lambda error: trouble.append(error.stack))
     page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
@@ -272,7 +284,7 @@ def test_a_selected_trial_stands_out_and_has_its_own_view(study, report):
     assert page.evaluate("getSelection().toString()").strip() == "MemoryError: too wide"
 
 
-@pytest.mark.parametrize("report", [PHONE], indirect=True)
+@pytest.mark.parametrize("report", ["phone"], indirect=True)
 def test_on_a_phone(study, report):
     page = report.open(study).drawn
     assert page.evaluate("document.documentElement.scrollWidth") == 390

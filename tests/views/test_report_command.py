@@ -1,5 +1,7 @@
 """Writing the report: by the command, and again and again while a sweep runs."""
 
+import html
+import re
 import subprocess
 import sys
 
@@ -32,6 +34,17 @@ def test_report_can_be_written_elsewhere(tmp_path, capsys):
     assert capsys.readouterr().out == f"{tmp_path}/report.html\n"
     assert "trial 0</a> at step 1, so far" in (tmp_path / "report.html").read_text()
     assert not sweep.folder.exists("report.html")
+
+
+def test_a_shell_reads_the_advised_commands_as_they_are_meant(tmp_path):
+    with recording(tmp_path / "it's $HOME", sweep={"trials": 40}) as sweep:
+        sweep.simulate(40, 1, lambda params, _: -params["x"])
+        assert main(["report", where := sweep.folder.location]) == 0
+    advice = sweep.folder.read_bytes("report.html").decode().partition('id="advice"')[2]
+    commands = re.findall("<code>(.*?)</code>", advice.partition("</section>")[0])
+    script = html.unescape("\n".join(['python() { shift 2; printf "%s\\n" "$@"; }', *commands]))
+    words = subprocess.check_output(["sh", "-c", script], text=True).splitlines()
+    assert words == ["stop", where, "resume", where, "x=interval(0.0,2.0)", "sweep.trials=60"]
 
 
 @pytest.mark.parametrize(("other", "cause"), [("one/", "named twice"), ("two", "no sweep in")])

@@ -151,7 +151,8 @@ def _curves(state: SweepState, metrics: list[str], room: int) -> Iterator[tuple[
     # With too many curves for even short ones, only some trials keep those of the other metrics.
     chosen = leaders | set(evenly(order, max(room // (SHORT_CURVE * others), 2)))
     for trial in state.trials:
-        first, curves = trial.number in leaders, []
+        first = trial.number in leaders
+        curves: list[Any] = []
         for name in metrics:
             if name in objectives:
                 most = FULL_CURVE if first else room // (len(order) * len(objectives))

@@ -145,8 +145,9 @@ function dots(view, trials, place, outlined = false) {
 
 /** Crosses for trials that ended badly. */
 function crosses(view, trials, place, more) {
+  const [size, width] = trials.length > 100 ? [4, 1] : [7, 1.6];
   const traces = groupBy(sample(trials, MOST_DOTS / 4), colourOf).map(([color, group]) =>
-    dotTrace(view, group, place, { symbol: "x-thin", size: 7, line: { color, width: 1.6 } },
+    dotTrace(view, group, place, { symbol: "x-thin", size, line: { color, width } },
       { name: "bad", ...more }));
   return trials.length ? [...traces, ringTrace(view, trials, place, more)] : [];
 }

@@ -66,7 +66,7 @@ async function drawTimeline(view) {
   const { bars, crowded } = visibleBars(sweep, shown, from, to);
   const chosen = visibleBars(sweep, new Set([view.selected].filter((t) => shown.has(t))), from, to);
   const all = sweep.trials.every((t) => shown.has(t));
-  note("timeline", data.several && `Of ${sweep.name}; select a trial to see its sweep's.`,
+  note("timeline", data.several && `This is ${sweep.name}. For another sweep, select one of its trials.`,
     `A bar is a trial; pink is idle time${all ? "" : ", or a trial that the filter hides"}.`,
     bars.some((b) => b.spent.length) && "Yellow is a start. A strip at a bar's end adds up " +
       "its checkpoints (teal) and its waits for a verdict (black).",
