@@ -21,6 +21,8 @@ _PEER_GONE = re.compile(
 _UNUSED_PARAMETERS = re.compile(
     "parameters that were not used in producing|Expected to have finished reduction"
 )
+# torch raises OutOfMemoryError only where its own allocator is the one to find the GPU full.
+_OUT_OF_MEMORY = re.compile(r"^\w*OutOfMemory|(CUDA|HIP) error: out of memory|_STATUS_ALLOC_FAILED")
 _NEARLY_FULL = 2**20
 ATTEMPT_RULE = "======== sweep:"  # starts each attempt in a log
 
@@ -33,7 +35,7 @@ def from_exception(error: BaseException, trial_dir: Path) -> Outcome:
     kind: OutcomeKind = "failed"
     if _is_disk_full(error, trial_dir):
         kind = "disk_full"
-    elif isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__:
+    elif isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(cause):
         cause = f"Out of memory: {cause}"
     elif _PEER_GONE.search(text):
         kind = "lost"
