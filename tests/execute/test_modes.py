@@ -1,5 +1,7 @@
 """Whole sweeps on the embedded Ray, judged from the tasks' own side logs."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -109,6 +111,10 @@ def test_a_checkpoint_from_the_background_resumes_on_the_gpu(tmp_path, mode):
     best = project.status()["best"]
     saved = torch.load(f"{best['checkpoint']}/checkpoint.ckpt")["state_dict"]["counter"]
     assert (best["step"], saved.unique().tolist()) == (3, [3])
+    (trial,) = project.status()["trials"]
+    losses = [report["metrics"]["val/loss"] - trial["params"]["x"] for report in trial["reports"]]
+    assert losses == pytest.approx([2, 1, 0, 1, 2, 3], abs=1e-5)
+    assert trial["attempts"][1]["step"] > 0
     assert {line["device"] for line in project.side("epoch")} == {"cuda:0"}
 
 
@@ -118,6 +124,53 @@ def test_nvml_shows_that_trials_could_share_a_gpu(tmp_path):
     assert "would fit on each GPU:  isolation=shared" in project.run("sweep.trials=3")
     for trial in project.status()["trials"]:
         assert 2**30 < trial["gpu"]["peak"] < 2**32
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["single", "torch_trainer"])
+def test_a_busy_gpu_is_measured(tmp_path, mode):
+    limits = ["peak_memory < 1e12", "step_seconds < 600"]
+    project = Project(tmp_path, task="support.gpu_tasks.busy", sweep={"constraints": limits})
+    project.run(f"mode={mode}", "sweep.trials=1")
+    (trial,) = project.status()["trials"]
+    metrics, own = trial["reports"][-1]["metrics"], project.side("measured")[0]
+    assert 2**30 < metrics["peak_memory"] == own["peak"] < trial["gpu"]["peak"] < 2**32
+    assert metrics["step_seconds"] == pytest.approx(own["seconds"], rel=0.2)
+    assert 0.3 < trial["gpu"]["utilisation"] <= 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["single", "torch_trainer"])
+def test_only_the_trial_starts_cuda_even_if_its_import_and_hook_do(tmp_path, mode):
+    (tmp_path / "eager.py").write_text(
+        "import torch\nfrom support.torch_tasks import lightning\n"
+        "def prepare(*_): torch.ones(1).cuda()\nprepare()"
+    )
+    options = {"trials": 1, "prepare": "eager.prepare"}
+    project = Project(
+        tmp_path, task="eager.lightning", sweep=options, acts={"0:2": "wait_for_gate"}
+    )
+    with project.started(*project.arguments(f"mode={mode}")) as driver:
+        trial = psutil.Process(project.wait_for(driver, "at gate")["pid"])
+        top = psutil.Process(driver.pid)
+        started = set(filter(has_started_cuda, [top, *top.children(True), trial, trial.parent()]))
+        (tmp_path / "gate").touch()
+        finish(driver)
+    assert started == {trial}
+
+
+def has_started_cuda(process):
+    with suppress(OSError):
+        return "/dev/nvidia-uvm" in map(os.path.realpath, Path(f"/proc/{process.pid}/fd").iterdir())
+
+
+@pytest.mark.gpu
+def test_a_full_gpu_is_named_whoever_finds_it_full(tmp_path):
+    space = {"x": ["tensor", "cublas", "stream", "nobody"]}
+    project = Project(tmp_path, task="support.gpu_tasks.overfill", space=space, searcher="grid")
+    project.run("sweep.concurrency=1", "sweep.first_points=[{x:nobody}]")
+    causes = [trial["cause"] or "" for trial in project.status()["trials"]]
+    assert [cause[:13] for cause in causes] == ["", *["Out of memory"] * 3], causes
 
 
 @pytest.mark.gpu

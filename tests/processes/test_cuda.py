@@ -50,3 +50,19 @@ print(local_size(ClusterSettings()).gpus)
     env["ROCR_VISIBLE_DEVICES"] = "5,6"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=env)
     assert done.stdout == "['0', '1']\n", done.stderr
+
+
+@pytest.mark.gpu
+def test_nvidias_driver_answers_as_the_mock_does():
+    script = """
+import ctypes, torch
+from sweep.processes import cuda
+from sweep.trial.environment import keep_cuda_forkable
+keep_cuda_forkable()
+bare_start = lambda: ctypes.CDLL("libcuda.so.1").cuInit(0)
+for step in torch.cuda.is_available, bare_start, torch.ones(1).cuda:
+    step()
+    print(cuda.has_started(), cuda.holds_context())
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "False False\nTrue False\nTrue True\n", done.stderr
