@@ -56,6 +56,18 @@ def test_a_finite_space_ends_with_its_allowed_points(drive, searcher):
     assert "grid_cut_short" not in driver.warnings()
 
 
+def test_a_new_constraint_ends_what_is_left_of_a_point_that_breaks_it(drive):
+    config = {"pruner": "none", "searcher": "grid", "space": {"x": [1, 2]}}
+    driver = drive(**config, sweep={"repeats": 3})
+    driver.run(0.1)
+    driver.begin()
+    driver.kill()
+    driver = drive(**config, sweep={"repeats": 3, "trials": 2, "constraints": ["x > 1"]})
+    driver.sweep(sized)
+    ran = [(t.params["x"], t.status == "completed") for t in driver.state.trials]
+    assert ran == [(1, True), (1, False), (2, True), (2, True), (2, True)]
+
+
 def test_infeasible_trials_prune_no_feasible_one(drive):
     driver = drive(pruner={"grace": 1, "factor": 2}, sweep=limited(40))
     for _ in range(4):

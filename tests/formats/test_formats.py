@@ -51,3 +51,25 @@ def test_it_resumes_in_another_launch_folder(folder, tmp_path):
     result = sweep.load(folder)
     assert [t.status for t in result.trials[3:]] == ["completed", "pruned"]
     assert (result.best.number, result.best.score) == (3, 1 + 1 / 3)
+
+
+@pytest.mark.parametrize("folder", [1], indirect=True)
+def test_it_is_widened_steered_and_confirmed(folder, tmp_path, without_ray):
+    shutil.copy(HERE / "small_task.py", tmp_path)
+    project = Project(tmp_path)
+    project.here("resume", folder, "x=interval(0,9)", "searcher=random", "sweep.trials=4")
+    project.here("add", folder, "x=0")
+    project.here("resume", folder)
+    project.here("resume", folder, "sweep.repeats=2", "sweep.constraints=['x > 0']")
+    result = sweep.load(folder)
+    assert [trial.params["x"] for trial in result.trials] == [2, 5, 9, 1, 0, 2, 1]
+    assert (result.best.number, result.best.error) == (3, 0)
+
+
+@pytest.mark.parametrize("folder", [1], indirect=True)
+def test_a_task_that_ignores_its_checkpoint_is_named(folder, tmp_path, without_ray):
+    (tmp_path / "small_task.py").write_text(
+        "import sweep\ndef fit(cfg):\n    sweep.report({'val/loss': cfg.x})"
+    )
+    output = Project(tmp_path).here("resume", folder)
+    assert "Trial 3 was resumed after step 1" in output and "does not read" in output

@@ -187,7 +187,7 @@ def _run(
             engine.warner.warn("space", text)
         if changes := code_changes(journal.state):
             engine.warner.warn("code_changed", changes)
-        steering = stack.enter_context(Steering(journal, engine, stale))
+        steering = stack.enter_context(Steering(journal, engine.backlog, stale))
         for notice in opening_notices(opening, journal.state, _resume(folder), engine.over):
             display.notice(notice)
         if not engine.over:

@@ -216,20 +216,14 @@ def _runner_up(job: Job, state: SweepState, best: Trial) -> Iterator[str]:
     others = (r for r in state.results() if r is not winner and r.feasible)
     rivals = {r.trial.number: scores for r in others if (scores := r.scores(objective))}
     pooled, paired = scatter(own, rivals.values()), bool(job.settings.sweep.repeat_key)
-    # One that has all its repeats says the most.
-    order = sorted(
-        rivals, key=lambda n: (len(rivals[n]) < len(own), fmean(differences(rivals[n], own)))
-    )
-    closest = min(order, key=lambda n: fmean(differences(rivals[n], own)), default=None)
-    for number in order[:1] + ([closest] if closest is not None else []):
-        if not can_be_told_apart(own, rivals[number], paired, pooled):
-            gaps = differences(rivals[number], own)
-            yield (
-                f"The runner-up, trial {number}, cannot be told from the winner: over {len(gaps)} "
-                f"of its repeats they differ by {abs(fmean(gaps)):.2g}, which is within the noise. "
-                "A resume with more repeats may settle it."
-            )
-            return
+    gaps = {number: fmean(differences(scores, own)) for number, scores in rivals.items()}
+    close = (n for n in rivals if not can_be_told_apart(own, rivals[n], paired, pooled))
+    if (number := min(close, key=gaps.__getitem__, default=None)) is not None:
+        yield (
+            f"The runner-up, trial {number}, cannot be told from the winner: over "
+            f"{len(rivals[number])} of its repeats they differ by {abs(gaps[number]):.2g}, which "
+            "is within the noise. A resume with more repeats may settle it."
+        )
 
 
 def _alike(job: Job, state: SweepState, best: Trial) -> Iterator[str]:

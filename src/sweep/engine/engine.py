@@ -6,6 +6,7 @@ from dataclasses import replace
 from sweep.config.job import Job
 from sweep.engine.assignments import Assignments
 from sweep.engine.attempts import Run
+from sweep.engine.backlog import Backlog
 from sweep.engine.completion import fit_of
 from sweep.engine.endings import Endings
 from sweep.engine.health import Health, worth_a_probe
@@ -14,7 +15,7 @@ from sweep.engine.memory import Memory
 from sweep.engine.pausing import Pausing
 from sweep.engine.recorder import Clocks, Observer, Recorder
 from sweep.engine.saving import note_stored
-from sweep.engine.start import fence, new_trial
+from sweep.engine.start import fence
 from sweep.engine.timeouts import Timeouts
 from sweep.engine.verdicts import Verdicts
 from sweep.engine.warner import Warner
@@ -26,9 +27,7 @@ from sweep.placement.wording import size
 from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import Trial
-from sweep.schedule.base import Continue, Repeat, Scheduler, Start, State
-from sweep.schedule.racing import beaten
-from sweep.search.base import Params
+from sweep.schedule.base import Scheduler
 from sweep.trial import messages as m
 from sweep.trial.session import OWN
 
@@ -55,7 +54,7 @@ class Engine:
         clocks: Clocks | None = None,
     ) -> None:
         self.settings, self.libraries, self.observer = job.settings, libraries, observer
-        self._job, self._scheduler = job, scheduler
+        self._job = job
         self._state = state = journal.state
         self._options, self._objective = job.settings.sweep, Objective.of(job)
         options = self._options
@@ -69,24 +68,18 @@ class Engine:
         )
         self._endings = Endings(job, recorder, self._health, self.warner)
         self._pausing = Pausing(job.settings.pruner, recorder, self.warner)
+        self.backlog = backlog = Backlog(job, recorder, scheduler, self._pausing)
         self._verdicts = Verdicts(
-            job,
-            recorder,
-            lambda report: scheduler.judge(self._scheduler_state(), report),
-            self._health,
-            self._endings,
-            self._pausing,
+            job, recorder, backlog.judge, self._health, self._endings, self._pausing
         )
         self._asked_to_stop = math.inf
-        self._waiting = [trial.number for trial in state.trials if not trial.finished]
-        self._overheard = {trial.number for trial in state.trials if _was_overheard(trial)}
         self._names_seen = self._objective.plain
         self._fenced = self.awake() + (wait := fence(state))
         self._runs: dict[int, Run] = {}
         self._failed_starts, self._beat = 0, self.awake()
         self.set_plan(plan)
-        self._make_room()
-        self._drop_beaten()
+        backlog.make_room()
+        backlog.drop_beaten()
         if wait and not self.over:
             observer.notice(f"Waiting {wait:g} s, in case a trial still runs on another host.")
 
@@ -94,7 +87,7 @@ class Engine:
     def slots_wanted(self) -> int:
         if self._stalled:
             return len(self._runs)
-        wanted = len(self._runs) + (1 if self._reference() else self._demand)
+        wanted = len(self._runs) + (1 if self._reference() else self.backlog.demand)
         return min(wanted, max(len(self._runs), self._memory.most_trials or wanted))
 
     @property
@@ -104,7 +97,7 @@ class Engine:
     @property
     def exhausted(self) -> bool:
         """Whether the scheduler has nothing more to try, though the budget allows more."""
-        return len(self._state.points) < self._options.trials and not self._demand
+        return len(self._state.points) < self._options.trials and not self.backlog.demand
 
     @property
     def over(self) -> bool:
@@ -118,22 +111,6 @@ class Engine:
         """Say whether checkpoints are still worth waiting for, since winding down began."""
         storing = any(run.unstored and not run.outcome for run in self._runs.values())
         return storing and self._winding_down < patience
-
-    def add(self, params: Params, request: str) -> None:
-        """Create a trial at the user's point, to run next."""
-        number, now = len(self._state.trials), self._now()
-        if not self._job.space.allows(params):
-            return self.observer.notice("An added point breaks a constraint, and is left out.")
-        created = new_trial(self._job, number, params, now, added=True)
-        self._record(ev.Requested(request, time=now), created)
-        self._waiting.append(number)
-
-    def stop(self, number: int, request: str) -> None:
-        """End a trial at the user's request, unless it has ended."""
-        if not self._state.trials[number].finished:
-            ended = ev.TrialEnded(number, "pruned", stopped=True, time=(now := self._now()))
-            self._record(ev.Requested(request, time=now), ended)
-            self._waiting = [each for each in self._waiting if each != number]
 
     def conclude(self) -> None:
         """Close the sweep, now over. Raises an error if it is broken or has nothing to show."""
@@ -168,7 +145,7 @@ class Engine:
         self.observer.tick(self._state)
 
     def set_plan(self, plan: Plan) -> None:
-        self.plan = plan
+        self.plan, self.backlog.slots = plan, plan.concurrency
         nodes = [ev.NodeSeen(n.id, n.name, n.cpus, n.gpus) for n in plan.nodes if n.live]
         self._record(ev.ClusterSeen(nodes, plan.concurrency, plan.shape.cpus, time=self._now()))
 
@@ -183,7 +160,7 @@ class Engine:
                 f"{trial.number} runs again, as far as its first report."
             )
             run = Run(self._assignments.make(trial, self.plan, self.libraries, probe=True))
-        elif trial := self._next_trial():
+        elif trial := self.backlog.take():
             work = self._assignments.make(trial, self.plan, self.libraries)
             aside = self._endings.set_aside.pop(trial.number, None)
             run = Run(replace(work, set_aside=aside), trial.worked, assigned=self.awake())
@@ -272,46 +249,12 @@ class Engine:
         probe, health = self._runs.get(m.PROBE), self._health
         return bool(probe and not probe.reported) or health.hopeless or health.broken(self._runs)
 
-    @property
-    def _demand(self) -> int:
-        return self._scheduler.demand(self._scheduler_state())
-
     def _reference(self) -> Trial | None:
         if m.PROBE in self._runs or not self._state.unchecked:
             return None
-        return self._health.reference(self._runs, at_the_end=not (self._runs or self._demand))
-
-    def _scheduler_state(self) -> State:
-        restart = self._pausing.restart or 0.0
-        return State(self._state, self._waiting, self.plan.concurrency, self._now(), restart)
-
-    def _make_room(self) -> None:
-        """Prune the least promising paused trials, until the rest may keep their checkpoints."""
-        while self._pausing.crowded(self._waiting):
-            number = self._scheduler.least_promising(self._scheduler_state())
-            self._waiting.remove(number)
-            self._record(ev.TrialEnded(number, "pruned", time=self._now()))
-
-    def _drop_beaten(self) -> None:
-        if self._objective.repeats > 1 and self.settings.pruner.name != "none":
-            for point in beaten(self._state):
-                self._record(ev.PointDropped(point, time=self._now()))
-
-    def _next_trial(self) -> Trial | None:
-        state, number = self._state, len(self._state.trials)
-        added = [each for each in state.added if each in self._waiting]
-        pending = next((Continue(n) for n in added if state.trials[n].status == "pending"), None)
-        match pending or self._scheduler.next(self._scheduler_state()):
-            case Start(params):
-                self._record(new_trial(self._job, number, params, self._now()))
-            case Repeat(point, repeat):
-                params = state.trials[point].params
-                self._record(new_trial(self._job, number, params, self._now(), repeat, point=point))
-            case Continue(number):
-                self._waiting.remove(number)
-            case _:
-                return None
-        return self._state.trials[number]
+        return self._health.reference(
+            self._runs, at_the_end=not (self._runs or self.backlog.demand)
+        )
 
     def _start(self, run: Run, workers: list[ev.Worker]) -> m.Verdict:
         others = [worker for other in self._runs.values() for worker in other.workers]
@@ -417,31 +360,14 @@ class Engine:
         worked = round(run.worked, 1) if retry else 0
         spent = run.spent(self.awake())
         self._record(ev.AttemptEnded(key, lost, cause, worked, spent, time=self._now()))
-        if retry:
-            self._waiting.insert(0, key)
-            self._make_room()
-        self._restart_overheard(key)
-
-    def _restart_overheard(self, key: int) -> None:
-        """Run again what an integration's reports pruned, before the task showed its own."""
-        self._overheard |= {key} if _was_overheard(self._state.trials[key]) else set()
-        while self._state.own_reports and self._overheard:
-            self._overheard.remove(number := min(self._overheard))
-            if _was_overheard(self._state.trials[number]):
-                self._record(ev.TrialReset(number, time=self._now()))
-                self._waiting.append(number)
+        self.backlog.take_back(self._state.trials[key])
 
     def _review_ending(self, trial: Trial) -> None:
         if trial.status == "completed":
-            self._drop_beaten()
+            self.backlog.drop_beaten()
             if not (self._names_seen or trial.cause):
                 check_names(self._job, self._state)
                 self._names_seen = True
-
-
-def _was_overheard(trial: Trial) -> bool:
-    pruned = trial.status == "pruned" and not trial.stopped
-    return pruned and bool(trial.reports and trial.reports[-1].source)
 
 
 def _gave_a_result(outcome: m.Outcome) -> bool:

@@ -1,6 +1,7 @@
 """Opens a run: a warm start, trials that are to run again, and the wait for earlier ones."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from sweep.config import tree
@@ -10,6 +11,7 @@ from sweep.config.point import config_values, repeat_values
 from sweep.engine.health import worth_a_probe
 from sweep.errors import UsageError
 from sweep.objective import Objective
+from sweep.objective.results import front, ranked, result_of
 from sweep.processes.tree import FENCE
 from sweep.record import events as ev
 from sweep.record.checkpoints import damage
@@ -120,14 +122,31 @@ def confirmation(state: SweepState, job: Job, now: float) -> list[ev.Event]:
     options = job.settings.sweep
     if options.repeats <= state.objective.repeats:
         return []
-    whole = [trial for trial in state.ranking() if trial.status == "completed"]
+    objective = replace(state.objective, constraints=job.constraints)
+    results = [result_of(objective, result.runs) for result in state.results()]
+    results = [result for result in results if result.trial.status == "completed"]
     most = min(max(options.keep_best, _FEWEST_LEADERS), max(len(state.points) // 2, 2))
-    leaders = {t.number for t in (*whole[:most], *state.front()) if t.status == "completed"}
+    leaders = {
+        r.trial.number for r in ranked(objective, results)[:most] + front(objective, results)
+    }
     repeat = None
     if state.objective.repeats == 1 and (key := options.repeat_key):
         own = config_values(Job.from_dict(state.driver.job), {}, [key]).get(key)
         repeat = own if type(own) is int and 0 <= own < options.repeats else -1
     return [ev.RepeatsRaised(sorted(leaders), repeat, time=now)]
+
+
+def exclusions(state: SweepState, job: Job, now: float) -> list[ev.Event]:
+    """End what is left to run of the points that a new constraint on parameters forbids."""
+    barred = [trial for trial in state.trials if not job.space.allows(trial.params)]
+    return [
+        *(ev.TrialEnded(t.number, "pruned", time=now) for t in barred if not t.finished),
+        *(
+            ev.PointDropped(p, time=now)
+            for p in {t.point for t in barred}
+            if state.missing_repeats(p)
+        ),
+    ]
 
 
 def new_trial(

@@ -150,6 +150,8 @@ class Reporting:
     def _ask(self, report: m.Step) -> m.Verdict:
         s = self.session
         doubt = s.unfaithful if getattr(s.trial, "asked", True) else _NEVER_ASKED
+        if doubt == _NEVER_ASKED and report.step == self._assignment.step + 1 > 1:
+            s.warn_unequal(doubt)
         waiting = m.Waiting(report.step, report.again)
         verdict: m.Verdict = self._link.ask(
             replace(report, unfaithful=doubt) if self._first else waiting

@@ -111,7 +111,9 @@ def _bounds(state: SweepState, ranking: list[Trial], space: Space) -> Iterator[A
         leaders = distances[: min(max(len(users) // 5, 3), 10)]
         near = value == bound or distances[0] <= max(0.05, 1 / len(users))
         trend = _rank_correlation(distances, _places(users)) or 0.0
-        clear = near and median(leaders) <= 1 / 3 and trend * math.sqrt(len(users) - 1) >= 2
+        # Only a searcher that presses against it puts a winner on a continuous range's very end.
+        enough = 1 if value == bound and dimension.size is None else 2
+        clear = near and median(leaders) <= 1 / 3 and trend * math.sqrt(len(users) - 1) >= enough
         # Trials beyond the bound are from before the user narrowed the range.
         beyond = Condition(key, ">=" if upper else "<=", bound)
         tried = (trial.params.get(key) for trial in state.trials)

@@ -36,7 +36,7 @@ def _point_status(state: SweepState, result: Result) -> str:
         return "infeasible" if result.broken else "completed"
     if other := next((run for run in result.runs if run.status != "completed"), None):
         return lines.status_word(other)
-    return "pruned" if result.trial.number in state.dropped else status_text("pending")
+    return "dropped" if result.trial.number in state.dropped else status_text("pending")
 
 
 def front_lines(state: SweepState) -> list[str]:
