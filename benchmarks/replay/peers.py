@@ -257,7 +257,7 @@ def _plain(params: Params) -> Params:
 
 
 # Under a question.
-ASKED_PEERS = ("optuna-tpe", "optuna-gp", "optuna-nsgaii", "optuna-gp-unpruned")
+ASKED_PEERS = [f"optuna-{n}{kind}" for n in ("tpe", "gp", "nsgaii") for kind in ("", "-unpruned")]
 PEERS = {
     "stock-hebo": StockHebo,
     "optuna-tpe": Optuna,

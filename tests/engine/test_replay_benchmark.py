@@ -1,6 +1,7 @@
 import importlib
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -48,3 +49,24 @@ def test_the_benchmark_runs_and_keeps_its_results(replay, suite, tmp_path, capsy
         assert len(run["seconds"]) == len(run["losses"]) > 20
     replay("__main__").main(argv)
     assert capsys.readouterr() == (first.out, "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("question", ["front", "limit", "folds"])
+def test_a_question_is_put_to_both_sides(replay, question, tmp_path):
+    if not (DATA / "lcbench").is_dir():
+        pytest.skip("no lcbench curves beside the repository")
+    argv = [str(DATA), "--question", question, "--cache", str(tmp_path), "--tasks", "1"]
+    argv += ["--budget", "10" if question == "folds" else "5", "--seeds", "1"]
+    replay("__main__").main([*argv, "--searchers", "optuna-tpe", "gp"])
+    ours, theirs = (json.loads(path.read_text()) for path in sorted(tmp_path.rglob("*.json")))
+    assert ours["regrets"][-1] < 1 and theirs["trials"] > 4 and theirs["busy"] > 0.9
+
+
+def test_a_fronts_regret_is_the_share_of_volume_missed(replay):
+    task = SimpleNamespace(steps=1, sample=np.array([[0, 1, 4, 5, 6], [3, 2, 4, 5, 6]]))
+    result = {0: SimpleNamespace(losses=[1, 2]), 1: SimpleNamespace(losses=[9, 0])}
+    state = SimpleNamespace(
+        front=lambda: [SimpleNamespace(number=n) for n in result], result=result.get
+    )
+    assert replay("questions").Front(task, 0).regret(state) == pytest.approx(1 / 7)

@@ -60,10 +60,7 @@ def _stop_sweep(folder: Folder, state: SweepState) -> str:
 
 
 def _stop_trial(folder: Folder, state: SweepState, number: int) -> str:
-    if number not in range(len(state.trials)):
-        known = f"0 to {len(state.trials) - 1}" if state.trials else "none yet"
-        raise UsageError(f"There is no trial {number}: this sweep has {known}.")
-    if (trial := state.trials[number]).finished:
+    if (trial := state.named_trial(number)).finished:
         return f"Trial {number} has ended already: it {status_text(trial.status)}."
     requests.send(folder, Request("stop", number))
 

@@ -53,21 +53,13 @@ def replay(argv: Sequence[str]) -> int:
         raise UsageError("--top goes with --seeds, and with no TRIAL: replay DIR --seeds 5 --top 3")
     if min(n for n in (args.seeds, args.top, 1) if n is not None) < 1:
         raise UsageError("--seeds and --top take a whole number of at least 1.")
-    trials = [_named(state, int(named))] if named else state.ranking()[: args.top or 1]
+    trials = [state.named_trial(int(named))] if named else state.ranking()[: args.top or 1]
     if not trials:
         raise UsageError("No trial has a score, so name the one to run: replay DIR 0")
     job = stored_job(args.dir)
     if args.seeds:
         return _with_seeds(job, overrides, folder, state, trials, args.seeds)
     return _here(with_overrides(job, overrides), folder, state, trials[0], as_it_was=not overrides)
-
-
-def _named(state: SweepState, number: int) -> Trial:
-    if not 0 <= number < len(state.trials):
-        raise UsageError(
-            f"There is no trial {number}: this sweep has 0 to {len(state.trials) - 1}."
-        )
-    return state.trials[number]
 
 
 def _new_place(folder: Folder, name: str) -> str:

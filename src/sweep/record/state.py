@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Literal
 
+from sweep.errors import UsageError
 from sweep.objective import Objective, may_return_score
 from sweep.objective.results import PointResult, front, ranked, result_of
 from sweep.record import events as ev
@@ -58,6 +59,13 @@ class SweepState:
     @property
     def baseline(self) -> Trial | None:
         return next((trial for trial in self.trials if trial.baseline), None)
+
+    def named_trial(self, number: int) -> Trial:
+        """Give the trial that the user has asked for."""
+        if number not in range(len(self.trials)):
+            have = f"0 to {len(self.trials) - 1}" if self.trials else "none yet"
+            raise UsageError(f"There is no trial {number}: this sweep has {have}.")
+        return self.trials[number]
 
     def result(self, point: int) -> Result:
         if point not in self._results:

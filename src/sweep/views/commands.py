@@ -5,7 +5,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Iterable, Sequence
 
-from sweep.errors import SweepError, UsageError
+from sweep.errors import SweepError
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder
 from sweep.record.journal import load_state
@@ -75,9 +75,7 @@ def best(argv: Sequence[str]) -> int:
 def _chosen(folder: Folder, state: SweepState, number: int | None) -> list[Trial]:
     """Give the trial that is asked for, or else the front, or the winner."""
     if number is not None:
-        if number not in range(len(state.trials)):
-            raise UsageError(f"There is no trial {number}: this sweep has {len(state.trials)}.")
-        return [state.trials[number]]
+        return [state.named_trial(number)]
     if trials := state.front() or state.ranking()[:1]:
         return trials
     why = f": no trial that can win has reported {state.objective.metric}."

@@ -20,10 +20,7 @@ _CHUNK = 2**20
 
 def chosen_trial(state: SweepState, number: int, rank: int, attempt: int | None) -> Trial:
     """Give the trial with this number, if it has that rank and that attempt."""
-    if not 0 <= number < len(state.trials):
-        have = f"0 to {len(state.trials) - 1}" if state.trials else "none yet"
-        raise UsageError(f"There is no trial {number}: this sweep has {have}.")
-    trial = state.trials[number]
+    trial = state.named_trial(number)
     made = len(trial.attempts)
     if attempt is not None and not 1 <= attempt <= made:
         fix = f"Give --attempt 1 to {made}, or none" if made > 1 else "Leave out --attempt"

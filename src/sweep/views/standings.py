@@ -42,7 +42,7 @@ def _point_status(state: SweepState, result: Result) -> str:
 def front_lines(state: SweepState) -> list[str]:
     if not (front := state.front()):
         return []
-    head = f"The front has {count(len(front), 'trial')}, none of them beaten on every objective:"
+    head = f"The front has {count(len(front), 'trial')} that no other beats on every objective:"
     return [head, *trial_table(state, front)]
 
 
