@@ -56,6 +56,10 @@ def test_the_search_pages_searcher_works_in_its_space():
         history.append(Observation(point, "completed", [1], [-loss]))
 
 
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().splitlines()) for page in PAGES) <= 2000
+
+
 def test_nothing_says_to_install_the_package_by_its_name():
     """It is on no index, so that would fetch a stranger's package or none."""
     files = [*PAGES, *ROOT.glob("src/sweep/**/*.py"), *ROOT.glob("experiments/**/*.py")]
