@@ -80,4 +80,4 @@ def test_every_command_works_on_a_bucket(capsys):
         commands.best([folder.location, "--checkpoint"])
         assert capsys.readouterr().out.strip() == folder.uri("trials/0000/checkpoints/step-2.0")
         assert pq.read_table(io.BytesIO(folder.read_bytes("export/trials.parquet"))).num_rows == 4
-        assert b"trial 0 at step 2" in folder.read_bytes("report.html")
+        assert b"trial 0</a> at step 2" in folder.read_bytes("report.html")
