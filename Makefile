@@ -61,7 +61,7 @@ test-lowest: $(LOWEST)/.installed
 		tests/training/test_transformers.py::test_it_resumes_exactly \
 		tests/views/test_display.py \
 		tests/views/test_export.py::test_parquet_keeps_values_and_types \
-		tests/views/test_report.py::test_report_needs_neither_torch_nor_scikit_learn \
+		tests/views/test_report_command.py::test_report_needs_no_heavy_library \
 		tests/views/test_trackers.py::test_one_run_a_trial_goes_on_after_a_resume_and_a_move
 
 # Hydra 1.4 goes in front of the locked 1.3. The sweeps in tests/formats were stored under 1.3.

@@ -46,7 +46,8 @@ def _ways_on(folder: Folder, state: SweepState) -> list[str]:
     """Give the advice that a resume can follow. The report has the rest."""
     job = Job.from_dict(state.driver.job)
     return [
-        f"{each.title} To go on with another range:\n  {command('resume', folder.location, *each.resume)}"
+        f"{each.title} To go on with another range:\n  "
+        + command("resume", folder.location, *each.resume)
         for each in advise(state, job.space, job.settings.sweep.concurrency)
         if each.resume
     ]
