@@ -110,7 +110,7 @@ def _point(folder: Folder, state: SweepState, overrides: list[str]) -> dict[str,
     usable = {key: value for key, value in (others | given).items() if space.holds(key, value)}
     point = space.from_unit([0.5] * len(space.dimensions), usable)
     faults = faults or space.faults(point | given, partial=True)
-    faults += [f"It breaks {c.text}." for c in space.constraints if (c.excess(point, {}) or 0) > 0]
+    faults += [f"It breaks {text}." for text in space.broken(point)]
     if faults:
         widen = command("resume", folder.location, "KEY=interval(LOW,HIGH)")
         listed = "\n  ".join(["That point cannot be added:", *faults])

@@ -228,7 +228,7 @@ def _settled(job: Job, state: SweepState, ungrown: Job | None = None) -> Job:
         check_resumable(stored, ungrown or job, state)
     if job.settings.searcher.name == "grid" and "sweep.trials" in job.defaulted:
         points = (state.trials[point].params for point in state.points)
-        if outside := sum(not (job.space.contains(p) and job.space.allows(p)) for p in points):
+        if outside := sum(not job.space.offers(params) for params in points):
             job = with_overrides(job, [f"sweep.trials={job.settings.sweep.trials + outside}"])
     check_policy(job.settings)
     check_tracker(job.settings.tracker)

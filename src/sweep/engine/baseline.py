@@ -40,7 +40,7 @@ def baseline_point(job: Job) -> dict[str, Any] | None:
     for key in space.order:
         if key in own and space.is_active(key, point):
             point[key] = own[key]
-    broken = [f"They break {c.text}." for c in space.constraints if (c.excess(point, {}) or 0) > 0]
+    broken = [f"They break {text}." for text in space.broken(point)]
     if not (faults := space.faults(point) or broken):
         return space.from_unit([0.0] * len(space.dimensions), point)
     if options.baseline == "auto":

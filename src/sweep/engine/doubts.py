@@ -204,10 +204,6 @@ def _was_pruned(trial: Trial) -> bool:
     return trial.status == "pruned" and bool(trial.reports) and not trial.stopped
 
 
-def _is_in_space(job: Job, trial: Trial) -> bool:
-    return job.space.contains(trial.params) and job.space.allows(trial.params)
-
-
 def _runner_up(job: Job, state: SweepState, best: Trial) -> Iterator[str]:
     objective, winner = state.objective, state.result(best.point)
     if objective.repeats == 1 or objective.others:
@@ -255,7 +251,7 @@ def _grid(job: Job, state: SweepState) -> Iterator[str]:
         return
     left = (
         size
-        - sum(_is_in_space(job, state.trials[point]) for point in state.points)
+        - sum(job.space.offers(state.trials[point].params) for point in state.points)
         - len(state.warm)
     )
     if left <= 0:

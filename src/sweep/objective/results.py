@@ -42,6 +42,11 @@ class PointResult(Generic[T]):
         return not self.broken and None not in self.excesses
 
     @property
+    def feasibility(self) -> bool | None:
+        """As `feasible`, but None while nothing is broken and a value is missing."""
+        return False if self.broken else self.feasible or None
+
+    @property
     def eligible(self) -> bool:
         return self.whole and self.feasible and None not in self.losses
 

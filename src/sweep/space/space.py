@@ -55,9 +55,17 @@ class Space:
             return sum(1 for _ in self.points())
         return counts.total()
 
+    def broken(self, params: Mapping[str, Any]) -> list[str]:
+        """List the constraints that a point breaks."""
+        return [each.text for each in self.constraints if (each.excess(params, {}) or 0) > 0]
+
     def allows(self, params: Mapping[str, Any]) -> bool:
         """Say whether a point meets the constraints."""
-        return all((each.excess(params, {}) or 0) <= 0 for each in self.constraints)
+        return not self.broken(params)
+
+    def offers(self, params: Mapping[str, Any]) -> bool:
+        """Say whether a point lies in the space and meets its constraints."""
+        return self.contains(params) and self.allows(params)
 
     def is_active(self, key: str, params: Mapping[str, Any]) -> bool:
         return all(

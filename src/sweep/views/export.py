@@ -91,7 +91,7 @@ def _point_columns(state: SweepState) -> Table:
     return {
         "point": [trial.point for trial in state.trials],
         "repeat": [trial.repeat for trial in state.trials],
-        "feasible": [False if result.broken else result.feasible or None for result in results],
+        "feasible": [result.feasibility for result in results],
         "on_front": [trial.point in front for trial in state.trials],
         "error": [result.error for result in results],
         **_columns("point.", [result.values for result in results]),

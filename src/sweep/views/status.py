@@ -102,7 +102,7 @@ def _trial_entry(folder: Folder, state: SweepState, trial: Trial, keeps: bool) -
     result = state.result(trial.point)
     return entry | {
         "values": trial.values(state.objective),
-        "feasible": False if result.broken else result.feasible or None,
+        "feasible": result.feasibility,
         "point": trial.point,
         "repeat": trial.repeat,
         "checkpoint": best_checkpoint(folder, trial) if keeps else None,
