@@ -15,7 +15,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from sweep.trial.integrations import lightning
+from sweep.integrations import lightning
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
 
 
@@ -55,7 +55,7 @@ def attempt(task, folder, *, stop_at=None, after=None, trial=None, on_report=Non
     def submit(step, metrics, checkpoint, last):
         if checkpoint:
             checkpoint = shutil.copytree(checkpoint, Path(tempfile.mkdtemp(dir=folder), "kept"))
-        known = running.fit, running.progress, dict(running.maximised)
+        known = running.fit, running.progress, {h.metric: h.source for h in running.directions}
         outcome.reports.append(Report(step, dict(metrics), checkpoint, last, *known))
         if on_report:
             on_report(outcome)

@@ -14,7 +14,7 @@ from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from support.lightning_trials import attempt, regression, two_ranks
 from sweep.errors import UsageError
-from sweep.trial.integrations.lightning import devices
+from sweep.integrations.lightning import devices
 from sweep.trial.session import CurrentTrial, Session
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -99,7 +99,7 @@ def test_one_worker_trains_on_the_trials_device_without_ddp(mode, options, tmp_p
 def test_installing_imports_no_lightning_and_takes_effect_on_import():
     script = """
 import sys
-from sweep.trial.integrations import lightning
+from sweep.integrations import lightning
 from sweep.trial import session
 session.set_session(session.Session(session.CurrentTrial(rank=1), submit=None))
 lightning.install()

@@ -10,7 +10,7 @@ import pytest
 import pytorch_lightning as pl
 
 from support.lightning_trials import attempt, regression, two_ranks
-from sweep.trial.integrations.lightning import prepare
+from sweep.integrations.lightning import prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 Model = regression(pl)

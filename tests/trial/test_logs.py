@@ -2,7 +2,7 @@
 
 import pytest
 
-from sweep.trial.integrations.logs import Logs
+from sweep.integrations.logs import Logs
 from sweep.trial.session import CurrentTrial, Session
 
 BOTH = [{"loss": epoch, "acc": epoch} for epoch in range(3)]

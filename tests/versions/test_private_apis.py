@@ -19,9 +19,9 @@ HOMES = {
         r"hydra\.(version|core\.(?!config_loader|config_store|override_parser)|(.*\.)?_)"
         r"|omegaconf\.(base|(.*\.)?_)"
     ),
-    "trial/integrations/lightning/private/__init__.py": r"(pytorch_)?lightning\.(.*\.)?_",
-    "trial/integrations/lightning/private/hooks.py": r"mlflow\.tracking\.fluent|wandb\.sdk",
-    "trial/integrations/transformers/saver.py": r"transformers\.(.*\.)?_",
+    "integrations/lightning/private/__init__.py": r"(pytorch_)?lightning\.(.*\.)?_",
+    "integrations/lightning/private/hooks.py": r"mlflow\.tracking\.fluent|wandb\.sdk",
+    "integrations/transformers/saver.py": r"transformers\.(.*\.)?_",
     "trial/environment.py": r"torch\.(.*\.)?_",
     "processes/private.py": r"multiprocessing\.util|atexit\._",
     "views/study.py": r"optuna\.(.*\.)?_",

@@ -18,6 +18,8 @@ from sweep.driver.run import run_job, stored_job
 from sweep.engine.completion import completion
 from sweep.errors import SweepError, UsageError
 from sweep.execute.private_train import answer_train_calls
+from sweep.execute.rank import enter_trial
+from sweep.integrations.command.call import command_task
 from sweep.objective import Objective
 from sweep.record import events as ev
 from sweep.record.checkpoints import in_use
@@ -26,10 +28,8 @@ from sweep.record.journal import load_state
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState, Trial
 from sweep.trial import environment
-from sweep.trial.command.call import command_task
 from sweep.trial.messages import Outcome
 from sweep.trial.metrics import plain_metrics, plain_result
-from sweep.trial.rank import enter_trial
 from sweep.trial.reporting import with_findings
 from sweep.trial.session import OWN, CurrentTrial, Session, TrialStopped, set_session
 from sweep.views.text import params_text, printable

@@ -43,7 +43,11 @@ def completion(
             source
             and source != metric
             and not named
-            and ("max" if source in outcome.maximised else likely_direction(source))
+            and (
+                "max"
+                if (source, "max") in {h[:2] for h in outcome.directions}
+                else likely_direction(source)
+            )
             not in (None, objective.direction)
         )
         if decides or not opposed:

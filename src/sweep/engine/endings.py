@@ -97,9 +97,9 @@ class Endings:
                 self._health.limit > 0,
             )
         elif returned := ended.returned:
-            self._warner.check_direction(outcome.maximised, metric)
+            self._warner.check_direction(outcome.directions, metric)
             if objective.from_return and returned.source and not returned.value.is_integer():
-                self._warner.check_direction(outcome.maximised, returned.source)
+                self._warner.check_direction(outcome.directions, returned.source)
         recorder.record(*filter(None, (along_with, report)), ended)
         self._health.scored |= objective.can_win(trial)
         if ended.status == "failed":

@@ -309,7 +309,7 @@ class Engine:
             self._pausing.note_step(run, self.awake())
         run.silent, run.heard = 0.0, self.awake()
         self._note_working(run)
-        self.warner.check_direction(step.maximised, self._objective.metric)
+        self.warner.check_direction(step.directions, self._objective.metric)
         report = ev.Reported(
             trial.number, step.step, step.metrics, step.checkpoint, step.last, time=self._now()
         )

@@ -1,6 +1,6 @@
 """Journals the doubts about a running sweep's winner as they arise."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from sweep.config.job import Job
 from sweep.engine import doubts
@@ -8,7 +8,7 @@ from sweep.engine.shared_files import SharedFiles, shared_file_doubt
 from sweep.errors import UsageError
 from sweep.record import events as ev
 from sweep.record.state import SweepState
-from sweep.trial.messages import File
+from sweep.trial.messages import DirectionHint, File
 
 MOST_OF_A_KIND = 5
 
@@ -31,9 +31,10 @@ class Warner:
         if text not in said and len(said) < most:
             self._record(ev.Warned(kind, text, time=self._clock()))
 
-    def check_direction(self, maximised: Mapping[str, str], name: str) -> None:
+    def check_direction(self, hints: frozenset[DirectionHint], name: str) -> None:
         """Stop if the task contradicts the default direction; once there are scores, only warn."""
         job, state = self._job, self._state
+        maximised = {hint.metric: hint.source for hint in hints if hint.direction == "max"}
         if name not in maximised or not doubts.direction_is_unchecked(job):
             return
         evidence = f"{maximised[name]} says that a higher {name} is better"

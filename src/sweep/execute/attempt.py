@@ -311,7 +311,8 @@ def _with_guest(outcome: m.Outcome, guest: m.Outcome) -> m.Outcome:
     return replace(
         outcome,
         final=outcome.final | guest.final,
-        maximised=outcome.maximised | guest.maximised,
+        final_steps=outcome.final_steps | guest.final_steps,
+        directions=outcome.directions | guest.directions,
         unscored=outcome.unscored or guest.unscored,
         advice="\n".join(filter(None, [guest.advice, outcome.advice])),
     )

@@ -15,6 +15,7 @@ import psutil
 
 from sweep.execute.preloader import fork_helper
 from sweep.execute.private_train import answer_train_calls
+from sweep.execute.rank import run_rank
 from sweep.processes import cuda
 from sweep.processes.helper import start_afresh, start_helper
 from sweep.processes.private import clear_exit_handlers, run_exit_handlers
@@ -23,7 +24,6 @@ from sweep.processes.tree import ProcessTree, end_tree, join_tree
 from sweep.trial import environment, failure
 from sweep.trial.link import LinkAddress
 from sweep.trial.messages import Assignment, Outcome, RankLocation
-from sweep.trial.rank import run_rank
 
 EXIT_GRACE = 10  # seconds for the task's `atexit` handlers
 _UNIX = socket.AF_UNIX, socket.SOCK_STREAM

@@ -1,13 +1,25 @@
 """What the driver, a trial's supervisor and its ranks say to each other."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sweep.config.job import Job
+from sweep.config.settings import Direction
 from sweep.record.events import GpuUse, Metrics, Worker
 
 PROBE = -1
 File = tuple[str, str]  # a host, or "" for a disk that all share; and a path
+
+
+class DirectionHint(NamedTuple):
+    """What the task's code says of a metric, as a `ModelCheckpoint` does."""
+
+    metric: str
+    direction: Direction
+    source: str  # who says so, for a message
+
+
+Summary = Literal["min", "max", "last"]
 
 
 @dataclass(frozen=True)
@@ -127,7 +139,7 @@ class Step:
     last: bool
     fit: int | None = None  # None: no integration counts the task's fits
     progress: float | None = None
-    maximised: dict[str, str] = field(default_factory=dict)
+    directions: frozenset[DirectionHint] = frozenset()
     size: tuple[int, int] | None = None  # the checkpoint's files and bytes
     unfaithful: str | None = None  # why a resume from that checkpoint may differ
     cost: float = 0  # the seconds that the checkpoint took
@@ -135,6 +147,8 @@ class Step:
     again: bool = False  # it was asked for again
     source: str | None = None
     advice: str = ""  # to give if the metric does not come
+    stage: bool = False  # its fit goes on with the weights of the fit before, and so is no fold
+    summary: Summary | None = None  # which of the metric's values the task's code says counts
 
 
 @dataclass(frozen=True)
@@ -209,11 +223,14 @@ class Outcome:
     returned: float | Metrics | None = None
     libraries: tuple[str, ...] = field(default=())  # heavy ones that the task imported
     final: Metrics = field(default_factory=dict)
-    maximised: dict[str, str] = field(default_factory=dict)
+    directions: frozenset[DirectionHint] = frozenset()
     unscored: str | None = None
     used_output: str | None = None  # its output folder, if an earlier attempt left files there
     in_task: bool = False  # the task had been called, so its point may be the cause
     advice: str = ""  # to give if it has no score
+    # By final metric: the step whose weights it was measured on, or 0 for weights of no step.
+    # One that is absent was measured on the weights that training ended with.
+    final_steps: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

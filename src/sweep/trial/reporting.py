@@ -53,7 +53,8 @@ def with_findings(outcome: m.Outcome, session: Session) -> m.Outcome:
         outcome,
         libraries=imported_libraries(),
         final=logged | plain_numbers(session.final, None),
-        maximised=session.maximised,
+        final_steps=session.final_steps,
+        directions=frozenset(session.directions),
         unscored=session.unscored,
         advice="\n".join(filter(None, [session.advice, outcome.advice])),
     )
@@ -133,8 +134,8 @@ class Reporting:
             return m.Step(step, {}, None, last)
         self._workspace.bring_back()
         s, numbers = self.session, plain_metrics(metrics, self._assignment.metric)
-        report = m.Step(step, numbers, None, last, s.fit, s.progress, s.maximised)
-        return replace(report, source=s.source, advice=s.advice)
+        report = m.Step(step, numbers, None, last, s.fit, s.progress, frozenset(s.directions))
+        return replace(report, source=s.source, advice=s.advice, stage=s.stage, summary=s.summary)
 
     def _send_now(self, report: m.Step, offer: Offer | None) -> m.Verdict:
         return self._send_with(report, *self._take(offer) if offer else (None, 0.0))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sweep.trial.messages import DirectionHint, Summary
 from sweep.trial.meter import NAMES, Meter
 
 T = TypeVar("T")
@@ -77,8 +78,11 @@ class Session:
     # What an integration knows. Rank 0's goes to the driver with each report, and at the end.
     fit: int | None = None  # which of the task's fits is running, from 0
     progress: float | None = None  # the share of that fit which is done; holds for one report
-    maximised: dict[str, str] = field(default_factory=dict)  # by metric: who says higher is better
+    stage: bool = False  # that fit goes on with the weights of the one before
+    summary: Summary | None = None  # which of the metric's values counts
+    directions: set[DirectionHint] = field(default_factory=set)
     final: dict[str, Any] = field(default_factory=dict)  # metrics that came after training
+    final_steps: dict[str, int] = field(default_factory=dict)  # as in `Outcome`
     unscored: str | None = None  # why a fit gave no score
     unfaithful: str | None = None  # why a resume from the newest checkpoint may differ
     # As `submit`, for an offer. Without it, every offer is taken and submitted at once.

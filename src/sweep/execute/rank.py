@@ -1,0 +1,184 @@
+"""Runs one rank of one attempt, in the same way in both modes."""
+
+import gc
+import io
+import os
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from sweep import integrations
+from sweep.config import tree
+from sweep.config.task import call_task
+from sweep.objective import Objective
+from sweep.processes.private import before_hard_exit
+from sweep.record.events import Worker
+from sweep.trial import environment, failure
+from sweep.trial import messages as m
+from sweep.trial.link import Link, LinkAddress
+from sweep.trial.metrics import plain_result
+from sweep.trial.output import redirect_output
+from sweep.trial.process_group import export_ranks, join_process_group
+from sweep.trial.reporting import open_session, warn, with_findings
+from sweep.trial.session import CurrentTrial, Session, TrialStopped, WatchedTrial, set_session
+from sweep.trial.workspace import Workspace
+from sweep.trial.writes import Writes
+
+
+def run_rank(
+    assignment: m.Assignment,
+    location: m.RankLocation,
+    link_address: LinkAddress,
+    code_dir: str | None,
+    on_session: Callable[[Session], None],
+) -> None:
+    """Train, and send the outcome. `on_session` is called just before the task."""
+    rank = _Rank(assignment, location, link_address)
+    pid = os.getpid()
+    try:
+        outcome = rank.train(code_dir, on_session)
+    except TrialStopped:
+        outcome = m.Outcome("stopped")
+    except BaseException as error:
+        outcome = failure.from_exception(error, rank.workspace.dir)
+        with suppress(OSError):
+            print(outcome.traceback or outcome.cause, file=sys.stderr)
+    if os.getpid() != pid:  # a fork of the task came back here; it does not speak for the rank
+        os._exit(1)
+    _flush_files()
+    rank.finish(outcome)
+
+
+def enter_trial(session: Session, command: bool = False) -> None:
+    """Make this process a trial's: for the task's own calls and for its libraries'."""
+    set_session(session)
+    environment.seed_generators(session.trial.seed)
+    integrations.install(session.scratch, command)
+
+
+class _Rank:
+    def __init__(
+        self, assignment: m.Assignment, location: m.RankLocation, link_address: LinkAddress
+    ) -> None:
+        self.assignment, self.location, self._address = assignment, location, link_address
+        self.link = Link.accept(link_address)
+        self.workspace = Workspace(assignment)
+        self._session = Session(CurrentTrial(dir=self.workspace.dir), lambda *_: False)
+        self._writes: Writes | None = None
+        self._used_output: str | None = None
+        self._in_task = False
+
+    def train(self, code_dir: str | None, on_session: Callable[[Session], None]) -> m.Outcome:
+        a, location = self.assignment, self.location
+        grouped, command = a.mode == "torch_trainer", bool(a.job.settings.sweep.command)
+        listener = (
+            socket.create_server((location.address, 0)) if grouped and location.rank == 0 else None
+        )
+        worker = Worker(
+            location.rank, location.node, location.gpus, socket.gethostname(), os.getpid()
+        )
+        if location.rank == 0:  # before any rank may start
+            self.workspace.make_room()
+        go = self.link.ask(m.Hello(worker, listener.getsockname()[:2] if listener else None))
+        self._open_log()
+        environment.adopt_variables(a.variables)
+        before_hard_exit(self._announce_exit)
+        trial = WatchedTrial(
+            number=a.number,
+            dir=self.workspace.dir,
+            seed=a.seed,
+            step=a.step,
+            rank=location.rank,
+            world_size=a.workers,
+            local_rank=location.local_rank,
+            local_world_size=location.local_world_size,
+            node_rank=location.node_rank,
+            device=environment.claim_device(a, location, partial(warn, self.link)),
+        )
+        if grouped and command:  # it forms the group itself, as under torchrun
+            export_ranks(trial, go.rendezvous, listener)
+        elif grouped:
+            self.link.send(m.Joining(done=False))
+            join_process_group(trial, go.rendezvous, listener, a.rendezvous_timeout)
+        self.link.send(m.Joining(done=True))
+        trial.checkpoint = self.workspace.fetch_checkpoint(location.rank)
+        session = open_session(a, trial, self.link, self.workspace, self._send_writes)
+        self._session = session
+        enter_trial(session, command)
+        on_session(session)
+        self._in_task, trial.asked = True, False
+        self.link.send(m.Phase("loading"))
+        job, task = self.workspace.whole_job(), None
+        if command:
+            from sweep.integrations.command import call
+
+            task = call.command_task(job, a.params, session, (a, self._address))
+        result = call_task(
+            job,
+            a.params,
+            number=a.number,
+            output_dir=trial.dir,
+            code_dir=code_dir,
+            rank=location.rank,
+            on_start=self._on_start,
+            instead=task,
+        )
+        session.flush()
+        if command:
+            return call.ending(result, a.metric, self.workspace.log(location.rank))
+        objectives = Objective.of(a.job).metrics
+        returned = plain_result(result, a.metric, objectives) if location.rank == 0 else None
+        return m.Outcome("returned", returned=returned)
+
+    def finish(self, outcome: m.Outcome) -> None:
+        """Send the outcome, with all else that the rank has learnt."""
+        outcome = with_findings(outcome, self._session)
+        self._send_writes()
+        self.link.send(replace(outcome, used_output=self._used_output, in_task=self._in_task))
+
+    def _on_start(self, output: Path) -> None:
+        from hydra.utils import get_original_cwd
+
+        a = self.assignment
+        if a.attempt > 1 and self.workspace.holds_leftovers(output):
+            self._used_output = str(output)
+        self._writes = Writes(get_original_cwd(), None if "://" in a.location else Path(a.location))
+        self._writes.start(value for _, value in tree.leaves(a.job.config))
+        self.link.send(m.Phase("busy"))
+
+    def _send_writes(self) -> None:
+        if self._writes and (files := self._writes.take()):
+            self.link.send(m.Wrote(files))
+
+    def _open_log(self) -> None:
+        a, rank = self.assignment, self.location.rank
+        self.workspace.open(rank)
+        redirect_output(self.workspace.log(rank), self._echo if a.echo and rank == 0 else None)
+        print(
+            f"{failure.ATTEMPT_RULE} trial {a.number}, attempt {a.attempt}, seed {a.seed},",
+            f"rank {rank} of {a.workers} on {socket.gethostname()}, {a.step} steps done",
+            file=sys.stderr,
+        )
+
+    def _echo(self, lines: list[str]) -> None:
+        with suppress(OSError):
+            self.link.send(m.Printed(lines))
+
+    def _announce_exit(self, status: int) -> None:
+        """Send the outcome of a task that leaves by `os._exit`."""
+        with suppress(OSError):
+            self.finish(failure.from_exit(status & 0xFF))
+
+
+def _flush_files() -> None:
+    """Flush the files left open, since the interpreter will not shut down in order."""
+    for thing in gc.get_objects():
+        if type(thing) in (io.TextIOWrapper, io.BufferedWriter):
+            with suppress(OSError, ValueError, RuntimeError):
+                thing.flush()
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()

@@ -1,0 +1,48 @@
+"""Gives an Accelerator the trial's device and ranks, and turns what it logs into reports."""
+
+import os
+from collections.abc import Callable
+from inspect import signature
+from types import ModuleType
+from typing import Any
+
+from sweep import patching
+from sweep.integrations.logs import current_logs, hearing, mapping_in
+from sweep.trial.session import active_session
+
+Method = Callable[..., Any]
+_SHARDED = ("FSDP", "DEEPSPEED", "MEGATRON_LM")
+
+
+def apply(module: ModuleType) -> None:
+    patching.wrap(module.PartialState, "__init__", _place)
+    patching.wrap(module.Accelerator, "prepare_model", _prepare_model)
+    heard = hearing("accelerate", mapping_in("values"), every_rank=True, names=("values", "step"))
+    patching.wrap(module.Accelerator, "log", heard)
+
+
+def name_device() -> None:
+    """Tell Accelerate of CPU ranks, which it would take for separate runs. GPUs it finds itself."""
+    if (session := active_session()) and session.trial.world_size > 1:
+        if session.trial.device == "cpu":
+            os.environ["ACCELERATE_USE_CPU"] = "true"
+        else:
+            os.environ.setdefault("ACCELERATE_TORCH_DEVICE", session.trial.device)
+
+
+def _place(wrapped: Method, _: Any, args: Any, kwargs: Any) -> None:
+    name_device()
+    if active_session() and os.environ.get("ACCELERATE_USE_CPU") == "true":
+        args, kwargs = (), kwargs | {"cpu": True}
+    wrapped(*args, **kwargs)
+
+
+def _prepare_model(wrapped: Method, accelerator: Any, args: Any, kwargs: Any) -> Any:
+    session, logs = active_session(), current_logs()
+    if session and session.find_unused_parameters and accelerator.ddp_handler is None:
+        from accelerate import DistributedDataParallelKwargs
+
+        accelerator.ddp_handler = DistributedDataParallelKwargs(find_unused_parameters=True)
+    if logs and accelerator.distributed_type not in _SHARDED:
+        logs.keep(signature(wrapped).bind(*args, **kwargs).arguments["model"])
+    return wrapped(*args, **kwargs)
