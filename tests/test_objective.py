@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from support.records import reported
-from sweep.names import likely_direction
-from sweep.objective import Objective
+from sweep.study.names import likely_direction
+from sweep.study.objective import Objective
 
 LOWEST, HIGHEST = Objective("loss", "min"), Objective("loss", "max")
 

@@ -10,9 +10,9 @@ from benchmarks.replay.simulate import ASHA
 from benchmarks.replay.tasks import Task
 
 from sweep.record.events import Reported
-from sweep.schedule.base import Action, Continue, Decision, Pause, Repeat, Start, State, Wait
-from sweep.schedule.history import observe
-from sweep.schedule.rungs import Rungs
+from sweep.policy.base import Action, Continue, Decision, Pause, Repeat, Start, State, Wait
+from sweep.policy.history import observe
+from sweep.policy.rungs import Rungs
 from sweep.search.base import Observation, Params
 from sweep.space import Choice, Space
 
@@ -148,9 +148,9 @@ class AskedOptuna(Optuna):
     def next(self, state: State) -> Action:
         record = state.record
         for point in list(self._asked):
-            if missing := record.missing_repeats(point):
+            if missing := record.study.missing_repeats(point):
                 return Repeat(point, missing[0])
-            result = record.result(point)
+            result = record.study.point(point)
             if all(run.finished for run in result.runs):
                 self._asked[point].set_user_attr("excesses", result.excesses)
                 self._study.tell(self._asked.pop(point), result.losses)

@@ -22,7 +22,7 @@ from sweep.placement.planner import plan
 from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import SweepState
-from sweep.schedule.base import Action, Scheduler, Start, State, Wait
+from sweep.policy.base import Action, Scheduler, Start, State, Wait
 
 ASHA = PrunerSettings(grace=2, factor=3)
 UNTIMED = "-untimed"  # after a name: not told the budget, nor what trials cost
@@ -167,8 +167,8 @@ def _results(
         times=[time / unit for time, _ in answers],
         regrets=[regret for _, regret in answers],
         spent=[sum(t.running_seconds(time) for t in state.trials) / unit for time, _ in answers],
-        trials=len(state.points),
-        repeats=len(state.points) - len({tuple(sorted(t.params.items())) for t in state.trials}),
+        trials=len(state.study.members),
+        repeats=len(state.study.members) - len({tuple(sorted(t.params.items())) for t in state.trials}),
         busy=trained / (workers * seconds),
         trained=trained / unit,
         thinking=thinking,

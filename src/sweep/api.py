@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from sweep.errors import SweepError, UsageError, did_you_mean
 from sweep.record.checkpoints import best_checkpoint
-from sweep.record.events import Doubt
+from sweep.record.events import Caveat
 from sweep.record.folder import Folder
-from sweep.record.journal import holds_sweep, load_state
+from sweep.record.journal import load_state
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState, Trial
 
@@ -48,6 +48,7 @@ class TrialResult:
     feasible: bool = field(default=True, repr=False)
     point: int | None = field(default=None, repr=False)  # the first trial with these params
     repeat: int = field(default=0, repr=False)
+    reason: str | None = field(default=None, repr=False)  # for its status
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Result:
     best: TrialResult | None
     trials: list[TrialResult] = field(repr=False)
     _record: SweepState = field(repr=False, compare=False)
-    warnings: list[Doubt] = field(default_factory=list)  # each has a "kind" and a "text"
+    warnings: list[Caveat] = field(default_factory=list)  # each has a "kind" and a "text"
     front: list[TrialResult] = field(default_factory=list, repr=False)  # with several objectives
 
     def _repr_html_(self) -> str:
@@ -84,7 +85,7 @@ def load(dir: str | os.PathLike[str]) -> Result:
     state = load_state(folder)
     trials = [_trial_result(folder, state, trial) for trial in state.trials]
     best = _trial_result(folder, state, state.best) if state.best else None
-    front = [_trial_result(folder, state, trial) for trial in state.front()]
+    front = [_trial_result(folder, state, trial) for trial in state.study.front()]
     metric, direction = state.objective.metric, state.objective.direction
     return Result(
         folder.location, state.state, metric, direction, best, trials, state, state.warnings, front
@@ -105,15 +106,10 @@ def run(
     direction, trials, ...), and mode, isolation, searcher, pruner, resources, cluster, tracker.
     `overrides` are as on the shell, and win. Called on every rank of a launcher, it runs one sweep.
     """
-    from sweep.driver.run import run_job, stored_job
+    from sweep.driver.run import run_job
     from sweep.launch.ranks import under_launcher
 
     job = _job(task, space, config, overrides, settings)
-    if settings.get("metric", "") is None and holds_sweep(folder := open_folder(job.dir)):
-        stored = stored_job(folder.location)
-        if stored.rules == 1:  # when it began, None stood for the default
-            settings["metric"] = stored.settings.sweep.metric
-            job = _job(task, space, config, overrides, settings)
     results: list[Result] = []
     status = under_launcher(job.settings, lambda: run_job(job), lambda at: results.append(load(at)))
     if status == 130:
@@ -161,7 +157,7 @@ def _job(
 
 
 def _trial_result(folder: Folder, state: SweepState, trial: Trial) -> TrialResult:
-    result = state.result(trial.point)
+    result = state.study.point(trial.point)
     return TrialResult(
         number=trial.number,
         status=trial.status,
@@ -172,9 +168,10 @@ def _trial_result(folder: Folder, state: SweepState, trial: Trial) -> TrialResul
         cause=trial.cause,
         reports=[Report(report.step, report.metrics) for report in trial.reports],
         final=trial.final,
-        values=result.values if trial.runs else trial.values(state.objective),
+        values=result.values if trial.runs else trial.values(),
         error=result.error if trial.runs else None,
         feasible=result.feasible,
         point=trial.point,
         repeat=trial.repeat,
+        reason=trial.reason or state.study.dropped.get(trial.point),
     )

@@ -7,7 +7,7 @@ import pytest
 from support.project import Project
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
-from sweep.schedule.history import History, observe
+from sweep.policy.history import History, observe
 
 pytestmark = pytest.mark.usefixtures("without_ray")
 

@@ -89,7 +89,7 @@ def test_a_metric_that_comes_after_training_counts(drive):
     driver.run(0.1, final={"size": 41})
     driver.run(0.3, final={"size": 40})
     driver.run(0.2)  # not shown to be feasible
-    assert [trial.number for trial in driver.state.ranking()] == [1]
+    assert [trial.number for trial in driver.state.study.ranking()] == [1]
 
 
 def test_with_none_feasible_the_nearest_is_shown_and_an_eased_limit_has_a_winner(drive):

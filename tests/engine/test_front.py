@@ -24,7 +24,7 @@ def test_the_front_is_what_nothing_beats_and_keeps_its_checkpoints(drive, seed):
     for point in points:
         driver.run(*flat(*point, steps=1))
     unbeaten = [p for p in points if sum(q[0] >= p[0] and q[1] <= p[1] for q in points) == 1]
-    front = driver.state.front()
+    front = driver.state.study.front()
     assert [points[trial.number] for trial in front] == sorted(unbeaten, reverse=True)
     driver.engine.close()
     assert [driver.checkpoint_step(trial) for trial in front] == [1] * len(front)
@@ -42,7 +42,7 @@ def test_a_trials_values_come_from_one_step(drive):
 def test_no_trial_is_pruned_for_one_objective_alone(drive, pruner):
     driver = drive(pruner=pruner, sweep=BOTH | {"trials": 15})
     driver.sweep(traded)
-    assert len(driver.state.front()) == 15
+    assert len(driver.state.study.front()) == 15
     assert {trial.status for trial in driver.state.trials} == {"completed"}
 
 
@@ -67,7 +67,7 @@ def test_an_infeasible_trial_is_off_the_front(drive):
     driver = drive(pruner="none", sweep=BOTH | {"constraints": ["latency < 5"]})
     for point in (0.9, 6), (0.8, 4), (0.7, 1):
         driver.run(*flat(*point))
-    assert [trial.number for trial in driver.state.front()] == [1, 2]
+    assert [trial.number for trial in driver.state.study.front()] == [1, 2]
 
 
 def test_a_misspelt_objective_is_named(drive):

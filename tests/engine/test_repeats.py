@@ -32,7 +32,7 @@ def test_the_budget_counts_points_and_the_score_is_the_mean(drive):
     assert list(runs_by_point(driver.state).values()) == [5, 5, 5]
     scores = [folded(best.params | {"fold": fold})[-1] for fold in range(5)]
     assert best.score == pytest.approx(fmean(scores))
-    assert driver.state.result(best.number).error == pytest.approx(stdev(scores) / 5**0.5)
+    assert driver.state.study.point(best.number).error == pytest.approx(stdev(scores) / 5**0.5)
 
 
 def test_repeats_run_side_by_side_and_their_seeds_differ(drive):

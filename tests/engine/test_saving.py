@@ -136,6 +136,6 @@ def test_the_best_keep_their_scored_step_through_slow_writes_and_kills(drive, se
             driver.end(rank.number, "returned" if rank.step == 8 else "stopped")
             ranks.remove(rank)
     driver.engine.conclude()
-    for trial in driver.state.ranking()[: options["keep_best"]]:
+    for trial in driver.state.study.ranking()[: options["keep_best"]]:
         assert driver.checkpoint_step(trial) == trial.best_report.step
         assert Path(driver.job.dir, trial.best_report.checkpoint).is_dir()

@@ -1,6 +1,6 @@
 """The engine applies whatever a scheduler answers, within the sweep's own rules."""
 
-from sweep.schedule.base import Continue, Pause, Start, Wait
+from sweep.policy.base import Continue, Pause, Start, Wait
 
 
 class TakingTurns:

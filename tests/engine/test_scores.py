@@ -4,7 +4,7 @@ import pytest
 
 from sweep.errors import UsageError
 from sweep.record.journal import load_state
-from sweep.schedule.history import observe
+from sweep.policy.history import observe
 from sweep.trial import messages as m
 from sweep.views.summary import summary
 
@@ -21,7 +21,7 @@ def test_folds_are_scored_by_what_the_task_returns(drive, wrap):
     driver = drive(pruner="none")
     driver.fit(*LUCKY, returned=wrap(0.63))
     driver.fit(*STEADY, returned=wrap(0.3))
-    assert [(t.number, t.score) for t in driver.state.ranking()] == [(1, 0.3), (0, 0.63)]
+    assert [(t.number, t.score) for t in driver.state.study.ranking()] == [(1, 0.3), (0, 0.63)]
     assert min(observe(driver.state, driver.state.trials[0]).losses) == 0.63
     assert "overrides the reports of val/loss" in told(driver)
     assert driver.warnings() == {}
@@ -31,7 +31,7 @@ def test_a_trial_that_was_pruned_before_it_returned_cannot_win(drive):
     driver = drive()
     driver.fit([0.1], [0.5], [0.9, 0.9], returned=0.5)
     assert driver.fit([0.05], [0.01], [0.95, 0.9], returned=0.32).status == "pruned"
-    assert [t.number for t in driver.state.ranking()] == [0]
+    assert [t.number for t in driver.state.study.ranking()] == [0]
 
 
 @pytest.mark.parametrize("code", [0.0, 1.0, 0.5])

@@ -6,7 +6,7 @@ import pytest
 from sweep.config.settings import PrunerSettings
 from sweep.record.events import Reported, TrialEnded
 from sweep.record.state import SweepState, Trial
-from sweep.schedule.rungs import Rungs, rungs
+from sweep.policy.rungs import Rungs, rungs
 
 
 class Pruner:

@@ -6,7 +6,7 @@ from support.tasks import wait_for
 from sweep.config.compose.build import job_from_dict
 from sweep.driver.scheduling import thinker_factory
 from sweep.errors import SweepError
-from sweep.schedule.searcher_process import SearcherProcess
+from sweep.policy.searcher_process import SearcherProcess
 from sweep.search.base import Observation
 
 SEARCHER = """

@@ -3,8 +3,8 @@ import random
 from support.records import begun, reported, started
 from sweep.record import events as ev
 from sweep.record.state import SweepState
-from sweep.schedule.history import observe
-from sweep.schedule.suggestions import InlineSearcher, Suggestions
+from sweep.policy.history import observe
+from sweep.policy.suggestions import InlineSearcher, Suggestions
 
 
 class Counting:

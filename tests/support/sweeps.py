@@ -16,7 +16,7 @@ from sweep.record.folder import checkpoint_path
 from sweep.record.journal import Journal
 from sweep.record.location import open_folder
 from sweep.record.state import Trial
-from sweep.schedule.rungs import Rungs
+from sweep.policy.rungs import Rungs
 
 Place = tuple[str, str | None]  # a node's name, and a GPU of it
 ONE_GPU: list[Place] = [("node-a", "0")]

@@ -13,7 +13,7 @@ from support.sweeps import recording
 from sweep.cli.main import main
 from sweep.config.changes import all_changes
 from sweep.config.compose.growth import resumed
-from sweep.objective import Objective
+from sweep.study.objective import Objective
 from sweep.record import events as ev
 from sweep.record.folder import log_path, trial_path
 from sweep.views.html import write_report
@@ -185,7 +185,7 @@ def test_every_part_of_a_maximising_sweep(study, report):
     assert scores == sorted(scores) and scores[0] < 0
 
     page.select_option("#controls [name=metric]", "cost")
-    costs = {t.number + t.best_report.step for t in study.state.ranking()}
+    costs = {t.number + t.best_report.step for t in study.state.study.ranking()}
     assert {y for trace in report.traces("#history") for y in trace["y"]} == costs
     assert report.text("#curves-card .note") and report.texts("#curves .ytitle") == ["cost"]
     page.uncheck("[name=log]")
@@ -245,7 +245,7 @@ def test_a_filter_means_what_it_says_in_every_view(study, report):
 
 def test_a_selected_trial_stands_out_and_has_its_own_view(study, report):
     page, best = report.open(study).drawn, study.state.best
-    second = study.state.ranking()[1]
+    second = study.state.study.ranking()[1]
     page.focus("#trials tbody tr")
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
@@ -513,7 +513,7 @@ def test_ten_thousand_trials_are_all_there_but_not_all_drawn(tmp_path, report):
     assert page.evaluate(joined)
     page.evaluate("Plotly.relayout('timeline', {'xaxis.range': [0, 0.1]}).then(() => null)")
     assert not report.drawn.evaluate(joined)
-    last = sweep.state.ranking()[-1].number
+    last = sweep.state.study.ranking()[-1].number
     page.fill("[name=filter]", f"trial {last}")
     page.click("#trials tbody tr")
     assert report.trials_in("#history", "selected") == {last}

@@ -63,7 +63,7 @@ class _Returns(Sequence[Any]):
         if isinstance(index, slice):
             return [self[number] for number in range(len(self))[index]]
         trial, objective = self._state.trials[index], self._state.objective
-        values = tuple(map(trial.values(objective).get, objective.metrics))
+        values = tuple(map(trial.values().get, objective.metrics))
         score = values if objective.others else trial.score
         config = trial_config(self._job, trial.params | trial.extra, trial.number)
         folder = os.path.join(self._job.dir, str(config.hydra.sweep.subdir))

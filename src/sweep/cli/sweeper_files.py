@@ -19,9 +19,9 @@ def write_results(location: str, added: Collection[str]) -> None:
         return {"+" * (key in added) + key: value for key, value in trial.params.items()}
 
     results: dict[str, Any] = {"best_params": params(best), "best_value": best.score}
-    if front := state.front():
+    if front := state.study.front():
         values = (
-            [state.result(t.number).values[m] for m in state.objective.metrics] for t in front
+            [state.study.point(t.number).values[m] for m in state.objective.metrics] for t in front
         )
         solutions = zip(values, map(params, front), strict=True)
         results = {"solutions": [{"values": v, "params": p} for v, p in solutions]}

@@ -16,8 +16,8 @@ _SHOWN = 20
 _UNRECORDED = ("sweep.dir", "sweep.retry_failed")
 
 
-def differs(stored: Job, new: Job) -> bool:
-    return bool(_changed(stored, new))
+def differs(stored: Job, new: Job, free: Collection[str] = ()) -> bool:
+    return bool(_changed(stored, new, free))
 
 
 def all_changes(stored: Job, new: Job) -> dict[str, tuple[str | None, str | None]]:
@@ -26,6 +26,7 @@ def all_changes(stored: Job, new: Job) -> dict[str, tuple[str | None, str | None
     def texts(job: Job) -> dict[str, str]:
         settings = tree.leaves(tree.merged(defaults(), job.raw_settings))
         found = {key: show(value) for key, value in settings if key not in _UNRECORDED}
+        found["pruner.name"] = show(job.settings.pruner.name)
         return {key: text for key, (text, _) in _meaning(job).items()} | found
 
     before, after = texts(stored), texts(new)

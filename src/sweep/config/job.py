@@ -22,9 +22,9 @@ from sweep.space.constraints import bind
 
 # The fields that the journal holds as YAML text, with their names there.
 _AS_YAML = {"raw_settings": "own", "spec": "spec", "config": "config", "snapshot": "recipe"}
-RULES = 2
-# Settings whose default yields to what else is known.
-INFERRED = ("sweep.direction", "sweep.trials", "sweep.metric")
+PRUNER_OPTIONS = ("pruner.grace", "pruner.factor", "pruner.max_steps", "pruner.pause", "pruner.by")
+# Settings whose default yields to what else is known, or to the default that a sweep began with.
+INFERRED = ("sweep.trials", "sweep.metric", "sweep.ties", "sweep.on_nan", *PRUNER_OPTIONS)
 _EPOCHS = ("trainer.max_epochs", "max_epochs", "epochs")
 _CADENCE = ("val_check_interval", "check_val_every_n_epoch")
 
@@ -43,16 +43,20 @@ class Job:
     native: bool = True  # False for a Hydra project, whose config holds none of our keys
     script: Script | None = None
     pickled: str | None = None
-    # Which rules score trials and compose points: the journal format that the sweep began in.
-    rules: int = RULES
     defaulted: list[str] = field(default_factory=list)  # of `INFERRED`, what the user did not give
+    defaults: dict[str, Any] = field(default_factory=dict)  # by setting: as the sweep began
 
     @cached_property
     def settings(self) -> Settings:
         faults: list[str] = []
         settings = self.read_settings(faults)
         refuse(faults)
-        return settings
+        if settings.pruner.name != "auto":
+            return settings
+        whole = (parse_space(self.spec).size or math.inf) <= settings.sweep.trials
+        name = self.defaults.get("pruner.name", "none" if whole else "asha")
+        asked = any(key not in self.defaulted for key in PRUNER_OPTIONS)
+        return replace(settings, pruner=replace(settings.pruner, name="asha" if asked else name))
 
     @cached_property
     def space(self) -> Space:
@@ -118,12 +122,25 @@ class Job:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Job":
-        known: dict[str, Any] = {"rules": 1}
-        known |= {f.name: data[f.name] for f in fields(cls) if f.name in data}
+        known = {f.name: data[f.name] for f in fields(cls) if f.name in data}
         known |= {name: files.undump(data[stored]) for name, stored in _AS_YAML.items()}
         known["snapshot"] = ConfigSnapshot(**known["snapshot"])
         known["script"] = Script(**data["script"]) if data.get("script") else None
         return cls(**known)
+
+    def with_defaults(self, defaults: dict[str, Any]) -> "Job":
+        """Fix the values of settings that the user has left out, or left at `auto`."""
+        written = deepcopy(self.raw_settings)
+        for key, value in defaults.items():
+            given = tree.lookup(written, key)
+            left = key in self.defaulted if key in INFERRED else given == "auto"
+            if (left or given in (None, tree.ABSENT)) and key != "pruner.name":
+                tree.assign(written, key, value)
+        return replace(self, raw_settings=written, defaults=defaults)
+
+    def setting_name(self, key: str) -> str:
+        """Write a setting's key as this sweep's user types it."""
+        return key if self.native else f"hydra.sweeper.{key.removeprefix('sweep.')}"
 
     def with_dir(self, location: str | os.PathLike[str]) -> "Job":
         return replace(self, dir=_location(os.fspath(location), os.getcwd()))

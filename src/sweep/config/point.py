@@ -28,10 +28,6 @@ def changes(job: Job, params: Mapping[str, Any]) -> list[Change]:
     found = [Change(_key(line), [line], False) for line in job.snapshot.overrides]
     found += [Change(k, _lines(job, k, v), True) for k, v in params.items() if k not in job.pinned]
     order = job.snapshot.order
-    if job.rules == 1:
-        if job.native or len(set(order)) < len(order):
-            return found
-        return sorted(found, key=lambda c: order.index(c.key) if c.key in order else len(order))
     # As in Hydra's multirun: the files' dimensions, then the shell as it was typed.
     typed, places = list(enumerate(order)), []
     for change in reversed(found):
@@ -51,15 +47,8 @@ def _lines(job: Job, key: str, value: Any) -> list[str]:
         return group_lines(key, value, key in job.added)
     present = tree.lookup(job.config, key)
     prefix = "+" if present is tree.ABSENT and not job.groups else "++" * (key in job.added)
-    if job.rules > 1:
-        # Hydra cannot merge a list and a mapping, so one replaces the other.
-        replaces = {type(present), type(value)} == {dict, list} and not job.groups
-    elif isinstance(value, dict):
-        replaces = isinstance(present, dict | list) or bool(job.groups)
-        prefix = prefix if replaces else "++"
-    else:
-        replaces = isinstance(present, dict) and value is not None
-    if replaces:
+    # Hydra cannot merge a list and a mapping, so one replaces the other.
+    if {type(present), type(value)} == {dict, list} and not job.groups:
         return [f"{prefix}{key}=null", f"++{key}={spell(value)}"]
     return [f"{prefix}{key}={spell(value)}"]
 
@@ -69,10 +58,6 @@ def trial_overrides(job: Job, params: Mapping[str, Any]) -> list[str]:
 
     A plain override that changes part of a swept value comes after it again.
     """
-    if job.rules == 1:
-        return [
-            line for k, v in params.items() if k not in job.pinned for line in _lines(job, k, v)
-        ]
     lines: list[str] = []
     taken: set[str] = set()
     for key, written, swept in changes(job, params):
@@ -133,15 +118,25 @@ def job_part(config: "DictConfig") -> "DictConfig":
     return config
 
 
+def trial_seed(job: Job, number: int, repeat: int = 0) -> int:
+    options = job.settings.sweep
+    which = number
+    if options.seeds:
+        which = repeat // options.repeats if options.repeat_key else repeat
+    return (options.seed * 100_003 + which) % 2**31
+
+
 def repeat_values(job: Job, repeat: int) -> dict[str, Any]:
     """Give the keys that make a trial this repeat of its point."""
-    options, seed = job.settings.sweep, job.config.get("seed")
+    options, values = job.settings.sweep, {}
+    seed: Any = job.config.get("seed")
     if options.repeats > 1 and options.repeat_key:
-        return {options.repeat_key: repeat}
+        values[options.repeat_key] = repeat % options.repeats
     # A task that seeds itself from its config would ignore the trial's seed.
-    return (
-        {"seed": seed + repeat} if repeat and type(seed) is int and "seed" not in job.spec else {}
-    )
+    if "seed" in job.config and "seed" not in job.spec and options.seeds:
+        return values | {"seed": trial_seed(job, 0, repeat)}
+    counts_up = repeat and type(seed) is int and "seed" not in job.spec
+    return values or ({"seed": seed + repeat} if counts_up else {})
 
 
 def own_values(job: Job) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from sweep.config.job import Job
 from sweep.driver.forecast import Range, Workload
 from sweep.driver.samples import Sample, length, unseen
 from sweep.errors import did_you_mean
-from sweep.objective import Objective
+from sweep.record.objective import planned_objective
 from sweep.views.text import clip, count, duration, params_text, printable
 
 _MOST_NAMES = 40
@@ -73,7 +73,7 @@ def _outcome(sample: Sample) -> str:
 
 
 def _metrics(job: Job, samples: Sequence[Sample]) -> list[str]:
-    objective = Objective.of(job)
+    objective = planned_objective(job)
     names = sorted({name for sample in samples for name in sample.metrics})
     shown = ", ".join(names[:_MOST_NAMES] + ["..."] * (len(names) > _MOST_NAMES))
     lines = [printable(f"Metrics seen: {shown or 'none'}")]

@@ -2,20 +2,24 @@
 
 from shutil import get_terminal_size
 
+from sweep.config import tree
 from sweep.config.job import Job
-from sweep.driver.scheduling import is_planned
-from sweep.engine import doubts
-from sweep.engine.baseline import baseline_point
-from sweep.objective import Objective
-from sweep.schedule.rungs import rungs
+from sweep.policy.baseline import baseline_point
+from sweep.policy.build import is_planned
+from sweep.policy.earned_rungs import FEWEST_FINISHED, EarnedRungs
+from sweep.policy.rungs import rungs
+from sweep.record.objective import planned_objective
+from sweep.study.names import listed_direction, pattern_name
+from sweep.study.objective import Objective
+from sweep.study.scores import kind_of_score
 
 _RUNGS_SHOWN = 6
 
 
 def describe_search(job: Job) -> str:
-    settings, objective = job.settings, Objective.of(job)
+    settings, objective = job.settings, planned_objective(job)
     options, size = settings.sweep, job.space.size
-    budget = f"{options.trials} {'points' if options.repeats > 1 else 'trials'}"
+    budget = f"{options.trials} {'points' if options.runs > 1 else 'trials'}"
     if size is not None and size <= options.trials:
         budget = f"all {size} points of the space" if size > 1 else "the space's one point"
     elif size is not None and settings.searcher.name == "grid":
@@ -25,7 +29,7 @@ def describe_search(job: Job) -> str:
     searcher = settings.searcher.name
     if is_planned(job) and searcher in ("gp", "hebo"):
         searcher = "the adaptive scheduler's model"
-    lines = [f"Search: {objective.describe()}, by {searcher}, in {budget}"]
+    lines = [f"Search: {_describe_goal(job, objective)}, by {searcher}, in {budget}"]
     dimensions = job.space.describe()
     width = max((len(key) for key, _ in dimensions), default=0)
     for key, domain in dimensions:
@@ -37,14 +41,43 @@ def describe_search(job: Job) -> str:
     if baseline_point(job) is not None:
         lines.append("A new sweep first tries the config's own values, unpruned (sweep.baseline).")
     if objective.from_return:
-        pruned = "no run is cut short" if options.repeats > 1 else "nothing is pruned"
+        pruned = "no run is cut short" if options.runs > 1 else "nothing is pruned"
         lines.append(f"No metric is set: the function's return value is the score, and {pruned}.")
         return "\n".join(lines)
-    lines.append(objective.rule())
+    lines.append(_describe_score(objective))
     if objective.measured[1:]:
         lines.append(f"The values of {', '.join(objective.measured[1:])} are those of that step.")
-    lines += [f"Warning: {text}" for text in doubts.direction_by_name(job, objective.metric)]
     return "\n".join([*lines, _describe_pruning(job)])
+
+
+def _describe_goal(job: Job, objective: Objective) -> str:
+    options = job.settings.sweep
+
+    def goal(name: str, direction: str) -> str:
+        if objective.from_return and not objective.others:
+            return f"the {objective.extreme} return value"
+        if direction == "auto" and not objective.from_return:
+            by_pattern = name == objective.metric and pattern_name(options.pattern or "")
+            direction = listed_direction(name) or listed_direction(by_pattern or "") or "auto"
+            if direction == "auto":
+                return f"the best {name} (lowest or highest: your code says, or the sweep asks)"
+        return f"the {'highest' if direction == 'max' else 'lowest'} {name}"
+
+    goals = [goal(*each) for each in ((objective.metric, options.direction), *options.others)]
+    return f"the front of {' and '.join(goals)}" if goals[1:] else goals[0]
+
+
+def _describe_score(objective: Objective) -> str:
+    if objective.score == "returned":
+        return "A trial's score is what its task returns. Reports serve only to prune."
+    if objective.score != "auto":
+        rule = kind_of_score(objective.score).describe(objective)
+        rule = rule if objective.decided else rule.replace(objective.extreme, "best")
+        return f"The score is {rule}."
+    return (
+        f"A trial's score is the {objective.summary} {objective.metric} that it reports. With "
+        "several fits, it is what the task returns, or else the mean over folds."
+    )
 
 
 def _describe_constraints(job: Job) -> list[str]:
@@ -74,8 +107,21 @@ def _describe_repeats(job: Job) -> list[str]:
 def _describe_pruning(job: Job) -> str:
     pruner, epochs = job.settings.pruner, job.last_step_hint
     cap = f" Trials end at step {pruner.max_steps}." if pruner.max_steps else ""
+    if pruner.name == "none" and tree.lookup(job.raw_settings, "pruner.name") == "auto":
+        ask = f"{job.setting_name('pruner')}=asha"
+        return f"Nothing is pruned, as the whole space is to be tried. To prune anyway: {ask}"
     if pruner.name == "none":
         return f"Nothing is pruned (pruner=none).{cap}"
+    rule = f"ASHA keeps the best 1/{pruner.factor:g}"
+    rule = "A model chooses who goes on" if is_planned(job) else rule
+    if pruner.grace == "auto":
+        shares = ", ".join(f"{share:.0%}" for share in EarnedRungs(pruner).shares[:_RUNGS_SHOWN])
+        lines = [
+            f"{rule} at its rungs: {shares} of a trial's training.{cap}",
+            f"  A rung prunes only once {FEWEST_FINISHED} trials have finished, and only while it "
+            "orders them as their ends do.",
+        ]
+        return "\n".join(lines + _pruning_rules(job))
     fix = "Lower pruner.grace, or say pruner=none."
     if not (steps := rungs(pruner, None, _RUNGS_SHOWN + 1)):
         return (
@@ -87,18 +133,12 @@ def _describe_pruning(job: Job) -> str:
     listed = early or steps
     shown = ", ".join(map(str, listed[:_RUNGS_SHOWN]))
     shown += ", and so on" if len(listed) > _RUNGS_SHOWN else ""
-    rule = f"ASHA keeps the best 1/{pruner.factor:g}"
-    rule = "A model chooses who goes on" if is_planned(job) else rule
     lines = [
         f"{rule} at its rungs, steps {shown}.{cap}",
         "  A step is one report: a validation (usually an epoch) or a call of sweep.report.",
         "  No trial is pruned at a step that is known to end its fit.",
+        *_pruning_rules(job),
     ]
-    if job.settings.sweep.others:
-        lines.append("  Only a trial that others beat on every objective can be pruned.")
-    if pruner.pauses:
-        where = "it has a checkpoint" if pruner.pause is True else "that is safe and cheap"
-        lines.append(f"  A trial that is behind is paused where {where}, and may go on later.")
     if not early and pruner.grace > 1:
         lines.append(
             f"  Warning: nothing can be pruned if a step is an epoch, as pruner.grace="
@@ -109,3 +149,13 @@ def _describe_pruning(job: Job) -> str:
     elif early != steps:
         lines.append("  A task that reports more than once an epoch meets later rungs too.")
     return "\n".join(lines)
+
+
+def _pruning_rules(job: Job) -> list[str]:
+    pruner, lines = job.settings.pruner, []
+    if job.settings.sweep.others:
+        lines.append("  Only a trial that others beat on every objective can be pruned.")
+    if pruner.pauses:
+        where = "it has a checkpoint" if pruner.pause is True else "that is safe and cheap"
+        lines.append(f"  A trial that is behind is paused where {where}, and may go on later.")
+    return lines

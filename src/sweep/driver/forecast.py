@@ -8,7 +8,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from sweep.config.settings import PrunerSettings
-from sweep.schedule.rungs import rungs
+from sweep.policy.earned_rungs import FEWEST_FINISHED
+from sweep.policy.rungs import rungs
 
 NOISE = 1.2  # by which a few timed steps may differ from the rest
 _REPORT_BYTES = 300  # in the journal and in report.html
@@ -53,13 +54,15 @@ def effort(steps: int, work: Workload, lenient: bool) -> tuple[float, float]:
     Strictly, 1/factor of the points pass each rung, and those that pass all lose at their second
     run. Leniently, as when a searcher keeps improving, the root of that share pass, and none loses.
     """
-    if work.pruner.name == "none":
+    earned = work.pruner.grace == "auto"  # such rungs may never cut
+    if work.pruner.name == "none" or (earned and lenient):
         return steps, work.repeats - 1
     passing = work.pruner.factor ** (-0.5 if lenient else -1)
     ladder = rungs(work.pruner, steps, limit=steps) if work.has_rungs else []
     stretches = enumerate(pairwise([0, *ladder, steps]))
     pruned = sum((end - start) * passing**passed for passed, (start, end) in stretches)
-    spared = min(max(work.unpruned, 1) / work.points, 1.0)  # the first point meets no rival
+    first = FEWEST_FINISHED if earned else 1  # the points that meet no rung
+    spared = min(max(work.unpruned, first) / work.points, 1.0)
     further = work.repeats - 1
     raced = passing ** len(ladder) * (further if lenient else min(further, 1))
     return spared * steps + (1 - spared) * pruned, spared * further + (1 - spared) * raced

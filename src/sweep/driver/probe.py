@@ -22,11 +22,10 @@ from sweep.driver.describe_probe import describe_forecast, describe_samples
 from sweep.driver.forecast import Range, Workload
 from sweep.driver.run import run_job
 from sweep.driver.samples import Sample, costs, length, sample, turnaround, unseen
-from sweep.driver.scheduling import is_planned
-from sweep.engine.baseline import baseline_point
 from sweep.engine.measures import never_given
-from sweep.engine.start import trial_seed
-from sweep.errors import SweepError, UsageError
+from sweep.errors import Question, SweepError, UsageError
+from sweep.policy.baseline import baseline_point
+from sweep.policy.build import is_planned
 from sweep.record.folder import Folder, trial_path
 from sweep.record.journal import holds_sweep, load_state
 from sweep.record.location import open_folder
@@ -47,6 +46,7 @@ _FIXED = [
     "sweep.max_initial_failures=0",
     "sweep.max_time=null",
     "sweep.repeats=1",
+    "sweep.seeds=null",
     "sweep.warm_start=null",
 ]
 
@@ -97,12 +97,12 @@ def _workload(job: Job, concurrency: int) -> Workload:
     settings, options = job.settings, job.settings.sweep
     searcher = "gp" if is_planned(job) else resolve_name(settings.searcher.name)
     paused = options.keep_unfinished if settings.pruner.pauses else 0
-    front = options.trials * options.repeats if options.others else 0
+    front = options.trials * options.runs if options.others else 0
     return Workload(
         points=min(options.trials, job.space.size or options.trials),
         concurrency=concurrency,
         pruner=settings.pruner,
-        repeats=options.repeats,
+        repeats=options.runs,
         has_rungs=options.metric is not None,
         unpruned=int(baseline_point(job) is not None),
         max_time=options.max_time,
@@ -122,11 +122,11 @@ def _train(job: Job, points: Sequence[Params], steps: int | None, limit: float) 
         f"pruner.max_steps={cap or 'null'}",
     ]
     first_run = repeat_values(job, 0)
-    seeded = [(point | first_run, trial_seed(options.seed, n)) for n, point in enumerate(points)]
+    runs = [point | first_run for point in points]
     with _temporary_folder(options.dir) as folder:
         began = time.time()
         state = _run_quietly(
-            with_overrides(job, _FIXED + overrides).with_dir(folder.location), seeded
+            with_overrides(job, _FIXED + overrides).with_dir(folder.location), runs
         )
         if all(trial.finished for trial in state.trials):
             return _read(folder, state, cap if options.metric else None, time.time() - began)
@@ -140,18 +140,19 @@ def _train(job: Job, points: Sequence[Params], steps: int | None, limit: float) 
     return _train(with_overrides(job, [*alone, "sweep.constraints=[]"]), points, steps, limit)
 
 
-def _run_quietly(job: Job, points: list[tuple[Params, int]]) -> SweepState:
+def _run_quietly(job: Job, points: list[Params]) -> SweepState:
     folder = open_folder(job.dir)
     try:
         with _wandb_disabled(), redirect_stdout(_Progress(sys.stdout)):
             if run_job(job, points):
                 raise KeyboardInterrupt
+    except Question as question:
+        raise Question(question.why, question.answers) from None
     except SweepError as error:
         state = load_state(folder) if holds_sweep(folder) else None
         # A missing score is a finding. Anything else is an error, with nothing to resume.
         if not (state and (all(trial.finished for trial in state.trials) or never_given(state))):
-            kept = (line for line in str(error).splitlines() if "sweep resume" not in line)
-            error.args = ("\n".join(kept),)
+            error.way_on = ""
             raise
     return load_state(folder)
 

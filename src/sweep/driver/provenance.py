@@ -12,8 +12,8 @@ from importlib.metadata import PackageNotFoundError, version
 
 from sweep.config.job import Job
 from sweep.driver import source_files
-from sweep.objective import Objective
 from sweep.record.events import DriverStarted
+from sweep.record.objective import objective_fields
 from sweep.record.state import SweepState
 
 _PACKAGES = (
@@ -24,11 +24,8 @@ _PACKAGES = (
 
 def driver_started(job: Job) -> DriverStarted:
     settings, options = job.settings, job.settings.sweep
-    objective = Objective.of(job)
     return DriverStarted(
         job=job.to_dict(),
-        metric=objective.metric,
-        direction=objective.direction,
         trials=options.trials,
         max_time=options.max_time,
         keep_best=options.keep_best,
@@ -42,10 +39,7 @@ def driver_started(job: Job) -> DriverStarted:
         command=list(sys.orig_argv),
         versions=_versions(),
         git_commit=_git_commit(job.launch_dir),
-        score=objective.score,
-        others=objective.others,
-        constraints=objective.constraints,
-        repeats=objective.repeats,
+        **objective_fields(job),
         code=source_files.fingerprints(job),
         time=time.time(),
     )

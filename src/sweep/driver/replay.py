@@ -14,19 +14,21 @@ from typing import Any
 from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.config.task import call_task, import_task
+from sweep.driver.provenance import driver_started
 from sweep.driver.run import run_job, stored_job
-from sweep.engine.completion import completion
 from sweep.errors import SweepError, UsageError
 from sweep.execute.private_train import answer_train_calls
 from sweep.execute.rank import enter_trial
 from sweep.integrations.command.call import command_task
-from sweep.objective import Objective
+from sweep.policy.keeping import in_use
 from sweep.record import events as ev
-from sweep.record.checkpoints import in_use
 from sweep.record.folder import Folder, trial_path
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
+from sweep.record.objective import objective_of
 from sweep.record.state import SweepState, Trial
+from sweep.study.completion import completion
+from sweep.study.rules import place_report
 from sweep.trial import environment
 from sweep.trial.messages import Outcome
 from sweep.trial.metrics import plain_metrics, plain_result
@@ -53,7 +55,7 @@ def replay(argv: Sequence[str]) -> int:
         raise UsageError("--top goes with --seeds, and with no TRIAL: replay DIR --seeds 5 --top 3")
     if min(n for n in (args.seeds, args.top, 1) if n is not None) < 1:
         raise UsageError("--seeds and --top take a whole number of at least 1.")
-    trials = [state.named_trial(int(named))] if named else state.ranking()[: args.top or 1]
+    trials = [state.named_trial(int(named))] if named else state.study.ranking()[: args.top or 1]
     if not trials:
         raise UsageError("No trial has a score, so name the one to run: replay DIR 0")
     job = stored_job(args.dir)
@@ -71,9 +73,8 @@ def _new_place(folder: Folder, name: str) -> str:
 def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: bool) -> int:
     """Errors pass through with their traceback, as this is how a trial is debugged."""
     # The sweep's own rule, as it was settled, unless an override has changed it.
-    objective, again = Objective.of(job), Trial(trial.number, trial.params, trial.seed)
-    if objective.score == "auto" and state.objective.score == "returned":
-        objective = replace(objective, score="returned")
+    objective = objective_of(driver_started(job), state.settled)
+    again = Trial(trial.number, trial.params, trial.seed, objective=objective)
     metric, end = objective.metric, job.settings.pruner.max_steps
     if as_it_was and trial.status == "pruned" and trial.reports:
         end = trial.reports[-1].step
@@ -83,7 +84,7 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
     files = Folder(home)
 
     def note(report: ev.Reported) -> None:
-        again.reports = [r for r in again.reports if r.step < report.step] + [report]
+        again.add_report(report)
         if metric in report.metrics:
             shown = "NaN" if (value := objective.value(report)) is None else value
             print(f"step {report.step}: {printable(metric)} = {shown}", flush=True)
@@ -91,12 +92,14 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
     def submit(step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool) -> bool:
         path = f"{_KEPT}/{step}" if checkpoint else None
         numbers = plain_metrics(metrics, metric)
-        report = ev.Reported(trial.number, step, numbers, path, last, session.fit or 0, time=0)
+        report = ev.Reported(trial.number, step, numbers, path, last, time=0)
+        report.progress = session.progress
+        place_report(again, report, session.fit, session.stage)
         report.source = None if session.source == OWN else session.source
         note(report)
         if checkpoint and path:
             files.put(checkpoint, path)
-            needed = in_use(objective, again)
+            needed = in_use(again)
             for surplus in {f"{_KEPT}/{name}" for name in files.list(_KEPT)} - needed:
                 files.remove(surplus)
         return last or end is None or step < end
@@ -110,7 +113,7 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
     )
     command = bool(job.settings.sweep.command)
     session.source = "pattern" if job.settings.sweep.pattern else None
-    if job.rules == 1 or state.own_reports:
+    if state.own_reports:
         session.source = OWN
     enter_trial(session, command)
     answer_train_calls(session)
@@ -123,15 +126,15 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
                 raise SweepError(f"The command exited with status {value}.")
             returned = None if command else plain_result(value, metric, objective.metrics)
             outcome = with_findings(Outcome("returned", returned=returned), session)
-            report, ended = completion(objective, again, outcome, 0, files.exists)
-            again.returned = ended.returned
-            if report:
-                note(report)
+            done = completion(again, returned, outcome.final, 0, files.exists)
+            again.returned, again.status = done.returned, "completed"
+            if done.report:
+                note(done.report)
     finally:
         set_session(None)
     # A trial that was pruned before it returned has only its reports to show.
-    unreturned = objective.score == "returned" and again.returned is None
-    again.rescore(replace(objective, score="best") if unreturned else objective)
+    if again.score is None:
+        again.rescore(replace(objective, score="best", inferred=False))
     if again.best_report and (kept := again.best_report.checkpoint) and files.exists(kept):
         files.put(home / kept, "checkpoint")
     files.remove(_KEPT)
@@ -168,31 +171,35 @@ def _with_seeds(
     leaders: list[Trial],
     seeds: int,
 ) -> int:
-    """A sweep of its own, with no pruning, in which all leaders meet the same new seeds."""
-    first = 1 + max(trial.seed for trial in state.trials)
-    # A task that seeds itself from its config would ignore the trial's seed.
-    own_seed = "seed" in job.config and "seed" not in job.spec
-    points = [
-        (trial.params | trial.extra | ({"seed": seed} if own_seed else {}), seed)
-        for trial in leaders
-        for seed in range(first, first + seeds)
-    ]
+    """A sweep of its own, with no pruning, in which each leader's repeats meet the new seeds."""
+    options, objective = job.settings.sweep, state.objective
     fixed = ["searcher=random", "pruner=none", "sweep.max_time=null", "sweep.warm_start=null"]
     fixed += [
         "sweep.baseline=false",
-        "sweep.repeats=1",
-        f"sweep.trials={len(points)}",
-        f"pruner.max_steps={job.settings.pruner.max_steps or 'null'}",
+        f"sweep.trials={len(leaders)}",
+        f"sweep.seed={(options.seed + 1) % 2**32}",
+        f"sweep.seeds={seeds}",
+        f"sweep.repeats={options.repeats if options.repeat_key else 1}",
     ]
+    if objective.decided:
+        fixed.append(f"sweep.direction=[{','.join(objective.directions)}]")
+    if objective.inferred and objective.score != "auto":
+        fixed.append(f"sweep.score={objective.score}")
     place = _new_place(folder, "seeds")
-    if status := run_job(with_overrides(job, [*fixed, *overrides]).with_dir(place), points):
+    again = with_overrides(job, [*fixed, *overrides]).with_dir(place)
+    if status := run_job(again, [trial.params for trial in leaders]):
         return status
-    again = load_state(open_folder(place)).trials
+    study, folds = load_state(open_folder(place)).study, again.settings.sweep.repeats
     print(f"\n{printable(state.objective.metric)} over {seeds} new seeds:")
     print(f"  {'trial':>5}  {'in sweep':>10}  {'mean':>10}  {'std':>10}  runs")
     for index, leader in enumerate(leaders):
-        runs = again[index * seeds : (index + 1) * seeds]
-        scores = [t.score for t in runs if t.score is not None and state.objective.can_win(t)]
+        values = study.point(index).by_repeat
+        by_seed = ([values.get(seed * folds + n) for n in range(folds)] for seed in range(seeds))
+        scores = [
+            statistics.fmean(each[objective.metric] or 0.0 for each in runs if each)
+            for runs in by_seed
+            if all(runs)
+        ]
         mean = statistics.fmean(scores) if scores else None
         spread = statistics.stdev(scores) if len(scores) > 1 else None
         cells = "  ".join(

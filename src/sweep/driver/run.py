@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sweep.config.changes import check_continuation
 from sweep.config.compose.build import with_overrides
@@ -19,32 +19,32 @@ from sweep.config.key_checks import check_named_keys
 from sweep.driver.describe_search import describe_search
 from sweep.driver.head_watch import exiting_without_head
 from sweep.driver.library_guess import guess_libraries
-from sweep.driver.opening import Point, opening_events, opening_notices
+from sweep.driver.opening import answerable, opening_events, opening_notices
 from sweep.driver.provenance import code_changes, driver_started
-from sweep.driver.scheduling import is_planned, make_scheduler, searcher_factory, thinker_factory
 from sweep.driver.signals import Interrupted, Signals, StopRequested
 from sweep.driver.steering import Steering
 from sweep.driver.task_host import TaskHost
-from sweep.engine import doubts
+from sweep.engine.cleaner import CheckpointCleaner
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
 from sweep.engine.measures import never_given
-from sweep.errors import SweepError, UsageError
+from sweep.engine.review import review
+from sweep.errors import Question, SweepError, UsageError
 from sweep.execute.preloader import Preloader
 from sweep.placement.describe import describe_plan
 from sweep.placement.model import Plan, Refusal
 from sweep.placement.planner import check_policy
 from sweep.placement.planner import plan as make_plan
+from sweep.policy.build import async_searcher_factory, make_policy, searcher_factory
+from sweep.policy.searcher_process import SearcherProcess
 from sweep.processes.tree import ProcessTree
 from sweep.record import events as ev
 from sweep.record import requests
-from sweep.record.checkpoints import CheckpointCleaner
 from sweep.record.folder import DiskFull, Folder
 from sweep.record.journal import Journal, holds_sweep, load_state, to_stderr
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState
 from sweep.record.task_file import load_task, store_task
-from sweep.schedule.searcher_process import SearcherProcess
 from sweep.search.registry import resolve_name
 from sweep.trial.environment import imported_libraries
 from sweep.views.display import Display
@@ -69,7 +69,7 @@ def check_resumable(stored: Job, job: Job, state: SweepState) -> None:
     if not (broken and stored.spec == job.spec):
         same_first = stored.settings.sweep.metric == job.settings.sweep.metric
         misspelt = same_first and set(never_given(state)) & set(state.objective.metrics)
-        check_continuation(stored, job, ["sweep.metric"] if misspelt else [])
+        check_continuation(stored, job, answerable(state, job) + ["sweep.metric"] * bool(misspelt))
 
 
 def stored_job(location: str) -> Job:
@@ -95,7 +95,7 @@ def plan_job(job: Job, then: Callable[[Plan], int] = lambda plan: 0) -> int:
     return then(plan)
 
 
-def run_job(job: Job, points: Sequence[Point] = (), ungrown: Job | None = None) -> int:
+def run_job(job: Job, points: Sequence[dict[str, Any]] = (), ungrown: Job | None = None) -> int:
     """Run the sweep, or continue it. A new one starts with `points`, if there are any.
 
     Where a resume changes the space, `ungrown` is the job without that change.
@@ -157,7 +157,7 @@ def _run(
 
         from sweep.execute.tuner import run_tuner
 
-        searcher = SearcherProcess(thinker_factory(job), logs / "searcher.log")
+        searcher = SearcherProcess(async_searcher_factory(job), logs / "searcher.log")
         running.callback(searcher.close)
         cluster, plan = connected(), planned()
         _show_plan(job, cluster, plan)
@@ -180,25 +180,22 @@ def _run(
         trackers = Trackers(folder, job.settings.tracker, display.notice)
         for context in (_closing(job, journal), LiveReport(folder), display, trackers):
             stack.enter_context(context)  # these end after Ray: the GPUs are given back first
-        scheduler = make_scheduler(job, searcher, journal.state)
-        engine = Engine(job, journal, plan, scheduler, display, cluster.logical_gpus, libraries)
+        policy = make_policy(job, searcher, journal.state)
+        engine = Engine(job, journal, plan, policy, display, cluster.logical_gpus, libraries)
         stack.callback(engine.close)
         for text in warnings:
-            engine.warner.warn("space", text)
+            engine.warnings.warn("space", text)
         if changes := code_changes(journal.state):
-            engine.warner.warn("code_changed", changes)
-        steering = stack.enter_context(Steering(journal, engine.backlog, stale))
+            engine.warnings.warn("code_changed", changes)
+        steering = stack.enter_context(Steering(journal, engine.decisions, stale))
         for notice in opening_notices(opening, journal.state, _resume(folder), engine.over):
             display.notice(notice)
         if not engine.over:
             dispatcher = Dispatcher(engine, cluster, warm if cluster.own else None)
             run_tuner(dispatcher, partial(_heed, signals, steering, engine))
-    # The adaptive scheduler starts no trial that could not finish in time.
-    timed = is_planned(job) and job.settings.sweep.max_time
-    late = timed and len(journal.state.trials) != job.space.size
-    if engine.exhausted and not late:
+    if (reason := engine.end.reason) == "space":
         display.notice("Every point of the space has been tried.")
-    elif engine.out_of_time or engine.exhausted:
+    elif reason == "time":
         display.notice(f"The time is used up. For more: {_resume(folder)} sweep.max_time=...")
     engine.conclude()
 
@@ -221,13 +218,14 @@ def _settled(job: Job, state: SweepState, ungrown: Job | None = None) -> Job:
     if job.settings.searcher.name == "auto":
         name = state.driver.searcher if stored else resolve_name("auto")
         job = with_overrides(job, [f"searcher={name}"])
-    if stored:
-        job = replace(job, rules=stored.rules)
+    job = job.with_defaults(
+        {"pruner.name": job.settings.pruner.name} | (stored.defaults if stored else {})
+    )
     notices = check_named_keys(job)
     if stored:
         check_resumable(stored, ungrown or job, state)
     if job.settings.searcher.name == "grid" and "sweep.trials" in job.defaulted:
-        points = (state.trials[point].params for point in state.points)
+        points = (state.trials[point].params for point in state.study.members)
         if outside := sum(not job.space.offers(params) for params in points):
             job = with_overrides(job, [f"sweep.trials={job.settings.sweep.trials + outside}"])
     check_policy(job.settings)
@@ -240,7 +238,7 @@ def _settled(job: Job, state: SweepState, ungrown: Job | None = None) -> Job:
 def _check_task(
     job: Job, host: TaskHost, meanwhile: Callable[[], None] = lambda: None
 ) -> tuple[list[str], tuple[str, ...]]:
-    """Give the doubts about the task's space, and the heavy libraries that it imports."""
+    """Give the warnings about the task's space, and the heavy libraries that it imports."""
     found = host.import_task(job, meanwhile)
     searcher_factory(job)()
     host.run_hook(job, "check")
@@ -301,13 +299,13 @@ def _closing(job: Job, journal: Journal) -> Iterator[None]:
         hurried = isinstance(error, DiskFull)
         state = "interrupted" if hurried else "failed"
         stopped = ev.DriverStopped(state, str(error).partition("\n")[0], time=0)  # type: ignore[arg-type]
-        if isinstance(error, SweepError) and "sweep resume" not in str(error):
-            error.args = (f"{error}\nAfter the fix, continue with: {_resume(folder)}",)
+        if isinstance(error, SweepError) and not isinstance(error, Question):
+            error.way_on = f"After the fix, continue with: {_resume(folder)}"
         raise
     finally:
         stopped.time = time.time()
         try:
-            journal.append(*doubts.review(job, journal.state, stopped.time), stopped)
+            journal.append(*review(job, journal.state, stopped.time), stopped)
             CheckpointCleaner(folder, to_stderr).tidy_all(journal.state)
             if not hurried:
                 write_report(folder, journal.state)

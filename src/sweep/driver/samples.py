@@ -7,9 +7,9 @@ from typing import Any
 
 from sweep.config.job import Job
 from sweep.driver.forecast import Cost
-from sweep.names import is_length
-from sweep.objective import Objective
+from sweep.record.objective import planned_objective
 from sweep.record.state import Attempt, Trial
+from sweep.study.names import is_length
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def sample(trial: Trial, cap: int | None, lead: float, log: Sequence[str] = ()) 
     names = tuple(sorted({*trial.final, *(name for r in reports for name in r.metrics)}))
     scored = trial.score is not None
     # One that was cut short may fail for want of a score, which says nothing of its point.
-    if trial.status not in ("completed", "timed_out") and not trial.ran_out:
+    if trial.status not in ("completed", "timed_out") and trial.reason != "no_score":
         cause = (trial.cause or trial.status).partition("\n")[0]
         return Sample(trial.params, cause, tuple(log) * (trial.status == "failed"), names, scored)
     attempt = trial.attempts[-1]
@@ -70,7 +70,7 @@ def turnaround(attempts: Sequence[Attempt], slots: int) -> float:
 
 def unseen(job: Job, samples: Sequence[Sample]) -> list[str]:
     """List the metrics that the sweep needs, and that no sample has."""
-    objective = Objective.of(job)
+    objective = planned_objective(job)
     seen = {name for each in samples for name in each.metrics}
     seen |= {name for each in objective.constraints for name, _ in each.constants}
     seen |= {objective.metric for each in samples if each.scored}

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Self
 
-from sweep.engine.backlog import Backlog
+from sweep.engine.decisions import Decisions
 from sweep.errors import SweepError
 from sweep.record import requests
 from sweep.record.journal import Journal
@@ -21,8 +21,8 @@ class Steering:
     A request to end the sweep that is among the `stale` ones was meant for an earlier driver.
     """
 
-    def __init__(self, journal: Journal, backlog: Backlog, stale: Collection[str] = ()) -> None:
-        self._folder, self._state, self._backlog = journal.folder, journal.state, backlog
+    def __init__(self, journal: Journal, decisions: Decisions, stale: Collection[str] = ()) -> None:
+        self._folder, self._state, self._decisions = journal.folder, journal.state, decisions
         self._stale, self._done = stale, set(journal.state.requests)
         self._pending = requests.pending(self._folder)
         self._closed = threading.Event()
@@ -50,9 +50,9 @@ class Steering:
         if request.ends_sweep:
             self.stopping |= name not in self._stale
         elif request.kind == "add":
-            self._backlog.add(request.params, name)
+            self._decisions.add(request.params, name)
         elif request.trial is not None and 0 <= request.trial < len(self._state.trials):
-            self._backlog.stop(request.trial, name)
+            self._decisions.stop(request.trial, name)
 
     def _watch(self) -> None:
         while not self._closed.wait(_ON_DISK if self._folder.is_local else _IN_A_BUCKET):

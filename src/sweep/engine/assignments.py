@@ -31,8 +31,7 @@ class Assignments:
     ) -> Assignment:
         options, cluster = self._job.settings.sweep, self._job.settings.cluster
         point = None if probe else self._resume_point(trial)
-        # A sweep from before the other integrations goes on without them.
-        own = self._state.own_reports or self._job.rules == 1
+        own = self._state.own_reports
         point = None if own and point and point.source else point
         source = (point.source or OWN) if point else OWN if own else None
         find_unused = options.find_unused_parameters

@@ -7,7 +7,7 @@ from sweep.trial.messages import Assignment, Outcome, Usage
 
 
 @dataclass
-class Run:
+class Attempt:
     assignment: Assignment
     worked: float = 0.0  # seconds of the task's own, in all attempts of its trial
     silent: float = 0.0  # of those, since its start or last report

@@ -19,7 +19,7 @@ _UNRESPONSIVE = 600.0  # a supervisor answers every second, unless it is uploadi
 class SlotRequest:
     """Asks for room for one trial.
 
-    The trial is chosen only once the room is there, so that the scheduler knows as much as it can,
+    The trial is chosen only once the room is there, so that the policy knows as much as it can,
     and no trial is stuck behind a busy node.
     """
 

@@ -1,33 +1,32 @@
-"""Journals and applies a scheduler's decisions, and turns the trials' news into records."""
+"""Journals and applies a policy's decisions, and turns the trials' news into records."""
 
 import math
 from dataclasses import replace
 
 from sweep.config.job import Job
 from sweep.engine.assignments import Assignments
-from sweep.engine.attempts import Run
-from sweep.engine.backlog import Backlog
-from sweep.engine.completion import fit_of
+from sweep.engine.attempts import Attempt
+from sweep.engine.decisions import Decisions
 from sweep.engine.endings import Endings
-from sweep.engine.health import Health, worth_a_probe
 from sweep.engine.measures import check_names, why_no_winner
 from sweep.engine.memory import Memory
 from sweep.engine.pausing import Pausing
 from sweep.engine.recorder import Clocks, Observer, Recorder
-from sweep.engine.saving import note_stored
-from sweep.engine.start import fence
-from sweep.engine.timeouts import Timeouts
+from sweep.engine.settling import Settling
+from sweep.engine.timeouts import Timeouts, longest_gap
 from sweep.engine.verdicts import Verdicts
-from sweep.engine.warner import Warner
-from sweep.errors import SweepError
-from sweep.objective import Objective
+from sweep.engine.warning_log import WarningLog
+from sweep.errors import Question, SweepError
 from sweep.placement.model import Plan
 from sweep.placement.verify import violation
 from sweep.placement.wording import size
+from sweep.policy.base import Check, End, Policy
+from sweep.policy.health import Health, worth_a_check
+from sweep.processes.tree import FENCE
 from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import Trial
-from sweep.schedule.base import Scheduler
+from sweep.study.rules import place_report
 from sweep.trial import messages as m
 from sweep.trial.session import OWN
 
@@ -47,7 +46,7 @@ class Engine:
         job: Job,
         journal: Journal,
         plan: Plan,
-        scheduler: Scheduler,
+        policy: Policy,
         observer: Observer,
         logical_gpus: bool = False,
         libraries: tuple[str, ...] = (),
@@ -56,38 +55,36 @@ class Engine:
         self.settings, self.libraries, self.observer = job.settings, libraries, observer
         self._job = job
         self._state = state = journal.state
-        self._options, self._objective = job.settings.sweep, Objective.of(job)
-        options = self._options
-        self._recorder = recorder = Recorder(journal, observer, clocks)
+        self._options = options = job.settings.sweep
+        self._recorder = recorder = Recorder(journal, observer, policy, clocks)
         self._record, self._now, self.awake = recorder.record, recorder.now, recorder.awake
-        self.warner = Warner(job, state, recorder.record, recorder.now)
-        self._assignments = Assignments(job, journal.folder, state, logical_gpus, self.warner.warn)
-        self._timeouts, self._memory = Timeouts(options), Memory(self.awake, self._now)
-        self._health = Health(
-            state, self._objective.metric, options.max_initial_failures, options.retries
-        )
-        self._endings = Endings(job, recorder, self._health, self.warner)
-        self._pausing = Pausing(job.settings.pruner, recorder, self.warner)
-        self.backlog = backlog = Backlog(job, recorder, scheduler, self._pausing)
-        self._verdicts = Verdicts(
-            job, recorder, backlog.judge, self._health, self._endings, self._pausing
-        )
+        self.warnings = warnings = WarningLog(job, state, recorder.record, recorder.now)
+        self._assignments = Assignments(job, journal.folder, state, logical_gpus, warnings.warn)
+        self._timeouts = Timeouts(options, longest_gap(state))
+        self._memory = Memory(self.awake, self._now)
+        self._health = health = Health(state, options.max_initial_failures, options.retries)
+        self._settling = Settling(job, recorder)
+        self._endings = Endings(job, recorder, health, warnings, self._settling)
+        self._pausing = Pausing(job.settings.pruner, recorder, warnings)
+        self._runs: dict[int, Attempt] = {}
+        self.decisions = Decisions(job, recorder, policy, health, self._pausing, self._runs)
+        self._verdicts = Verdicts(recorder, policy, self._endings, self._pausing)
         self._asked_to_stop = math.inf
-        self._names_seen = self._objective.plain
-        self._fenced = self.awake() + (wait := fence(state))
-        self._runs: dict[int, Run] = {}
+        self._names_seen = state.objective.plain
+        # An earlier driver's trials may yet run on a cut-off host. The journal cannot say how long
+        # ago that driver ended: it may have been frozen, and clocks jump.
+        wait = FENCE if state.left_on - {state.driver.host} else 0.0
+        self._fenced = self.awake() + wait
         self._failed_starts, self._beat = 0, self.awake()
         self.set_plan(plan)
-        backlog.make_room()
-        backlog.drop_beaten()
+        self._settling.opened()
+        self.decisions.review()
         if wait and not self.over:
             observer.notice(f"Waiting {wait:g} s, in case a trial still runs on another host.")
 
     @property
     def slots_wanted(self) -> int:
-        if self._stalled:
-            return len(self._runs)
-        wanted = len(self._runs) + (1 if self._reference() else self.backlog.demand)
+        wanted = len(self._runs) + self.decisions.demand
         return min(wanted, max(len(self._runs), self._memory.most_trials or wanted))
 
     @property
@@ -95,13 +92,18 @@ class Engine:
         return self._overtime >= 0
 
     @property
-    def exhausted(self) -> bool:
-        """Whether the scheduler has nothing more to try, though the budget allows more."""
-        return len(self._state.points) < self._options.trials and not self.backlog.demand
-
-    @property
     def over(self) -> bool:
         return self.slots_wanted == 0 or (self.out_of_time and not self.is_storing(_OVERTIME))
+
+    @property
+    def end(self) -> End:
+        """Why the sweep, now over, is."""
+        end = self.decisions.end()
+        return (
+            End("time")
+            if self.out_of_time and end.reason in ("budget", "space") and self.slots_wanted
+            else end
+        )
 
     def wind_down(self) -> None:
         """Take on no more work."""
@@ -115,17 +117,21 @@ class Engine:
     def conclude(self) -> None:
         """Close the sweep, now over. Raises an error if it is broken or has nothing to show."""
         state, health, now = self._state, self._health, self._now()
-        if health.broken(self._runs):
+        reason = self.end.reason
+        if reason == "broken":
             error = health.why_broken()
             # In one append: a kill between two would leave a lone failure, and that one stands.
             if failed := [state.trials[number] for number in state.unchecked]:
-                self._record(*(ev.TrialReset(t.number, not t.ran_out, time=now) for t in failed))
+                self._record(
+                    *(ev.TrialReset(t.number, t.reason != "no_score", time=now) for t in failed)
+                )
             raise error
-        if health.hopeless or (not state.scored and health.failures):
+        if reason == "hopeless":
             raise health.why_hopeless()
-        if state.unchecked and not worth_a_probe(state):
+        if state.unchecked and not worth_a_check(state):
             self._record(ev.Checked(state.unchecked, time=now))
         self._pausing.shelve()
+        self._settling.concluded()
         if state.best is None:
             check_names(self._job, state)
             raise why_no_winner(state)
@@ -134,7 +140,7 @@ class Engine:
         self._recorder.close()
 
     def tick(self) -> None:
-        self.warner.tick()
+        self.warnings.tick()
         now, awake = self._now(), self.awake()
         if awake - self._beat > _HEARTBEAT:
             self._beat = awake
@@ -145,25 +151,26 @@ class Engine:
         self.observer.tick(self._state)
 
     def set_plan(self, plan: Plan) -> None:
-        self.plan, self.backlog.slots = plan, plan.concurrency
+        self.plan, self.decisions.slots = plan, plan.concurrency
         nodes = [ev.NodeSeen(n.id, n.name, n.cpus, n.gpus) for n in plan.nodes if n.live]
         self._record(ev.ClusterSeen(nodes, plan.concurrency, plan.shape.cpus, time=self._now()))
 
     def assign(self) -> m.Assignment | None:
-        """Give a free slot the work that the scheduler chooses, if it has any now."""
+        """Give a free slot the work that the policy chooses, if it has any now."""
         full = len(self._runs) >= (self._memory.most_trials or math.inf)
-        if full or self._stalled or self._winding_down >= 0 or self.awake() < self._fenced:
+        if full or self._winding_down >= 0 or self.awake() < self._fenced:
             return None
-        if trial := self._reference():
+        if isinstance(work := self.decisions.take(), Check):
+            trial, self._health.checking = self._state.trials[work.trial], True
             self.observer.notice(
                 f"Checking whether the last failures are due to their points: the point of trial "
                 f"{trial.number} runs again, as far as its first report."
             )
-            run = Run(self._assignments.make(trial, self.plan, self.libraries, probe=True))
-        elif trial := self.backlog.take():
-            work = self._assignments.make(trial, self.plan, self.libraries)
-            aside = self._endings.set_aside.pop(trial.number, None)
-            run = Run(replace(work, set_aside=aside), trial.worked, assigned=self.awake())
+            run = Attempt(self._assignments.make(trial, self.plan, self.libraries, probe=True))
+        elif work:
+            assignment = self._assignments.make(work, self.plan, self.libraries)
+            aside = self._endings.set_aside.pop(work.number, None)
+            run = Attempt(replace(assignment, set_aside=aside), work.worked, assigned=self.awake())
         else:
             return None
         self._runs[run.assignment.key] = run
@@ -182,20 +189,21 @@ class Engine:
             case m.Released():
                 self._release(run)
             case _ if run.assignment.probe:
-                return self._hear_probe(run, message)
+                return self._hear_check(run, message)
             case m.Printed(lines):
                 for line in lines:
                     self.observer.output(key, line)
             case m.Step():
                 return self._step(run, self._state.trials[key], message)
-            case m.Stored(step, path, files):
-                note_stored(run, message)
+            case m.Stored(step, path, files, cost):
+                run.unstored.discard(step)
+                run.cost = cost or run.cost
                 if path and not (self._state.trials[key].finished or run.paused):
                     self._record(ev.Checkpointed(key, step, path, files, time=self._now()))
             case m.Warned(kind, text):
-                self.warner.warn(kind, text)
+                self.warnings.warn(kind, text)
             case m.Wrote(files):
-                self.warner.wrote(key, files)
+                self.warnings.wrote(key, files)
             case m.Outcome():
                 self._settle(run, self._state.trials[key], message)
         return None
@@ -214,15 +222,15 @@ class Engine:
         """Time an attempt out if it is overdue. Gives the order that ends it, or a stopped one."""
         run = self._runs[key]
         trial, probe = self._state.trials[run.assignment.number], run.assignment.probe
-        if trial.stopped and not (probe or run.outcome):
+        if trial.reason == "stopped" and not (probe or run.outcome):
             return m.Halt(stacks=False)
         if not run.workers or run.outcome or run.paused or (trial.finished and not probe):
             return None
         if cause := self._timeouts.overdue(run.worked, run.silent):
             if probe:
-                self._hear_probe(run, m.Outcome("failed", cause))
+                self._hear_check(run, m.Outcome("failed", cause))
             else:
-                self._endings.fail(trial, "timed_out", m.Outcome("failed", cause))
+                self._endings.fail(trial, "timeout", m.Outcome("failed", cause))
             return m.Halt()
         if (silent := self.awake() - run.heard) > _SAY_SILENT_AFTER and not run.said_silent:
             run.said_silent = True
@@ -243,22 +251,12 @@ class Engine:
         """For how many seconds no work has been taken on. Negative while it is."""
         return max(self._overtime, self.awake() - self._asked_to_stop)
 
-    @property
-    def _stalled(self) -> bool:
-        """Whether to start nothing, since the task may not work at all."""
-        probe, health = self._runs.get(m.PROBE), self._health
-        return bool(probe and not probe.reported) or health.hopeless or health.broken(self._runs)
-
-    def _reference(self) -> Trial | None:
-        if m.PROBE in self._runs or not self._state.unchecked:
-            return None
-        return self._health.reference(
-            self._runs, at_the_end=not (self._runs or self.backlog.demand)
-        )
-
-    def _start(self, run: Run, workers: list[ev.Worker]) -> m.Verdict:
+    def _start(self, run: Attempt, workers: list[ev.Worker]) -> m.Verdict:
         others = [worker for other in self._runs.values() for worker in other.workers]
-        if not run.assignment.probe and self._state.trials[run.assignment.number].stopped:
+        if (
+            not run.assignment.probe
+            and self._state.trials[run.assignment.number].reason == "stopped"
+        ):
             return m.Verdict(go_on=False)
         work, run.workers, run.heard = run.assignment, workers, self.awake()
         self._failed_starts = 0
@@ -269,21 +267,21 @@ class Engine:
             run.suspects = self._health.checked_by(workers)
             lead = round(run.heard - run.assigned, 2)
             self._record(ev.AttemptStarted(work.number, work.step, workers, lead, time=self._now()))
-            self.warner.started(work.number)
+            self.warnings.started(work.number)
         if broken := violation(self.plan, workers, others):
             raise SweepError(f"Trial {work.number} was not placed as promised. {broken}")
         return m.Verdict(go_on=True)
 
-    def _hear_probe(self, run: Run, message: m.News) -> m.Verdict | None:
+    def _hear_check(self, run: Attempt, message: m.News) -> m.Verdict | None:
         outcome = message if isinstance(message, m.Outcome) else None
         if not (run.reported or run.outcome):
             if isinstance(message, m.Step) or (outcome and _gave_a_result(outcome)):
-                run.reported = True
-                self._health.note_probe(run.assignment.number, None)
+                run.reported, self._health.checking = True, False
+                self._health.note_check(run.assignment.number, None)
                 self._check(run.suspects)
             elif outcome and not self._is_excused(m.PROBE, outcome):
                 self._endings.stop_if_fatal(run, outcome)
-                self._health.note_probe(run.assignment.number, outcome)
+                self._health.note_check(run.assignment.number, outcome)
                 if self._health.broken(self._runs) and len(self._runs) > 1:
                     self.observer.notice("That fails too. The sweep stops when its trials end.")
         run.outcome = run.outcome or outcome
@@ -294,12 +292,12 @@ class Engine:
         if checked := [number for number in suspects if number in self._state.unchecked]:
             self._record(ev.Checked(checked, time=self._now()))
 
-    def _note_working(self, run: Run) -> None:
+    def _note_working(self, run: Attempt) -> None:
         if not run.reported and not self._health.doubted:
             self._check(run.suspects)
         run.reported = True
 
-    def _step(self, run: Run, trial: Trial, step: m.Step) -> m.Verdict | None:
+    def _step(self, run: Attempt, trial: Trial, step: m.Step) -> m.Verdict | None:
         if trial.finished or run.paused:
             return m.Verdict(go_on=False)
         if step.offered and self._winding_down >= 0:
@@ -309,20 +307,26 @@ class Engine:
             self._pausing.note_step(run, self.awake())
         run.silent, run.heard = 0.0, self.awake()
         self._note_working(run)
-        self.warner.check_direction(step.directions, self._objective.metric)
         report = ev.Reported(
             trial.number, step.step, step.metrics, step.checkpoint, step.last, time=self._now()
         )
         report.size, report.source = step.size, None if step.source == OWN else step.source
-        if self._job.rules > 1:
-            report.fit, report.progress = fit_of(trial, step), step.progress
+        report.progress = step.progress
+        place_report(trial, report, step.fit, step.stage)
         if step.checkpoint:
             run.cost, run.saved_at = step.cost, run.worked
-        verdict = self._verdicts.give(run, trial, report, step)
+        if hint := self._health.note_report(report, step.advice):
+            self.observer.notice(hint)
+        try:
+            self._settling.reported(step)
+        except Question:
+            self._record(report)  # so that the resume goes on from its checkpoint
+            raise
+        verdict = self._verdicts.give(run, report, step, self.decisions.judge(report))
         self._review_ending(trial)
         return verdict
 
-    def _settle(self, run: Run, trial: Trial, outcome: m.Outcome) -> None:
+    def _settle(self, run: Attempt, trial: Trial, outcome: m.Outcome) -> None:
         run.outcome = outcome
         self.libraries = tuple(dict.fromkeys(self.libraries + outcome.libraries))
         self._endings.stop_if_fatal(run, outcome)
@@ -347,25 +351,26 @@ class Engine:
         others = len(self._runs.keys() - {victim})
         return outcome.kind == "killed_for_memory" and self._memory.excuses(victim, others)
 
-    def _release(self, run: Run) -> None:
+    def _release(self, run: Attempt) -> None:
         key = run.assignment.key
         del self._runs[key]
         if run.assignment.probe:
+            self._health.checking = False
             return self._memory.released(key, finished=False)
         retry = not self._state.trials[key].finished
         self._memory.released(key, finished=not retry)
-        self.warner.released(key)
+        self.warnings.released(key)
         lost = retry and not run.paused and run.outcome is not None and run.outcome.kind == "lost"
         cause = run.outcome.cause if run.outcome and retry else None
         worked = round(run.worked, 1) if retry else 0
         spent = run.spent(self.awake())
         self._record(ev.AttemptEnded(key, lost, cause, worked, spent, time=self._now()))
-        self.backlog.take_back(self._state.trials[key])
+        self.decisions.take_back(self._state.trials[key])
 
     def _review_ending(self, trial: Trial) -> None:
         if trial.status == "completed":
-            self.backlog.drop_beaten()
-            if not (self._names_seen or trial.cause):
+            self.decisions.review()
+            if not self._names_seen and trial.reason in (None, "step_limit"):
                 check_names(self._job, self._state)
                 self._names_seen = True
 

@@ -1,9 +1,7 @@
 """Checks that the trials give the metrics which the objectives and constraints name."""
 
 from sweep.config.job import Job
-from sweep.engine.doubts import spelt
 from sweep.errors import SweepError, UsageError, did_you_mean
-from sweep.objective.results import nearest
 from sweep.record.state import SweepState, Trial
 
 
@@ -22,7 +20,9 @@ def check_names(job: Job, state: SweepState) -> None:
     if not (missing := never_given(state)):
         return
     name, logged = missing[0], sorted({n for trial in state.trials for n in _logged(trial)})
-    setting = spelt(job, "sweep.metric" if name in state.objective.metrics else "sweep.constraints")
+    setting = job.setting_name(
+        "sweep.metric" if name in state.objective.metrics else "sweep.constraints"
+    )
     raise UsageError(
         f"{setting} names {name}, which is neither swept nor a metric that the task gave. It gave: "
         f"{', '.join(logged)[:500]}.{did_you_mean(name, [*logged, *job.spec])}\n"
@@ -32,7 +32,7 @@ def check_names(job: Job, state: SweepState) -> None:
 
 def why_no_winner(state: SweepState) -> SweepError:
     objective = state.objective
-    near = nearest(objective, state.results())
+    near = list(state.study.nearest())
     if near and not near[0].feasible:
         texts = ", ".join(each.text for each in objective.constraints)
         return SweepError(
@@ -45,8 +45,8 @@ def why_no_winner(state: SweepState) -> SweepError:
 
 
 def _ran_to_its_end(trial: Trial) -> bool:
-    return trial.status == "completed" and not trial.cause
+    return trial.status == "completed" and trial.reason in (None, "step_limit")
 
 
 def _logged(trial: Trial) -> set[str]:
-    return {*trial.final, *(name for report in trial.reports for name in report.metrics)}
+    return {*trial.final, *trial.curve.names}

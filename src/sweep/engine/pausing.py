@@ -1,15 +1,14 @@
-"""Decides whether a trial may be paused, and how many may stay so."""
+"""Measures what a restart costs, and says whether a pause can be carried out."""
 
 from collections import deque
-from collections.abc import Sequence
 
 from sweep.config.settings import PrunerSettings
-from sweep.engine.attempts import Run
+from sweep.engine.attempts import Attempt
 from sweep.engine.recorder import Recorder
-from sweep.engine.warner import Warner
+from sweep.engine.warning_log import WarningLog
+from sweep.policy.base import GoOn, Pause
+from sweep.policy.keeping import held_by_paused, room_for_paused
 from sweep.record import events as ev
-from sweep.record.checkpoints import held_by_paused, room_for_paused
-from sweep.schedule.base import Pause
 from sweep.trial.messages import Step
 
 MOST_OF_A_RUNG = 0.5  # that a restart may cost under `auto`
@@ -17,8 +16,8 @@ _REMEMBERED = 20
 
 
 class Pausing:
-    def __init__(self, settings: PrunerSettings, recorder: Recorder, warner: Warner) -> None:
-        self._settings, self._recorder, self._warner = settings, recorder, warner
+    def __init__(self, settings: PrunerSettings, recorder: Recorder, warnings: WarningLog) -> None:
+        self._settings, self._recorder, self._warnings = settings, recorder, warnings
         self._state = recorder.journal.state
         self._firsts: deque[float] = deque(maxlen=_REMEMBERED)  # from a slot to a first report
         self._laters: deque[float] = deque(maxlen=_REMEMBERED)  # from there to the second
@@ -29,7 +28,7 @@ class Pausing:
         """The seconds that a start costs. The quickest ones count, as a slot's first is cold."""
         return max(min(self._firsts) - min(self._laters), 0.0) if self._laters else None
 
-    def note_step(self, run: Run, now: float) -> None:
+    def note_step(self, run: Attempt, now: float) -> None:
         run.steps += 1
         if run.steps == 1:
             self._firsts.append(now - run.assigned)
@@ -39,7 +38,7 @@ class Pausing:
         if run.steps == 2:
             self._laters.append(run.pace)
 
-    def allows(self, run: Run, step: Step, pause: Pause) -> bool:
+    def allows(self, run: Attempt, step: Step, pause: Pause) -> bool:
         """Say whether to pause the trial at this report. The reason not to is journalled."""
         state, restart, name = self._state, self.restart, f"trial {run.assignment.number}"
         unfaithful = step.unfaithful
@@ -49,20 +48,18 @@ class Pausing:
             return self._refuse("room", "sweep.keep_unfinished=0 keeps no checkpoint for a pause")
         if not (step.checkpoint or step.offered):
             return self._refuse("checkpoint", f"{name} saved no checkpoint at step {step.step}")
-        if pause.otherwise == "go_on" and held_by_paused(state, state.trials) + 2 > room_for_paused(
-            state
-        ):
+        if pause.otherwise == GoOn() and held_by_paused(state.trials) + 2 > room_for_paused(state):
             return False  # it is too good to be the one that is given up for want of room
         if self._settings.pause is True:
             if unfaithful and not self._warned:
                 self._warned = True
-                self._warner.warn(
+                self._warnings.warn(
                     "resume",
                     "Under pruner.pause=true, a trial that goes on after a pause may differ from "
                     f"an unbroken run: {unfaithful}.",
                 )
             return True
-        if not unfaithful and any(doubt["kind"] == "resume" for doubt in state.warned):
+        if not unfaithful and any(each["kind"] == "resume" for each in state.warned):
             unfaithful = "another did not"
         if unfaithful:
             return self._refuse("resume", f"{name} may not resume faithfully, as {unfaithful}")
@@ -76,18 +73,14 @@ class Pausing:
             )
         return True
 
-    def crowded(self, waiting: Sequence[int]) -> bool:
-        """Say whether the paused trials among these hold more checkpoints than they may."""
-        state = self._state
-        held = held_by_paused(state, (state.trials[number] for number in waiting))
-        return bool(held) and held > room_for_paused(state)
-
     def shelve(self) -> None:
         """Prune the trials that are still paused, so that a larger budget can take them up."""
         now = self._recorder.now()
         paused = [trial.number for trial in self._state.trials if trial.status == "paused"]
         if paused:
-            ends = (ev.TrialEnded(number, "pruned", shelved=True, time=now) for number in paused)
+            ends = (
+                ev.TrialEnded(number, "pruned", reason="shelved", time=now) for number in paused
+            )
             self._recorder.record(*ends)
 
     def _refuse(self, kind: str, text: str) -> bool:

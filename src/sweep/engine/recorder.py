@@ -5,10 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
+from sweep.engine.cleaner import CheckpointCleaner
 from sweep.errors import SweepError
+from sweep.policy.base import Policy
 from sweep.processes.stopwatch import Stopwatch
 from sweep.record import events as ev
-from sweep.record.checkpoints import CheckpointCleaner
 from sweep.record.journal import Journal
 from sweep.record.state import SweepState
 
@@ -31,13 +32,14 @@ class Observer(Protocol):
 
 
 class Recorder:
-    def __init__(self, journal: Journal, observer: Observer, clocks: Clocks | None = None) -> None:
+    def __init__(
+        self, journal: Journal, observer: Observer, policy: Policy, clocks: Clocks | None = None
+    ) -> None:
         self.journal, self.observer = journal, observer
         self._wall, self.awake = clocks or Clocks(time.time, Stopwatch(LONGEST_TURN))
         self._offset = self._wall() - self.awake()
-        self._cleaner = CheckpointCleaner(journal.folder, observer.notice)
+        self._cleaner = CheckpointCleaner(journal.folder, observer.notice, policy)
         self._cleaner.tidy_all(journal.state)
-        self.would_keep = self._cleaner.would_keep
 
     def now(self) -> float:
         """Read the wall clock, and record if it has jumped or run on without the driver."""
@@ -52,12 +54,7 @@ class Recorder:
         self.journal.append(*events)
         for event in events:
             self.observer.event(event, state)
-        last = events[-1]
-        if isinstance(last, ev.Checked):
-            for number in last.trials:
-                self._cleaner.tidy(state, number)
-        elif hasattr(last, "trial"):
-            self._cleaner.tidy(state, last.trial)
+        self._cleaner.tidy(state, *events)
 
     def close(self) -> None:
         with suppress(SweepError):  # the last record says what is wrong with the journal

@@ -35,7 +35,7 @@ class SharedFiles:
         return found
 
 
-def shared_file_doubt(job: Job, path: str, trials: Iterable[int]) -> str:
+def shared_file_warning(job: Job, path: str, trials: Iterable[int]) -> str:
     first, second = sorted(trials)
     fix = "write it in sweep.current_trial().dir"
     if not job.native:

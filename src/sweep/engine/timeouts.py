@@ -1,8 +1,11 @@
 """Notices trials that run too long, or hang."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
+from itertools import pairwise
 
 from sweep.config.settings import SweepSettings
+from sweep.record.state import SweepState
 
 _LEAST_AUTO_STALL = 1800.0
 _AUTO_STALL_FACTOR = 20
@@ -29,3 +32,16 @@ class Timeouts:
         if stall is not None and silent > stall:
             return f"No report for {stall:.0f} s (sweep.stall_timeout)"
         return None
+
+
+def longest_gap(state: SweepState) -> float | None:
+    """Find in the journal the longest wait, within one attempt, that ended in a report."""
+    gaps = []
+    for trial in state.trials:
+        starts = [attempt.started for attempt in trial.attempts]
+        for before, time in pairwise([0.0, *(report.time for report in trial.reports)]):
+            if index := bisect_right(starts, time):
+                attempt = trial.attempts[index - 1]
+                gap = time - max(before, attempt.started)
+                gaps.append(min(gap, time - attempt.started - attempt.away))
+    return max(gaps, default=None)

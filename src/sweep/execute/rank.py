@@ -14,9 +14,9 @@ from pathlib import Path
 from sweep import integrations
 from sweep.config import tree
 from sweep.config.task import call_task
-from sweep.objective import Objective
 from sweep.processes.private import before_hard_exit
 from sweep.record.events import Worker
+from sweep.record.objective import planned_objective
 from sweep.trial import environment, failure
 from sweep.trial import messages as m
 from sweep.trial.link import Link, LinkAddress
@@ -130,7 +130,7 @@ class _Rank:
         session.flush()
         if command:
             return call.ending(result, a.metric, self.workspace.log(location.rank))
-        objectives = Objective.of(a.job).metrics
+        objectives = planned_objective(a.job).metrics
         returned = plain_result(result, a.metric, objectives) if location.rank == 0 else None
         return m.Outcome("returned", returned=returned)
 

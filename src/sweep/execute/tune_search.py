@@ -12,9 +12,9 @@ from sweep.config.settings import PrunerSettings, SearcherSettings
 from sweep.errors import UsageError
 from sweep.execute.private_tune import set_objective
 from sweep.execute.tune_space import TuneSpace
-from sweep.objective import Objective
 from sweep.search.base import Observation, Searcher
 from sweep.search.registry import make_searcher, resolve_name
+from sweep.study.objective import Objective
 
 
 class Search(TuneSearcher):

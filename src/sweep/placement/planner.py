@@ -39,7 +39,7 @@ def _fit(nodes: Sequence[Node], settings: Settings, shape: Shape | None = None) 
     slots, future = pack(matching, shape, settings.isolation)
     if not slots and not future:
         return None
-    concurrency = min(len(slots) + len(future), settings.sweep.trials)
+    concurrency = min(len(slots) + len(future), settings.sweep.trials * settings.sweep.runs)
     if settings.sweep.concurrency != "auto":
         concurrency = min(concurrency, settings.sweep.concurrency)
     return Plan(shape, settings.mode, settings.isolation, matching, slots, future, concurrency)

@@ -4,12 +4,18 @@ from typing import Any, Literal, TypedDict
 
 from msgspec import Struct
 
+from sweep.config.settings import Auto, Direction
+from sweep.config.settings.schema import OnNan, Ties
 from sweep.space import Constraint
+from sweep.study.objective import Summary
+from sweep.study.reports import Ending as Ending
+from sweep.study.reports import Event as _Event
+from sweep.study.reports import Metrics as Metrics
+from sweep.study.reports import Reason as Reason
+from sweep.study.reports import Reported as Reported
+from sweep.study.reports import Returned as Returned
 
-FORMAT = 2
-
-Ending = Literal["completed", "pruned", "diverged", "failed", "timed_out"]
-Metrics = dict[str, float | None]  # None stands for NaN or infinity, which JSON lacks
+FORMAT = 3
 
 
 class Worker(Struct, frozen=True):
@@ -25,16 +31,6 @@ class NodeSeen(Struct, frozen=True):
     name: str
     cpus: float
     gpus: float
-
-
-class Returned(Struct, frozen=True, omit_defaults=True):
-    """What a task gave for the metric after its training."""
-
-    value: float
-    named: bool = False  # it came under the metric's name, and not as a bare number
-    alone: bool = False  # no report had a score
-    step: int | None = None  # of the report with this value, unless its checkpoint was gone
-    source: str | None = None  # the metric that had this value, or this mean over fits
 
 
 class GpuUse(Struct, frozen=True):
@@ -55,15 +51,11 @@ class Spent(Struct, frozen=True, omit_defaults=True):
     gpu: GpuUse | None = None
 
 
-class Doubt(TypedDict):
+class Caveat(TypedDict):
     """A reason to doubt the winner."""
 
     kind: str
     text: str
-
-
-class _Event(Struct, tag_field="event", kw_only=True, omit_defaults=True, gc=False):
-    time: float
 
 
 class DriverStarted(_Event, tag="driver_started"):
@@ -71,7 +63,7 @@ class DriverStarted(_Event, tag="driver_started"):
 
     job: dict[str, Any]  # sweep.config.job.Job.to_dict()
     metric: str
-    direction: Literal["min", "max"]
+    direction: Direction | Auto
     trials: int
     max_time: float | None
     keep_best: int
@@ -84,12 +76,35 @@ class DriverStarted(_Event, tag="driver_started"):
     command: list[str]
     versions: dict[str, str]
     git_commit: str | None
-    score: Literal["best", "last", "returned", "auto"] = "best"
+    score: str = "best"
     code: dict[str, str] = {}  # a hash of each source file of the user's
     keep_unfinished: int = 0
-    others: tuple[tuple[str, Literal["min", "max"]], ...] = ()  # the objectives after the first
+    others: tuple[tuple[str, Direction | Auto], ...] = ()  # the objectives after the first
     constraints: tuple[Constraint, ...] = ()
-    repeats: int = 1
+    repeats: int = 1  # the runs of a point
+    smooth: int | Auto = 1
+    ties: Ties = "first"
+    on_nan: OnNan = "stop"
+    from_return: bool = False  # no metric is named
+    summary: Summary = "best"  # which value of a fit counts, unless the task's code says
+
+
+class Settled(_Event, tag="settled"):
+    """What `auto` means for this sweep from here on, in each field that is given."""
+
+    directions: dict[str, Direction] = {}  # by metric
+    score: str | None = None
+    summary: Summary | None = None
+    dense: bool | None = None
+    sources: tuple[str, ...] | None = None
+    own_reports: bool = False  # integrations other than Lightning's make no reports
+
+
+class Asked(_Event, tag="asked"):
+    """The driver stops, and nothing is ranked until a resume gives this setting."""
+
+    setting: str
+    text: str
 
 
 class Changed(_Event, tag="changed"):
@@ -149,6 +164,7 @@ class PointDropped(_Event, tag="point_dropped"):
     """The point whose first trial this is gets no more repeats."""
 
     trial: int
+    reason: Reason = "race"
 
 
 class AttemptStarted(_Event, tag="attempt_started"):
@@ -158,20 +174,6 @@ class AttemptStarted(_Event, tag="attempt_started"):
     step: int
     workers: list[Worker]
     lead: float = 0  # seconds for which it has had its slot
-
-
-class Reported(_Event, tag="reported"):
-    """One step. It replaces whatever the trial had reported at this step or later."""
-
-    trial: int
-    step: int
-    metrics: Metrics
-    checkpoint: str | None = None
-    last: bool = False  # the task knows that no step follows in this fit
-    fit: int = 0  # which of the task's fits
-    progress: float | None = None  # the share of that fit which is done
-    size: tuple[int, int] | None = None  # the checkpoint's files and bytes
-    source: str | None = None  # None: the task's own call, or Lightning
 
 
 class Checkpointed(_Event, tag="checkpointed"):
@@ -213,9 +215,12 @@ class TrialEnded(_Event, tag="trial_ended"):
     returned: Returned | None = None
     final: Metrics = {}  # what came after training, and is not the score
     unchecked: bool = False  # it failed, and its point may not be to blame
-    ran_out: bool = False  # it failed by returning without a score, so a retry starts it again
-    shelved: bool = False  # it was paused when the sweep ended, and a larger budget takes it up
-    stopped: bool = False  # it is pruned at the user's request
+    reason: Reason | None = None  # None: it completed by returning
+    final_steps: dict[str, int] = {}  # whose weights a final metric is of, unless the last; 0: none
+    # Formats 1 and 2 have these for a reason. Only `record.migration` reads them.
+    ran_out: bool = False
+    shelved: bool = False
+    stopped: bool = False
 
 
 class Checked(_Event, tag="checked"):
@@ -243,9 +248,9 @@ class Warned(_Event, tag="warned"):
 
 
 class Reviewed(_Event, tag="reviewed"):
-    """The doubts that follow from the results so far. They replace those of the last review."""
+    """The warnings that follow from the results so far. They replace those of the last review."""
 
-    warnings: list[Doubt]
+    warnings: list[Caveat]
 
 
 class Heartbeat(_Event, tag="heartbeat"):
@@ -268,6 +273,8 @@ class DriverStopped(_Event, tag="driver_stopped"):
 
 Event = (
     DriverStarted
+    | Settled
+    | Asked
     | Changed
     | Filled
     | RepeatsRaised

@@ -35,7 +35,7 @@ HEADER = HEADERS[-1]
 
 
 def upgraded(journal: bytes) -> bytes:
-    """Give an older journal today's header, and with it new checksums. Its events stay valid."""
+    """Give an older journal today's header and new checksums. Its events stay as they are."""
     sealed, crc = [HEADER], crc32(HEADER)
     for line in journal.split(b"\n")[1:-1]:
         sealed.append(_seal(line[: 1 - _END - len(_SEAL)], crc))

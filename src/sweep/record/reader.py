@@ -7,6 +7,7 @@ from sweep.errors import SweepError, UsageError
 from sweep.record import events as ev
 from sweep.record import lines, segments, storage
 from sweep.record.folder import Folder
+from sweep.record.migration import Migration
 from sweep.record.state import SweepState
 
 
@@ -17,7 +18,7 @@ class Damaged(SweepError):
 class Reader:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self.state = SweepState()
+        self.state, self._migration = SweepState(), Migration()
         self.length = 0  # of what has been folded
         self.crc = 0
         self.header = lines.HEADER
@@ -55,6 +56,7 @@ class Reader:
         except lines.BadLine as bad:
             raise self._damaged(self.length + bad.offset, bad.reason) from None
         try:
+            events = self._migration.apply(events)
             self.state.apply_all(events)
         except IndexError:  # checksums hold, so it was written this way
             raise Damaged(

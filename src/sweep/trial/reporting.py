@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from sweep.objective import Objective
+from sweep.record.objective import planned_objective
 from sweep.trial import messages as m
 from sweep.trial.environment import imported_libraries
 from sweep.trial.link import Link
@@ -79,7 +79,7 @@ class Reporting:
             trial,
             self.submit,
             metric=assignment.metric,
-            other_metrics=Objective.of(assignment.job).measured[1:],
+            other_metrics=planned_objective(assignment.job).measured[1:],
             mode=assignment.mode,
             find_unused_parameters=assignment.find_unused_parameters,
             steps_done=assignment.step,
@@ -88,8 +88,7 @@ class Reporting:
             flush=self.flush,
             source=assignment.source,
             scratch=workspace.own_files,
-            # An older sweep's trials have their output where the task put it.
-            claims=workspace.claims if assignment.job.rules > 1 else None,
+            claims=workspace.claims,
         )
 
     @property

@@ -27,7 +27,7 @@ class Advice(NamedTuple):
 
 def advise(state: SweepState, space: Space, concurrency: object) -> list[Advice]:
     """List the advice that applies. `concurrency` is `sweep.concurrency` as it was written."""
-    ranking = [trial for trial in state.ranking() if trial.finished]
+    ranking = [trial for trial in state.study.ranking() if trial.finished]
     return [
         *_failures(state, space),
         *_bounds(state, ranking, space),
@@ -84,7 +84,7 @@ def _failure_kind(trial: Trial) -> str:
 def _continuation(state: SweepState, key: str, dimension: Dimension) -> tuple[str, ...]:
     """List the overrides that change a range, and leave a budget to search it with."""
     driver, overrides = state.driver, [ranges.override(key, dimension)]
-    started = len(state.points)
+    started = len(state.study.members)
     wanted = started + max(started // 2, 10)
     if driver.trials < wanted:
         overrides.append(f"sweep.trials={wanted}")
@@ -138,7 +138,8 @@ def _early_ranks(state: SweepState, ranking: list[Trial]) -> Iterator[Advice]:
 
     Survivors of pruning are alike, so a weak correlation among them proves nothing by itself.
     """
-    grace = state.driver.pruner["grace"]
+    if (grace := state.driver.pruner["grace"]) == "auto":  # its rungs check that themselves
+        return
     complete = [
         trial
         for trial in ranking

@@ -76,7 +76,7 @@ def _chosen(folder: Folder, state: SweepState, number: int | None) -> list[Trial
     """Give the trial that is asked for, or else the front, or the winner."""
     if number is not None:
         return [state.named_trial(number)]
-    if trials := state.front() or state.ranking()[:1]:
+    if trials := state.study.front() or state.study.ranking()[:1]:
         return trials
     why = f": no trial that can win has reported {state.objective.metric}."
     if near := standings.no_winner_lines(state):

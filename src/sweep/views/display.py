@@ -100,8 +100,8 @@ class Display:
                 trial = state.trials[event.trial]
                 head, *rest = lines.ending(self._folder, state, trial)
                 style = "red" if trial.ended_badly else "dim"
-                best = self._progress.update(state).best
-                if any(each.number == trial.point for each in state.front()):
+                best = state.best
+                if state.study.is_on_front(trial.point):
                     head, style = f"{head} (on the front)", "green"
                 elif best and best.number == trial.point and not state.objective.others:
                     head, style = f"{head} (best so far)", "green"

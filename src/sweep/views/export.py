@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep.config.job import Job
-from sweep.record.checkpoints import best_checkpoint, keepers
+from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder, log_path
 from sweep.record.state import SweepState
 from sweep.space.dimensions import spell
@@ -52,9 +52,8 @@ def _files(
 def trial_table(folder: Folder, state: SweepState) -> Table:
     """Tabulate a row a trial. Its metrics are those of its best step."""
     trials, names = state.trials, lines.node_names(state)
-    ranks = {trial.number: rank for rank, trial in enumerate(state.ranking(), 1)}
-    kept = [trial.number for trial in state.ranking() if trial.finished][: state.driver.keep_best]
-    kept = kept if state.objective.plain else keepers(state)
+    ranks = {trial.number: rank for rank, trial in enumerate(state.study.ranking(), 1)}
+    kept = state.study.keepers(state.driver.keep_best)
     places = [
         lines.place(t.attempts[-1].workers, names) if t.attempts else ("", "") for t in trials
     ]
@@ -77,7 +76,7 @@ def trial_table(folder: Folder, state: SweepState) -> Table:
         "seed": [trial.seed for trial in trials],
         "cause": [trial.cause for trial in trials],
         "checkpoint": [
-            best_checkpoint(folder, t) if t.number in kept or not t.finished else None
+            best_checkpoint(folder, t) if t.point in kept or not t.finished else None
             for t in trials
         ],
         "log": [folder.uri(log_path(t.number)) if t.attempts else None for t in trials],
@@ -86,8 +85,8 @@ def trial_table(folder: Folder, state: SweepState) -> Table:
 
 def _point_columns(state: SweepState) -> Table:
     """Tabulate what each trial's point came to: over its repeats, and against the constraints."""
-    results = [state.result(trial.point) for trial in state.trials]
-    front = {trial.number for trial in state.front()}
+    results = [state.study.point(trial.point) for trial in state.trials]
+    front = {trial.number for trial in state.study.front()}
     return {
         "point": [trial.point for trial in state.trials],
         "repeat": [trial.repeat for trial in state.trials],

@@ -3,8 +3,8 @@
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from sweep.objective import Objective
 from sweep.record.state import Trial
+from sweep.study.objective import Objective
 from sweep.views import lines
 from sweep.views.progress import Progress
 from sweep.views.table import short_keys
@@ -15,7 +15,7 @@ BAR = 24
 
 def frame(progress: Progress, now: float, width: int, height: int, unicode: bool = True) -> Text:
     """Draw at most `height` lines of `width` cells. What matters least is dropped first."""
-    best = progress.best
+    best = progress.state.best
     tally = "; ".join(filter(None, [lines.counts_text(progress), lines.usage_text(progress, now)]))
     rows = [
         _bar(progress, unicode).append(f" {lines.clock_text(progress, now)}"),

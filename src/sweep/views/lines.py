@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import get_args
 
-from sweep.objective import fitted_several_times
 from sweep.placement.wording import size
 from sweep.record.events import Ending, Worker
 from sweep.record.folder import Folder, log_path
 from sweep.record.state import SweepState, Trial
+from sweep.study.scores import kind_of_score
 from sweep.views.gpu_use import gpu_use, room_to_share, sharing_override
 from sweep.views.progress import Progress
 from sweep.views.text import clip, count, duration, number, printable, status_text
@@ -48,17 +48,19 @@ def last_step(trial: Trial) -> int:
 def score_text(state: SweepState, trial: Trial) -> str:
     if trial.best_report is None:
         return "no score"
-    objective, result = state.objective, state.result(trial.point)
-    values = result.values if trial.runs else trial.values(objective)
+    objective, result = state.objective, state.study.point(trial.point)
+    values = result.values if trial.runs else trial.values()
     shown = [f"{printable(name)} {number(values.get(name))}" for name in objective.measured]
     if not trial.runs:
-        return f"{', '.join(shown)} at step {trial.best_report.step}"
+        folds = len(trial.scored.reports) if trial.scored else 1
+        where = f"over {folds} folds" if folds > 1 else f"at step {trial.best_report.step}"
+        return f"{', '.join(shown)} {where}"
     shown[0] += f" ± {result.error or 0:.2g}"
     return f"{', '.join(shown)} over {count(len(result.by_repeat), 'repeat')}"
 
 
 def status_word(trial: Trial) -> str:
-    return "stopped" if trial.stopped else status_text(trial.status)
+    return "stopped" if trial.reason == "stopped" else status_text(trial.status)
 
 
 def trial_name(state: SweepState, trial: Trial) -> str:
@@ -78,9 +80,8 @@ def ending(folder: Folder, state: SweepState, trial: Trial) -> list[str]:
     head += f" at step {last_step(trial)}"
     if trial.score is None:
         return [head]
-    rule = "returned" if trial.scored_return(state.objective) else state.objective.score
-    head += f", {'best' if rule == 'auto' else rule} {score_text(state, trial)}"
-    broken = state.result(trial.point).broken
+    head += f", {trial.rule} {score_text(state, trial)}"
+    broken = state.study.point(trial.point).broken
     return [f"{head}; it breaks {printable(' and '.join(broken))}" if broken else head]
 
 
@@ -91,8 +92,13 @@ def score_notes(state: SweepState, best: Trial) -> list[str]:
         runs = ", ".join(str(run.number) for run in best.runs if run.repeat >= 0)
         notes[0] = notes[0].replace("The score is", "A run's score is")
         notes.insert(0, f"The score is the mean, with its standard error, of trials {runs}.")
+    if tied := state.study.tied():
+        others = ", ".join(map(str, tied[:10])) + f" and {len(tied) - 10} more" * (len(tied) > 10)
+        level = state.study.point(tied[0]).place[2] == state.study.point(best.point).place[2]
+        why = "came first" if level else "did better over its last reports"
+        notes.append(f"It ties with trial{'s' * (len(tied) > 1)} {others}, and {why}.")
     if objective.constraints:
-        broken = sum(bool(result.broken) for result in state.results())
+        broken = sum(bool(result.broken) for result in state.study.points())
         texts = printable(" and ".join(each.text for each in objective.constraints))
         notes.insert(
             0, f"It meets {texts}" + (f"; {count(broken, 'other')} did not." if broken else ".")
@@ -102,12 +108,17 @@ def score_notes(state: SweepState, best: Trial) -> list[str]:
 
 def _run_notes(state: SweepState, best: Trial) -> list[str]:
     objective, metric = state.objective, printable(state.objective.metric)
-    if not (returned := best.scored_return(objective)):
-        which = "last" if objective.score == "last" else objective.extreme
+    if not (returned := best.scored_return):
         if len(best.reports) == 1:
             return [f"The score is the trial's one value of {metric}."]
-        fits = " in any of its fits" if fitted_several_times(best.reports) else ""
-        return [f"The score is the {which} {metric} that the trial reported{fits}."]
+        rule = printable(kind_of_score(best.rule).describe(objective))
+        fits = " in any of its fits" * (best.rule == "best" and len(best.curve.fits) > 1)
+        notes = [f"The score is {rule}{fits}."]
+        if best.window > 1:
+            notes.append(f"Each value is the mean of {best.window} reports (sweep.smooth).")
+        if best.rule == "mean" and best.best_report and best.resume_point:
+            notes.append(f"The checkpoint is the last fold's, from step {best.best_report.step}.")
+        return notes
     notes = ["The score is what the task returned."]
     if not returned.alone:
         notes = [
@@ -126,7 +137,7 @@ def baseline_notes(state: SweepState, best: Trial) -> list[str]:
     if not (own := state.baseline) or not own.finished:
         return []
     name = f"The config's own values (trial {own.number})"
-    result = state.result(own.number)
+    result = state.study.point(own.number)
     if own.number == best.number:
         return [f"{name} are the best: no other point beat them."]
     if result.broken:
@@ -153,13 +164,29 @@ def pause_notes(state: SweepState) -> list[str]:
     return notes + [f"Not paused, but stopped or left to go on: {printable(r)}." for r in reasons]
 
 
+def final_weights(trial: Trial, name: str) -> str:
+    """Say whose weights a final metric describes, unless they are those of the trial's score."""
+    step, own = trial.final_steps.get(name, last_step(trial)), trial.best_report
+    if own and step == own.step:
+        return ""
+    return f"at step {step}" if step else "on other weights"
+
+
 def final_text(trial: Trial, most: int = 8) -> str:
-    shown = [f"{printable(name)} {number(value)}" for name, value in trial.final.items()]
-    return ", ".join(shown[:most] + ["..."] * (len(shown) > most))
+    """List the metrics that came after training, and mark those of other weights."""
+    groups: dict[str, list[str]] = {}
+    for name, value in list(trial.final.items())[:most]:
+        shown = f"{printable(name)} {number(value)}"
+        groups.setdefault(final_weights(trial, name), []).append(shown)
+    parts = (
+        f"{', '.join(shown)} ({where}, not the scored step)" if where else ", ".join(shown)
+        for where, shown in groups.items()
+    )
+    return "; ".join(parts) + ", ..." * (len(trial.final) > most)
 
 
 def warning_lines(state: SweepState) -> list[str]:
-    return [f"Warning: {printable(doubt['text'])}" for doubt in state.warnings]
+    return [f"Warning: {printable(each['text'])}" for each in state.warnings]
 
 
 def counts_text(progress: Progress) -> str:
@@ -196,9 +223,13 @@ def time_notes(progress: Progress, now: float) -> list[str]:
 
 
 def best_text(progress: Progress) -> str:
-    best = progress.best
+    best = progress.state.best
+    if progress.state.questions:
+        return f"Nothing is ranked until {' and '.join(progress.state.questions)} is given."
     if best is None:
-        return "No trial can win yet." if progress.state.scored else "No trial has a score yet."
+        return (
+            "No trial can win yet." if progress.state.study.scored else "No trial has a score yet."
+        )
     objective = progress.state.objective
     lead = f"Best in {printable(objective.metric)}" if objective.others else "Best"
     return f"{lead}: trial {best.number}, {score_text(progress.state, best)}"

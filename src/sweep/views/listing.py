@@ -64,7 +64,7 @@ def _entry(name: str, folder: Folder) -> Entry:
         state.objective.metric,
         state.objective.direction,
         {"number": best.number, "score": best.score} if best else None,
-        [trial.number for trial in state.front()],
+        [trial.number for trial in state.study.front()],
     )
 
 

@@ -27,7 +27,7 @@ def result_html(state: SweepState) -> str:
     """Tabulate the leaders, and plot each trial's score with the best so far."""
     from jinja2 import Environment, StrictUndefined
 
-    ranking, progress = state.ranking(), Progress().update(state)
+    ranking, progress = state.study.ranking(), Progress().update(state)
     scored = sorted(evenly(ranking, MOST_DOTS), key=lambda trial: trial.number)
     scores = [trial.score or 0.0 for trial in scored]
     low, high = min(scores, default=0), max(scores, default=0)

@@ -1,7 +1,6 @@
 """A sweep's running totals, kept at a cost that does not grow with its finished trials."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 from sweep.record import events as ev
 from sweep.record.state import Attempt, SweepState, Trial
@@ -16,21 +15,21 @@ class Progress:
         self._forget()
 
     def _forget(self) -> None:
-        self._known, self._objective = 0, self.state.objective
+        self._known = 0
         self._open: list[Trial] = []
         self._ended: Counter[str] = Counter()
-        self._best: Trial | None = None
         self._held = self._held_until = 0.0
         self._spent: Counter[str] = Counter()  # by settled trials
         self._run_ends: list[float] | None = None
         self.gpus = False
 
     def note(self, event: ev.Event) -> None:
-        if isinstance(event, ev.TrialReset | ev.DriverStarted):
+        again = isinstance(event, ev.TrialEnded) and event.reason == "no_score"  # it may end twice
+        if again or isinstance(event, ev.TrialReset | ev.DriverStarted):
             self._forget()
 
     def update(self, state: SweepState) -> "Progress":
-        if state is not self.state or state.objective is not self._objective:
+        if state is not self.state:
             self.state = state
             self._forget()
         if self._run_ends is None:
@@ -44,18 +43,13 @@ class Progress:
         self._open = [trial for trial in self._open if not _settled(trial)]
         self._ended.update(trial.status for trial in settled)
         self._spent.update(usage.spent_seconds((a for t in settled for a in t.attempts), 0))
-        self._best = self._best_with(settled)
         return self
-
-    @property
-    def best(self) -> Trial | None:
-        return self._best_with(self._open) if self.state.objective.plain else self.state.best
 
     @property
     def planned(self) -> int:
         """The budget of points, or more if the user has added some."""
         state = self.state
-        return max(state.driver.trials, len(state.points) if state.added else 0)
+        return max(state.driver.trials, len(state.study.members) if state.added else 0)
 
     @property
     def running(self) -> list[Trial]:
@@ -71,9 +65,8 @@ class Progress:
         state = self.state
         if state.objective.repeats > 1:
             busy = {t.point for t in self._open if not t.finished and t.status != "paused"}
-            return sum(
-                not (point in busy or state.missing_repeats(point)) for point in state.points
-            )
+            to_come = filter(state.study.missing_repeats, state.study.open_points())
+            return len(state.study.members) - len(busy.union(to_come))
         return self._ended.total() + sum(t.finished or t.status == "paused" for t in self._open)
 
     def time_used(self, now: float) -> float:
@@ -117,9 +110,6 @@ class Progress:
 
     def _held_since_update(self, until: float) -> float:
         return usage.held_seconds(self._attempts(), self._held_until, until, self.gpus)
-
-    def _best_with(self, trials: Iterable[Trial]) -> Trial | None:
-        return self.state.objective.winner([self._best, *trials] if self._best else trials)
 
 
 def _settled(trial: Trial) -> bool:

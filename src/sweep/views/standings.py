@@ -1,9 +1,10 @@
 """Lists who leads a sweep: the ranking, the front, or the nearest where none can win."""
 
 from collections.abc import Sequence
+from itertools import islice
 
-from sweep.objective.results import nearest
-from sweep.record.state import Result, SweepState, Trial
+from sweep.record.state import SweepState, Trial
+from sweep.study.point import Point
 from sweep.views import lines
 from sweep.views.table import table
 from sweep.views.text import count, number, printable, status_text
@@ -17,8 +18,8 @@ def trial_table(state: SweepState, trials: Sequence[Trial]) -> list[str]:
     repeated, names = objective.repeats > 1, objective.measured
 
     def cells(trial: Trial) -> list[str]:
-        result = state.result(trial.point)
-        values = result.values if trial.runs else trial.values(objective)
+        result = state.study.point(trial.point)
+        values = result.values if trial.runs else trial.values()
         shown = [number(values.get(name)) for name in names]
         if trial.runs:
             runs = f"{len(result.by_repeat)}/{objective.repeats}"
@@ -31,26 +32,26 @@ def trial_table(state: SweepState, trials: Sequence[Trial]) -> list[str]:
     return table(["trial", "status", *titles], rows)
 
 
-def _point_status(state: SweepState, result: Result) -> str:
+def _point_status(state: SweepState, result: Point[Trial]) -> str:
     if result.broken or result.whole:
         return "infeasible" if result.broken else "completed"
     if other := next((run for run in result.runs if run.status != "completed"), None):
         return lines.status_word(other)
-    return "dropped" if result.trial.number in state.dropped else status_text("pending")
+    return "dropped" if result.trial.number in state.study.dropped else status_text("pending")
 
 
 def front_lines(state: SweepState) -> list[str]:
-    if not (front := state.front()):
+    if not (front := state.study.front()):
         return []
     head = f"The front has {count(len(front), 'trial')} that no other beats on every objective:"
     return [head, *trial_table(state, front)]
 
 
-def nearest_results(state: SweepState) -> list[Result]:
+def nearest_results(state: SweepState) -> list[Point[Trial]]:
     """List the points that come nearest to winning, if none can."""
     if state.objective.plain or state.best:
         return []
-    return nearest(state.objective, state.results())[:NEAREST]
+    return list(islice(state.study.nearest(), NEAREST))
 
 
 def no_winner_lines(state: SweepState) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from sweep.record import requests
-from sweep.record.checkpoints import best_checkpoint, keepers
+from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder, log_path
 from sweep.record.journal import Follower, holds_sweep, load_state
 from sweep.record.lock import is_held
@@ -16,6 +16,7 @@ from sweep.record.state import SweepState, Trial
 from sweep.views import lines, standings
 from sweep.views.gpu_use import gpu_use
 from sweep.views.progress import Progress
+from sweep.views.pruning import pruning_notes
 from sweep.views.text import command, count, params_text, printable
 
 LEADERS = 10
@@ -39,8 +40,10 @@ def status_json(folder: Folder, state: SweepState) -> Iterator[bytes]:
         "share_in_use": progress.share_in_use(now),
         "time_shares": progress.shares(now),
         "counts": dict(progress.counts),
-        "best": _best_entry(folder, state, progress.best),
-        "score": "best" if state.objective.score == "auto" else state.objective.score,
+        "best": _best_entry(folder, state, state.best),
+        "score": state.objective.rule,
+        "tied": state.study.tied(),
+        "questions": state.questions,
         "warnings": state.warnings,
         "baseline": state.baseline and state.baseline.number,
         "objectives": [
@@ -48,14 +51,14 @@ def status_json(folder: Folder, state: SweepState) -> Iterator[bytes]:
         ],
         "constraints": [each.text for each in state.objective.constraints],
         "repeats": state.objective.repeats,
-        "front": [trial.number for trial in state.front()],
+        "front": [trial.number for trial in state.study.front()],
         "nearest": [result.trial.number for result in standings.nearest_results(state)],
     }
     yield msgspec.json.encode(head)[:-1] + b',"trials":['
-    kept = set() if state.objective.plain else set(keepers(state))
+    kept = state.study.keepers(driver.keep_best)
     for index, trial in enumerate(state.trials):
         yield (b",\n" if index else b"\n") + msgspec.json.encode(
-            _trial_entry(folder, state, trial, index in kept)
+            _trial_entry(folder, state, trial, trial.finished and trial.point in kept)
         )
     yield b"\n]}\n"
 
@@ -63,7 +66,7 @@ def status_json(folder: Folder, state: SweepState) -> Iterator[bytes]:
 def _best_entry(folder: Folder, state: SweepState, best: Trial | None) -> dict[str, Any] | None:
     if best is None or best.best_report is None:
         return None
-    result = state.result(best.number)
+    result = state.study.point(best.number)
     return {
         "number": best.number,
         "score": best.score,
@@ -89,19 +92,22 @@ def _trial_entry(folder: Folder, state: SweepState, trial: Trial, keeps: bool) -
         "params": trial.params,
         "score": trial.score,
         "final": trial.final,
+        "final_steps": {n: trial.final_steps.get(n, lines.last_step(trial)) for n in trial.final},
         "seed": trial.seed,
         "cause": trial.cause,
         "log": folder.uri(log_path(trial.number)) if trial.attempts or trial.finished else None,
         "reports": [{"step": r.step, "metrics": r.metrics} for r in trial.reports],
         "attempts": trial.attempts,
         "gpu": gpu_use(trial.attempts),
-        "stopped": trial.stopped,
+        "stopped": trial.reason == "stopped",
+        "reason": trial.reason or state.study.dropped.get(trial.point),
+        "smooth": trial.window,
     }
     if state.objective.plain:
         return entry
-    result = state.result(trial.point)
+    result = state.study.point(trial.point)
     return entry | {
-        "values": trial.values(state.objective),
+        "values": trial.values(),
         "feasible": result.feasibility,
         "point": trial.point,
         "repeat": trial.repeat,
@@ -115,9 +121,10 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
     tally = "; ".join(filter(None, [lines.counts_text(progress), lines.usage_text(progress, now)]))
     text += [f"  {printable(line)}" for line in (tally, *(state.cause or "").splitlines()) if line]
     text += [f"  {note}" for note in lines.time_notes(progress, now) + lines.pause_notes(state)]
+    text += [f"  {note}" for note in pruning_notes(state)]
     text += standings.front_lines(state)
     text += standings.no_winner_lines(state) or [lines.best_text(progress)]
-    if best := progress.best:
+    if best := state.best:
         notes = lines.score_notes(state, best) + lines.baseline_notes(state, best)
         text += [f"  {note}" for note in notes]
         facts = {"final": lines.final_text(best), "checkpoint": best_checkpoint(folder, best)}
@@ -132,9 +139,9 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
             where = f"{node}, GPU {gpus}" if gpus else node
             text.append(f"Trial {trial.number} is at step {lines.last_step(trial)} on {where}")
 
-    ranking = state.ranking()
+    ranking = state.study.ranking()
     ranked = {trial.number for trial in ranking}
-    others = (result.trial for result in state.results() if result.trial.number not in ranked)
+    others = (result.trial for result in state.study.points() if result.trial.number not in ranked)
     listed = [*ranking, *others] if everything else ranking[:LEADERS]
     if listed and (everything or not state.objective.others):
         text += ["", *standings.trial_table(state, listed)]
@@ -153,6 +160,11 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
         f"Queued: {params_text(r.params) if r.kind == 'add' else f'the end of trial {r.trial}'}"
         for r in waiting
         if not r.ends_sweep
+    ]
+    text += [
+        line
+        for question in state.questions.values()
+        for line in map(printable, question.splitlines())
     ]
     if state.state == "interrupted":
         text += ["", f"Continue it with: {command('resume', folder.location)}"]

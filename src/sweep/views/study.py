@@ -67,7 +67,7 @@ class _Parameter:
 
 def importance(state: SweepState, space: Space) -> dict[str, float]:
     """Each parameter's share in reaching the best scores, by PED-ANOVA. Empty on too few trials."""
-    ranking = evenly([t for t in state.ranking() if t.finished], MOST_FOR_IMPORTANCE)
+    ranking = evenly([t for t in state.study.ranking() if t.finished], MOST_FOR_IMPORTANCE)
     if len(ranking) < FEWEST_FOR_IMPORTANCE or len(space.dimensions) < 2:
         return {}
     share = max(0.1, min(5 / len(ranking), 0.3))
@@ -88,7 +88,7 @@ def importance(state: SweepState, space: Space) -> dict[str, float]:
 def write_storage(state: SweepState, space: Space, name: str, path: Path) -> None:
     """Write a journal file with one study, whose trial numbers are the sweep's."""
     parameters, objective = _parameters(space, state.trials), state.objective
-    front = {trial.number for trial in state.front()}
+    front = {trial.number for trial in state.study.front()}
     with _quietly():
         backend = JournalFileBackend(str(path))
         study = _study(objective.directions, optuna.storages.JournalStorage(backend), name)
@@ -106,7 +106,7 @@ def write_storage(state: SweepState, space: Space, name: str, path: Path) -> Non
 
 def _outcome(state: SweepState, trial: Trial, on_front: bool) -> dict[str, Any]:
     """Describe a trial so that Optuna's best is ours: each run has the values of its point."""
-    objective, result = state.objective, state.result(trial.point)
+    objective, result = state.objective, state.study.point(trial.point)
     values = [result.values.get(name) for name in objective.metrics]
     ending = TrialState.COMPLETE if on_front else _STATES.get(trial.status, TrialState.RUNNING)
     if ending == TrialState.COMPLETE and not (result.whole and None not in values):

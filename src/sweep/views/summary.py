@@ -7,6 +7,7 @@ from sweep.record.state import SweepState
 from sweep.views import lines, standings
 from sweep.views.advice import advise
 from sweep.views.progress import Progress
+from sweep.views.pruning import pruning_notes
 from sweep.views.text import command, printable
 from sweep.views.winner import command_text, overrides_line
 
@@ -18,8 +19,9 @@ def summary(folder: Folder, state: SweepState) -> str:
     if any(tally):
         text.append(f"  {'; '.join(filter(None, tally))}")
     text += [f"  {note}" for note in lines.time_notes(progress, now) + lines.pause_notes(state)]
+    text += [f"  {note}" for note in pruning_notes(state)]
     facts = {}
-    if best := progress.best:
+    if best := state.best:
         notes = lines.score_notes(state, best) + lines.baseline_notes(state, best)
         text += standings.front_lines(state)
         text += [lines.best_text(progress), *(f"  {note}" for note in notes)]
@@ -29,7 +31,9 @@ def summary(folder: Folder, state: SweepState) -> str:
         facts["config"] = folder.uri(f"{trial_path(best.number)}/config.yaml")
         facts["checkpoint"] = best_checkpoint(folder, best) or "none kept"
     else:
-        text += standings.no_winner_lines(state) or ["No trial has a score."]
+        text += standings.no_winner_lines(state) or [
+            lines.best_text(progress) if state.questions else "No trial has a score."
+        ]
     if folder.exists("report.html"):
         facts["report"] = folder.uri("report.html")
     facts["folder"] = folder.location

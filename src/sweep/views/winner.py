@@ -55,7 +55,6 @@ def _one_trial(job: Job) -> tree.Tree:
     settings: tree.Tree = {}
     for key, setting in SETTINGS.items():
         value = tree.lookup(job.raw_settings, key)
-        given = key == "sweep.direction" and job.rules > 1 and key not in job.defaulted
-        if given or (setting.per_trial and value not in (setting.default, tree.ABSENT)):
+        if setting.per_trial and value not in (setting.default, tree.ABSENT):
             tree.assign(settings, key, value)
     return tree.merged(settings, {"pruner": {"name": "none"}, "sweep": {"trials": 1}})

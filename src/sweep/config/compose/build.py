@@ -41,7 +41,7 @@ def with_overrides(job: Job, overrides: list[str], loader: MakeLoader | None = N
 
     draft.plain = stored_lines(job.snapshot)
     draft.override(ours, theirs)
-    order = [*job.snapshot.order, *(line.key for line in theirs)] if job.rules > 1 else []
+    order = [*job.snapshot.order, *(line.key for line in theirs)]
     snapshot = replace(deepcopy(job.snapshot), order=order)
     assembler = Assembler(draft, snapshot, (loader or Loader)(snapshot), job.native)
     # A script may register the schemas that its config needs.

@@ -7,6 +7,7 @@ from typing import Any
 
 from sweep.config import files, tree
 from sweep.config.overrides import Line
+from sweep.config.settings.choices import PRUNERS
 from sweep.config.settings.keys import GROUPS, NAMED, ROOTS, SETTINGS, defaults, nearest_setting
 from sweep.config.tree import ABSENT, Tree
 from sweep.errors import did_you_mean
@@ -134,7 +135,7 @@ def _select(raw: Tree, group: str, name: Any, faults: list[str], folders: Sequen
     name = str(name)
     if name in choices:
         new = files.read_mapping(choices[name])
-    elif "${" in name or (group == "searcher" and "." in name):
+    elif "${" in name or {"searcher": "." in name, "pruner": name in PRUNERS}.get(group):
         new = {"name": name}
     else:
         hint = did_you_mean(name.lower(), choices)

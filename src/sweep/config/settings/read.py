@@ -34,7 +34,7 @@ def read_settings(written: Tree, faults: list[str]) -> Settings:
         faults.append("sweep.pattern reads a command's output. End with one:  -- python train.py")
     if options.command and (options.score == "returned" or not (options.metric or options.pattern)):
         faults.append("A command returns no score. Name sweep.metric, or give a sweep.pattern.")
-    if options.metric is None and options.score in ("best", "last"):
+    if options.metric is None and options.score not in ("returned", "auto"):
         faults.append(
             f"sweep.score is {options.score}, which picks among reported values, but no metric is "
             "named. Name it: sweep.metric=val/loss"
@@ -44,7 +44,7 @@ def read_settings(written: Tree, faults: list[str]) -> Settings:
             "pruner.max_steps is set, which would end each trial before it returns its score "
             "(sweep.score=returned). Shorten the training in your own config."
         )
-    if options.metric is None and options.repeats == 1:  # a return comes too late to prune on
+    if options.metric is None and options.runs == 1:  # a return comes too late to prune on
         return replace(settings, pruner=replace(settings.pruner, name="none"))
     return settings
 
@@ -54,8 +54,10 @@ def _with_objectives(options: SweepSettings, faults: list[str]) -> SweepSettings
     metrics, directions = _listed(options.metric), _listed(options.direction)
     if options.metric is None:
         metrics += [f"{RETURNED}_{place}" for place in range(2, len(directions) + 1)]
+    elif directions == ["auto"]:
+        directions *= len(metrics)
     if len(metrics) > len(directions):
-        guess = ",".join([*directions, *["min"] * (len(metrics) - len(directions))])
+        guess = ",".join([*directions, *["auto"] * (len(metrics) - len(directions))])
         faults.append(
             f"sweep.metric names {len(metrics)} objectives, and each needs its direction, as in "
             f"sweep.direction=[{guess}]"

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from sweep.config.settings import values as v
+from sweep.config.settings.choices import PRUNERS, SCORES
 
 Auto = Literal["auto"]
 Mode = Literal["single", "torch_trainer"]
 Isolation = Literal["node", "gpu", "shared", "spread"]
 Direction = Literal["min", "max"]
-Pruner = Literal["asha", "adaptive", "none"]
-Score = Literal["best", "last", "returned", "auto"]
+Ties = Literal["last_reports", "first"]
 Args = Literal["flags", "spaced", "hydra", "none", "wandb"]
 OnNan = Literal["stop", "skip", "auto"]
 RETURNED = "score"  # the metric's name where the task's return value is the score
@@ -63,10 +63,18 @@ def _searcher(value: Any) -> SearcherSettings:
 
 @dataclass(frozen=True)
 class PrunerSettings:
-    name: Pruner = setting(
-        "asha", v.one_of(*get_args(Pruner)), "What decides which trials are stopped early."
+    name: str = setting(
+        "auto",
+        v.one_of(*PRUNERS, "auto"),
+        "What decides which trials are stopped early. `auto`: `none` if the whole space is to be "
+        "tried and no `pruner.*` option is given, else `asha`.",
     )
-    grace: int = setting(1, v.whole(1), "The first step at which a trial may be stopped.")
+    grace: int | Auto = setting(
+        "auto",
+        _count,
+        "The first step at which a trial may be stopped. `auto`: a ninth of the training, once "
+        "finished trials have shown that this is safe.",
+    )
     factor: float = setting(3, v.number(1), "One trial in this many passes each rung.")
     max_steps: int | None = setting(
         None,
@@ -80,6 +88,12 @@ class PrunerSettings:
         v.either(v.boolean, "auto"),
         "Whether a trial that is behind is paused, so that it can go on later. `auto`: under "
         "`adaptive`, where that is safe and cheap.",
+    )
+    by: Literal["progress", "step"] = setting(
+        "progress",
+        v.one_of("progress", "step"),
+        "Whether trials meet at the same share of their training, where that is known, or at the "
+        "same step.",
     )
 
     @property
@@ -161,11 +175,11 @@ class SweepSettings:
         fixed=True,
         per_trial=True,
     )
-    direction: Direction = setting(
-        "min",
-        v.one_or_more(v.one_of(*get_args(Direction), minimize="min", maximize="max")),
-        "Which scores are better, or a list with one for each metric. If you give none, the "
-        "default is checked against your code.",
+    direction: Direction | Auto = setting(
+        "auto",
+        v.one_or_more(v.one_of(*get_args(Direction), "auto", minimize="min", maximize="max")),
+        "Which scores are better, or a list with one for each metric. `auto`: as your code or the "
+        "metric's name says, or else the sweep asks.",
         fixed=True,
         per_trial=True,
     )
@@ -233,13 +247,26 @@ class SweepSettings:
         "run and resume.",
         per_trial=True,
     )
-    score: Score = setting(
+    score: str = setting(
         "auto",
-        v.one_of(*get_args(Score)),
-        "A trial's `best` or `last` reported value, or what its task `returned`. `auto`: the "
-        "best, or what was returned if the task fits several times.",
+        v.one_of(*SCORES, "auto"),
+        "A trial's `best` or `last` reported value, the `mean` over its folds, or what its task "
+        "`returned`. `auto`: settled by the first trial that completes.",
         fixed=True,
         per_trial=True,
+    )
+    smooth: int | Auto = setting(
+        "auto",
+        _count,
+        "The reports in the running mean that is scored. `auto`: 1, or more for a dense, noisy "
+        "stream without checkpoints.",
+        fixed=True,
+        per_trial=True,
+    )
+    ties: Ties = setting(
+        "last_reports",
+        v.one_of(*get_args(Ties)),
+        "Whether a tie goes to the trial that did better over its last reports, or to the earlier.",
     )
     on_nan: OnNan = setting(
         "auto",
@@ -288,11 +315,22 @@ class SweepSettings:
     repeat_key: str | None = setting(
         None, _text, "A key of yours that gets 0, 1, ... in those runs. `null`: the seed varies."
     )
+    seeds: int | None = setting(
+        None,
+        v.either(v.whole(1, 1000), "null"),
+        "Run every repeat with this many seeds, which are the same for all points.",
+        fixed=True,
+    )
     neutral_keys: list[str] = setting(
         [], v.lines, "Keys of yours that do not affect a score, and so may change on a resume."
     )
     # No setting: the objectives after the first, where `metric` and `direction` were lists.
-    others: tuple[tuple[str, Direction], ...] = ()
+    others: tuple[tuple[str, Direction | Auto], ...] = ()
+
+    @property
+    def runs(self) -> int:
+        """How many trials a point has."""
+        return self.repeats * (self.seeds or 1)
 
 
 @dataclass(frozen=True)

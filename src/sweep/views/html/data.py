@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from sweep.config.job import Job
 from sweep.config.settings import PrunerSettings
+from sweep.policy.rungs import rungs
 from sweep.record.folder import Folder
-from sweep.record.state import Attempt, Result, SweepState, Trial
-from sweep.schedule.rungs import rungs
+from sweep.record.state import Attempt, SweepState, Trial
+from sweep.study.point import Point
 from sweep.views import lines
 from sweep.views.html.axes import Axis
 from sweep.views.html.timeline import Clock, timeline
@@ -48,8 +49,8 @@ def page_data(sweeps: Sequence[Sweep]) -> dict[str, Any]:
 def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dict[str, Any]:
     name, folder, state, job = sweep
     objective, clock, nodes = state.objective, Clock(state), lines.node_names(state)
-    ranks = {trial.number: rank for rank, trial in enumerate(state.ranking(), 1)}
-    front = {trial.number for trial in state.front()}
+    ranks = {trial.number: rank for rank, trial in enumerate(state.study.ranking(), 1)}
+    front = {trial.number for trial in state.study.front()}
     values = [_values(state, trial, metrics) for trial in state.trials]
     config, files = trial_files(folder, state, job)
     curves = dict(_curves(state, metrics, room))
@@ -59,14 +60,14 @@ def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dic
         return f"{node}, GPU {gpus}" if gpus else node
 
     def row(trial: Trial) -> dict[str, Any]:
-        best, result = trial.best_report, state.result(trial.point)
+        best, result = trial.best_report, state.study.point(trial.point)
         broken = [] if trial.ended_badly else result.broken
         flags = {
             "baseline": trial.baseline,
             "added": trial.added,
             "outside": not all(job.space.holds(*pair) for pair in trial.params.items()),
             "bad": trial.ended_badly,
-            "stopped": trial.stopped,
+            "stopped": trial.reason == "stopped",
             "front": trial.number in front,
             "infeasible": broken,
         }
@@ -75,7 +76,7 @@ def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dic
             "status": trial.status,
             "flags": [flag for flag, holds in flags.items() if holds],
             "rank": ranks.get(trial.point),
-            "contends": trial.number in ranks and not objective.place(result.trial)[0],
+            "contends": trial.number in ranks and not result.trial.behind,
             "bestStep": best and best.step,
             "scoredAt": clock(best.time) if best else None,
             "steps": lines.last_step(trial),
@@ -83,7 +84,11 @@ def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dic
             "cause": clip(printable(trial.cause or ""), 500),
             "positions": [axis.position(trial.params) for axis in axes],
             "metrics": values[trial.number],
-            "final": [index for index, name in enumerate(metrics) if name in trial.final],
+            "final": {
+                index: lines.final_weights(trial, name)
+                for index, name in enumerate(metrics)
+                if name in trial.final
+            },
             "curves": curves[trial.number],
             "attempts": [
                 (
@@ -99,6 +104,7 @@ def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dic
             **files.get(trial.number, {}),
         }
 
+    pruner = PrunerSettings(**state.driver.pruner)
     # A rung that trials were pruned at is one, even if none has gone further.
     reach = max((lines.last_step(t) + (t.status != "completed") for t in state.trials), default=1)
     return {
@@ -109,7 +115,7 @@ def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dic
         "best": state.best and state.best.number,
         "replay": command("replay", folder.location),
         "logs": command("logs", folder.location),
-        "rungs": rungs(PrunerSettings(**state.driver.pruner), max(reach, 1)),
+        "rungs": rungs(pruner, state.longest if pruner.grace == "auto" else max(reach, 1)),
         "config": list(config.items()),
         "trials": [row(trial) for trial in state.trials],
         "timeline": timeline(state, clock),
@@ -123,11 +129,13 @@ def _values(state: SweepState, trial: Trial, metrics: list[str]) -> list[float |
         values.update(report.metrics)
     if trial.best_report:
         values.update(trial.best_report.metrics)
-    values |= trial.final | trial.values(state.objective)
+    values |= trial.final | trial.values()
     return [values.get(name) for name in metrics]
 
 
-def _repeats(trial: Trial, result: Result, values: list[list[float | None]]) -> dict[str, Any]:
+def _repeats(
+    trial: Trial, result: Point[Trial], values: list[list[float | None]]
+) -> dict[str, Any]:
     """Name a trial's point. The first run also gets each metric's mean and standard error."""
     if trial.number != trial.point:
         return {"point": trial.point}
@@ -145,7 +153,7 @@ def _repeats(trial: Trial, result: Result, values: list[list[float | None]]) -> 
 
 def _curves(state: SweepState, metrics: list[str], room: int) -> Iterator[tuple[int, list[Any]]]:
     """Give each trial's curves by metric, thinned to fit the room. Leaders keep the most."""
-    objectives, ranking = state.objective.metrics, [trial.number for trial in state.ranking()]
+    objectives, ranking = state.objective.metrics, [trial.number for trial in state.study.ranking()]
     order = list(dict.fromkeys([*ranking, *range(len(state.trials))]))
     leaders, others = set(ranking[:LEADERS]), max(len(metrics) - 1, 1)
     # With too many curves for even short ones, only some trials keep those of the other metrics.

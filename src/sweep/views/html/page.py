@@ -13,7 +13,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sweep.config import tree
 from sweep.config.job import Job
-from sweep.objective.results import nearest
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder, trial_path
 from sweep.record.state import SweepState
@@ -66,8 +65,8 @@ def _names(folders: list[Folder]) -> list[str]:
 def _summary(sweep: Sweep) -> dict[str, Any]:
     name, folder, state, job = sweep
     progress, best = Progress().update(state), state.best
-    near = [] if best else nearest(state.objective, state.results())
-    result = state.result(best.point) if best else None
+    near = [] if best else list(state.study.nearest())
+    result = state.study.point(best.point) if best else None
     error = "" if result is None or result.error is None else f" ± {result.error:.2g}"
     others = state.objective.measured[1:]
     return {
@@ -82,7 +81,7 @@ def _summary(sweep: Sweep) -> dict[str, Any]:
         "score": text.number(best.score if best else None) + error,
         "measured": [(metric, result.values.get(metric)) for metric in others] if result else [],
         "nearest": near and near[0],
-        "front": state.front(),
+        "front": state.study.front(),
         "notes": best and lines.score_notes(state, best) + lines.baseline_notes(state, best),
         "final": best and lines.final_text(best, most=40),
         "overrides": best and overrides_line(state, best),

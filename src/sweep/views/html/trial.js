@@ -45,7 +45,7 @@ function configPart(trial, rival) {
 function metricsPart(trial, rival) {
   const sides = rival ? [trial, rival] : [trial];
   const rows = data.metrics.flatMap((name, metric) => (trial.metrics[metric] === null ? [] : [[
-    element("button", breakable(name + (trial.final.includes(metric) ? " (after training)" : "")),
+    element("button", breakable(name + (metric in trial.final ? ` (${trial.final[metric] || "after training"})` : "")),
       { className: "link", title: "Plot it", onclick: () => setState({ metric: name, log: "" }) }),
     ...sides.map((t) => numberText(t.metrics[metric])),
   ]]));

@@ -35,7 +35,7 @@ def trial_files(
     started = [trial for trial in reversed(state.trials) if trial.attempts]
     running = [trial for trial in started if trial.status == "running"]
     bad = [trial for trial in started if trial.ended_badly]
-    turns = chain(*zip_longest(state.front(), state.ranking(), running, bad), started)
+    turns = chain(*zip_longest(state.study.front(), state.study.ranking(), running, bad), started)
     wanted = list({trial.number: trial for trial in turns if trial}.values())
     base: Config = {}
     found = {}

@@ -1,0 +1,67 @@
+"""Reviews the results for what plain statistics, or the user's own budget, leave open."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from sweep.config.job import Job
+from sweep.record.events import Caveat, Reviewed
+from sweep.record.state import SweepState
+from sweep.study.statistics import can_be_told_apart, differences, scatter
+
+
+def review(job: Job, state: SweepState, now: float) -> list[Reviewed]:
+    """Give the record of the warnings that now hold, unless they are those of the last review."""
+    found = {"grid_cut_short": _grid(job, state)}
+    if (best := state.best) and state.objective.repeats > 1:
+        found["runner_up"] = _runner_up(job, state, best.point)
+        found["repeats_alike"] = _alike(job, state)
+    warnings = [Caveat(kind=kind, text=text) for kind, texts in found.items() for text in texts]
+    return [] if warnings == state.reviewed else [Reviewed(warnings, time=now)]
+
+
+def _runner_up(job: Job, state: SweepState, best: int) -> Iterator[str]:
+    winner = state.study.point(best)
+    if state.objective.others:
+        return
+    own = winner.scores()
+    others = (r for r in state.study.points() if r is not winner and r.feasible)
+    rivals = {r.trial.number: scores for r in others if (scores := r.scores())}
+    pooled, paired = scatter(own, rivals.values()), bool(job.settings.sweep.repeat_key)
+    gaps = {number: fmean(differences(scores, own)) for number, scores in rivals.items()}
+    close = (n for n in rivals if not can_be_told_apart(own, rivals[n], paired, pooled))
+    if (number := min(close, key=gaps.__getitem__, default=None)) is not None:
+        yield (
+            f"The runner-up, trial {number}, cannot be told from the winner: over "
+            f"{len(rivals[number])} of its repeats they differ by {abs(gaps[number]):.2g}, which "
+            "is within the noise. A resume with more repeats may settle it."
+        )
+
+
+def _alike(job: Job, state: SweepState) -> Iterator[str]:
+    if not any(point.error for point in state.study.points()):
+        key, setting = job.settings.sweep.repeat_key, job.setting_name("sweep.repeat_key")
+        yield (
+            f"All repeats of a point gave the same score, so {key or 'the seed'} may have no "
+            f"effect on the task. Name the key that it does read in {setting}, in a new sweep."
+        )
+
+
+def _grid(job: Job, state: SweepState) -> Iterator[str]:
+    options, size = job.settings.sweep, job.space.size or 0
+    if job.settings.searcher.name != "grid":
+        return
+    left = (
+        size
+        - sum(job.space.offers(state.trials[point].params) for point in state.study.members)
+        - len(state.warm)
+    )
+    if left <= 0:
+        return
+    if len(state.study.members) >= options.trials:
+        needed = len(state.study.members) + len(state.warm) + left
+        fix = f"{job.setting_name('sweep.trials')}={needed}"
+    elif options.max_time is not None and state.time_used >= options.max_time:
+        fix = f"{job.setting_name('sweep.max_time')}=null"
+    else:
+        return
+    yield f"The grid was cut short, leaving out {left:,} of {size:,} points. Resume with {fix}"

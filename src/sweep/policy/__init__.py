@@ -1,0 +1,1 @@
+"""Decides what runs next, which trials go on, and which checkpoints are kept."""

@@ -1,0 +1,186 @@
+"""`pruner.grace=auto`: ASHA whose rungs cut only while finished trials show that this is safe."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations, islice
+from statistics import median
+from typing import NamedTuple
+
+from sweep.config.settings import PrunerSettings
+from sweep.policy.base import GoOn, Stop
+from sweep.policy.feasibility import is_hopeless
+from sweep.policy.rungs import FIRST_RUNG, Standing, place_among
+from sweep.record.events import Reported
+from sweep.record.state import SweepState, Trial
+from sweep.study.names import is_length
+from sweep.study.point import Point, dominates
+
+FEWEST_FINISHED = 3
+LEAST_AGREEMENT = 0.5  # between the orders at a rung and at the end, from -1 to 1
+_MOST_FINISHED, _MOST_RIVALS = 30, 60  # the newest, so that a decision's cost does not grow
+_MOST_RUNGS = 64
+_ROUNDING = 1e-9
+
+Losses = list[float]  # by objective
+
+
+class Evidence(NamedTuple):
+    """What the finished points show about one rung."""
+
+    finished: int
+    agreement: float  # of the objective that agrees least
+    leaders: list[Losses]  # how the best of them stood there
+
+    @property
+    def is_earned(self) -> bool:
+        return self.finished >= FEWEST_FINISHED and self.agreement > LEAST_AGREEMENT
+
+
+class EarnedRungs:
+    """A trial's place is its share of its planned training, which finished trials help to tell."""
+
+    def __init__(self, settings: PrunerSettings) -> None:
+        self._settings = settings
+        powers = (FIRST_RUNG * settings.factor**power for power in range(_MOST_RUNGS))
+        self.shares = [share for share in powers if share < 0.99]
+        self._as_of: object = None
+        self._evidence: dict[float, Evidence] = {}
+        self._longest, self._smooths = 0, False
+        self._steps_for: tuple[str, float] | None = None  # a swept length, and its steps a unit
+
+    def steps(self, record: SweepState, limit: int) -> list[int]:
+        """List the rungs as steps of the longest trial. Empty until one has finished."""
+        self._learn(record)
+        steps = (math.ceil(share * self._longest - _ROUNDING) for share in self.shares)
+        return sorted({step for step in steps if 0 < step < self._longest})[:limit]
+
+    def standing(
+        self, record: SweepState, report: Reported, among: Sequence[Trial] | None = None
+    ) -> Standing | None:
+        """Compare a report with its rivals, if it is the first at a rung that has earned that."""
+        self._learn(record)
+        trial = record.trials[report.trial]
+        if not self._longest or record.objective.value(report) is None:
+            return None
+        share_of, before = self._position(record, trial), trial.curve.last(report.step - 1)
+        share, rung = share_of(report), self._rung(report, share_of)
+        if share > 0.99 or rung == (self._rung(before.report, share_of) if before else 0):
+            return None
+        step = max(math.ceil(self.shares[rung - 1] * self._longest - _ROUNDING), 1)
+        ahead = self.shares[rung] if rung < len(self.shares) else 1.0
+        standing = Standing(step, report.step * (ahead / share - 1), 0, 1, GoOn())
+        trial = trial.with_report(report)
+        if record.objective.constraints and is_hopeless(record, trial.reports, FEWEST_FINISHED):
+            return standing._replace(ahead=1, verdict=Stop("constraint"))
+        evidence, own = self.evidence(record, share), self._losses_at(record, trial, share)
+        if own is None or not evidence.is_earned:
+            return None
+        others = (t for t in reversed(among or record.trials) if _is_rival(record, t, trial))
+        found = (self._losses_at(record, other, share) for other in others)
+        rivals = list(islice(filter(None, found), _MOST_RIVALS))
+        ahead, behind = place_among(own, rivals, self._settings.factor)
+        # A trial that stands as one of the best did is never cut.
+        if sum(dominates(leader, own) for leader in evidence.leaders) < 2:
+            return standing._replace(field=max(len(rivals) + 1, math.ceil(self._settings.factor)))
+        return standing._replace(
+            ahead=ahead, field=len(rivals) + 1, verdict=Stop() if behind else GoOn()
+        )
+
+    def evidence(self, record: SweepState, share: float) -> Evidence:
+        self._learn(record)
+        if share not in self._evidence:
+            study = record.study
+            leading = (p for p in study.closed(study.ranked()) if p.trial.status == "completed")
+            leaders = dict.fromkeys([*islice(leading, 2), *study.closed_front()[:_MOST_FINISHED]])
+            ends, early = {}, {}
+            for point in [*islice(_finished(record), _MOST_FINISHED), *leaders]:
+                losses = self._losses_at(record, record.trials[point.number], share)
+                if losses and point.trial.status == "completed":
+                    ends[point], early[point] = point.losses, losses
+            agreements = (
+                agreement([(early[p][which], ends[p][which] or 0.0) for p in early], which > 0)
+                for which in range(len(record.objective.metrics))
+            )
+            known = [early[point] for point in leaders if point in early]
+            self._evidence[share] = Evidence(len(early), min(agreements), known)
+        return self._evidence[share]
+
+    def _learn(self, record: SweepState) -> None:
+        """Take the trials' lengths from those that have completed."""
+        if self._as_of == (as_of := (len(record.completed), record.objective)):
+            return
+        self._as_of, self._evidence = as_of, {}
+        whole = [record.trials[number] for number in record.completed[-_MOST_FINISHED:]]
+        ends = [(t.params, last.report.step) for t in whole if (last := t.curve.last())]
+        self._smooths = any(trial.window > 1 for trial in whole)
+        self._longest, self._steps_for = max((step for _, step in ends), default=0), None
+        for key in filter(is_length, ends[0][0] if ends else ()):
+            if all(_is_amount(params.get(key)) for params, _ in ends):
+                self._steps_for = key, median(step / params[key] for params, step in ends)
+
+    def _position(self, record: SweepState, trial: Trial) -> Callable[[Reported], float]:
+        """Make the function that gives the share of a trial's training which a report marks."""
+        length: float = self._longest
+        if self._steps_for and _is_amount(trial.params.get(self._steps_for[0])):
+            length = trial.params[self._steps_for[0]] * self._steps_for[1]
+        if record.most_fits or self._settings.by == "step":
+            return lambda report: report.step / length
+        cap = self._settings.max_steps or math.inf
+        return lambda report: (
+            report.step / length
+            if report.progress is None
+            else max(report.progress, report.step / cap)
+        )
+
+    def _rung(self, report: Reported, share_of: Callable[[Reported], float]) -> int:
+        # Without its progress, a first report may have been made before any training.
+        if report.progress == 0 or (report.progress is None and report.step == 1):
+            return 0
+        return bisect_right(self.shares, share_of(report) + _ROUNDING)
+
+    def _losses_at(self, record: SweepState, trial: Trial, share: float) -> Losses | None:
+        """Give a trial's losses at its first report from a share on, unless it never got there."""
+        objective, values = record.objective, trial.curve.whole.values
+        share_of = self._position(record, trial)
+        index = bisect_left(values, share - _ROUNDING, key=lambda each: share_of(each.report))
+        if index == len(values):
+            if not values or trial.status != "completed":
+                return None
+            index -= 1  # it stopped itself early
+        value = values[index].value
+        if self._smooths:
+            value = trial.curve.recent_mean(index + 1, min(index // 4 + 1, 200))
+        found = trial.values_at(values[index].report.step) if objective.others else {}
+        losses = objective.losses(found | {objective.metric: value})
+        return None if None in losses else [loss or 0.0 for loss in losses]
+
+
+def agreement(pairs: Sequence[tuple[float, float]], may_be_level: bool = False) -> float:
+    """Say how well early values order the ends, from -1 to 1. A pair counts by its final gap."""
+    gaps = [(a[1] - b[1], (a[0] > b[0]) - (a[0] < b[0])) for a, b in combinations(pairs, 2)]
+    total = sum(abs(gap) for gap, _ in gaps)
+    return sum(gap * sign for gap, sign in gaps) / total if total else float(may_be_level)
+
+
+def _finished(record: SweepState) -> Iterator[Point[Trial]]:
+    """Go through the points that have completed all their repeats, the newest first."""
+    study = record.study
+    points = (study.point(record.trials[number].point) for number in reversed(record.completed))
+    seen: set[int] = set()
+    for point in points:
+        if point.whole and None not in point.losses and point.number not in seen:
+            seen.add(point.number)
+            yield point
+
+
+def _is_rival(record: SweepState, other: Trial, own: Trial) -> bool:
+    """Say whether another trial ran the same repeat, at a point that nothing bars from winning."""
+    if other.number == own.number or other.repeat != own.repeat:
+        return False
+    point = record.study.point(other.point)
+    return point.feasibility is not False and not any(run.ended_badly for run in point.runs)
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, int | float) and value > 0

@@ -1,0 +1,145 @@
+"""Decides what a run opens with. These events are journalled in one append with its start."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from sweep.config import tree
+from sweep.config.changes import all_changes
+from sweep.config.job import Job
+from sweep.config.point import config_values
+from sweep.config.settings.schema import RETURNED
+from sweep.errors import UsageError
+from sweep.policy.health import worth_a_check
+from sweep.policy.history import observe
+from sweep.record import events as ev
+from sweep.record.checkpoints import damage
+from sweep.record.folder import Folder
+from sweep.record.journal import load_state
+from sweep.record.location import open_folder
+from sweep.record.state import SweepState, Trial
+from sweep.study.study import Study
+
+_FEWEST_LEADERS = 3
+
+
+def warm_start(job: Job, now: float) -> list[ev.Event]:
+    """List the results of `sweep.warm_start` that lie in this space."""
+    settings, space = job.settings.sweep, job.space
+    earlier = load_state(open_folder(settings.warm_start or ""))
+    theirs, metric = earlier.objective, settings.metric or RETURNED
+    if theirs.metric != metric or settings.direction not in ("auto", theirs.direction):
+        raise UsageError(
+            f"sweep.warm_start={settings.warm_start} was scored by {theirs.metric} "
+            f"({theirs.direction}), and this sweep is by {metric} ({settings.direction}).\n"
+            "Score it the same way:  "
+            f"sweep.metric={theirs.metric} sweep.direction={theirs.direction}\n"
+            "Or start from nothing:  sweep.warm_start=null"
+        )
+    known = [(warm.params, warm.status, warm.curve) for warm in earlier.warm]
+    for point in earlier.study.points():
+        first = point.runs[0]
+        seen = observe(earlier, first)
+        # With repeats here too, it stays on the scale of the first repeat, as all points are.
+        mean = point.losses[0] if settings.runs == 1 and point.whole else None
+        shift = 0.0 if mean is None or not seen.losses else mean - min(seen.losses)
+        curve = [(s, theirs.loss(x + shift)) for s, x in zip(seen.steps, seen.losses, strict=True)]
+        if first.finished or curve:
+            status: Any = "pruned" if seen.status == "running" else seen.status
+            known.append((first.params, status, curve))
+    events: list[ev.Event] = [
+        ev.WarmStarted(params, status, curve, time=now)
+        for params, status, curve in known
+        if space.contains(params) and theirs.decided
+    ]
+    if events and settings.direction == "auto":
+        events.append(ev.Settled({metric: theirs.direction}, time=now))
+    return events
+
+
+def retries(
+    state: SweepState,
+    folder: Folder,
+    asked: bool,
+    now: float,
+    changed: bool = False,
+    answered: bool = False,
+) -> list[ev.Event]:
+    """Reset the failed trials: on request, with no result at all, or if they may be blameless.
+
+    They go on from their checkpoints, unless the config has `changed`.
+    """
+    everyone = asked or not state.study.scored
+    mended = "sweep.score" in state.questions and not answered  # so its exit codes are no scores
+    blameless = state.unchecked if worth_a_check(state) else []
+
+    def goes_on(trial: Trial) -> bool:
+        if changed or trial.reason in ("no_score", None):
+            return False
+        point = trial.resume_point
+        return trial.number in blameless or bool(point and folder.exists(point.checkpoint or ""))
+
+    return [
+        ev.TrialReset(trial.number, goes_on(trial), time=now)
+        for trial in state.trials
+        if (trial.can_be_retried and (everyone or trial.number in blameless))
+        or (changed and trial.reports and not trial.finished)
+        or (mended and trial.returned and trial.returned.alone and trial.returned.is_exit_code)
+    ]
+
+
+def revivals(state: SweepState, job: Job, folder: Folder, now: float) -> list[ev.Event]:
+    """Make the shelved trials paused ones again, if the budget has been raised."""
+    options, before = job.settings.sweep, state.driver
+    longer = (options.max_time or math.inf) > (before.max_time or math.inf)
+    if not (job.settings.pruner.pauses and (longer or options.trials > before.trials)):
+        return []
+    return [
+        ev.TrialPaused(trial.number, time=now)
+        for trial in state.trials
+        if trial.reason == "shelved"
+        and trial.resume_point
+        and not damage(folder, trial.resume_point)
+    ]
+
+
+def changes(state: SweepState, job: Job, now: float) -> list[ev.Event]:
+    """Record what a resume changes, and what earlier trials had for newly swept keys."""
+    stored = Job.from_dict(state.driver.job)
+    found = all_changes(stored, job)
+    events: list[ev.Event] = [ev.Changed(found, time=now)] if found else []
+    new = [key for key in job.space.order if key not in stored.spec]
+    # A composition is slow, so trials share one unless the new keys may depend on their points.
+    linked = any("${" in str(tree.lookup(stored.config, key)) for key in new)
+    above = [k for k in stored.spec if k in stored.groups or any(tree.is_under(n, k) for n in new)]
+    composed: dict[str, dict[str, Any]] = {}
+    for trial in state.trials if new else ():
+        kind = repr(trial.params if linked else [trial.params.get(key) for key in above])
+        if kind not in composed:
+            composed[kind] = config_values(stored, trial.params, new)
+        own = composed[kind]
+        filled: dict[str, Any] = {}
+        for key in new:
+            if key in own and job.space.is_active(key, trial.params | filled):
+                filled[key] = own[key]
+        events += [ev.Filled(trial.number, filled, time=now)] if filled else []
+    return events
+
+
+def confirmation(state: SweepState, job: Job, now: float) -> list[ev.Event]:
+    """Pick the leading points, which alone get the repeats that a resume adds."""
+    options = job.settings.sweep
+    if options.runs <= state.objective.repeats:
+        return []
+    objective = replace(state.objective, constraints=job.constraints)
+    study: Study[Trial] = Study(objective)
+    for trial in state.trials:
+        study.add(trial.with_report(None, objective=objective))
+    most = min(max(options.keep_best, _FEWEST_LEADERS), max(len(study.members) // 2, 2))
+    top = [trial for trial in study.ranking() if trial.status == "completed"][:most]
+    leaders = {trial.number for trial in top + study.front() if trial.status == "completed"}
+    repeat = None
+    if state.objective.repeats == 1 and (key := options.repeat_key):
+        own = config_values(Job.from_dict(state.driver.job), {}, [key]).get(key)
+        repeat = own if type(own) is int and 0 <= own < options.repeats else -1
+    return [ev.RepeatsRaised(sorted(leaders), repeat, time=now)]

@@ -1,1 +1,0 @@
-"""Decides what runs next, and which trials go on."""

@@ -1,0 +1,1 @@
+"""The sweep's question and its answer: the objective, the points, and their ranking."""
