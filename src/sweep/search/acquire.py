@@ -8,12 +8,13 @@ from sweep.search.encoding import Encoding
 from sweep.search.evidence import Evidence, single_target
 from sweep.search.gaussian import Kernel, Posterior, fit_kernel, log_expected_improvement
 from sweep.search.tradeoffs import Model, Score, hypervolume_gain, log_feasibility, models
+from sweep.search.trend import Trend
 
-_COST_WEIGHT = 0.5  # promise is divided by this power of the expected time
-_STRANGERS = 200
-_ELITE = 8
-_BROOD = 128
-_STRIDES = (0.25, 0.12, 0.04)
+_COST_WEIGHT = 0.5  # the acquisition value is divided by this power of the expected time
+_RANDOM_CANDIDATES = 200  # that join a first generation of full size
+_PARENTS = 8  # the best candidates so far, from which a generation is bred
+_GENERATION_SIZE = 128
+_MUTATION_SIZES = (0.25, 0.12, 0.04)  # the standard deviation in each later generation
 
 
 class Acquisition(Protocol):
@@ -65,14 +66,12 @@ def rank_candidates(
 
 
 def _cost_slopes(x: np.ndarray, evidence: Evidence) -> np.ndarray:
-    """Fit a ridge regression of the log of a step's seconds, allowing for a trial's start-up."""
+    """Estimate each feature's effect on the log of a trial's seconds, at equal steps."""
     timed = (evidence.seconds > 0) & (evidence.steps > 0)
     if timed.sum() < 2:
         return np.zeros(x.shape[1])
     design = np.column_stack([x[timed], np.log(evidence.steps[timed])])
-    design -= design.mean(0)
-    gram = design.T @ design + 0.3 * np.eye(design.shape[1])
-    return np.linalg.solve(gram, design.T @ np.log(evidence.seconds[timed]))[:-1]
+    return Trend(design, evidence.seconds[timed]).slopes[:-1]
 
 
 def climb(
@@ -81,7 +80,7 @@ def climb(
     unordered: np.ndarray,
     rng: np.random.Generator,
     known: np.ndarray | None = None,
-    size: int = _BROOD,
+    size: int = _GENERATION_SIZE,
 ) -> np.ndarray:
     """Maximise a score by a few generations of mutation, each scored in one call.
 
@@ -89,17 +88,17 @@ def climb(
     """
     width = leaders.shape[1]
 
-    def mutate(parents: np.ndarray, stride: float, share: float) -> np.ndarray:
-        brood = parents[rng.integers(len(parents), size=size)]
-        moved = np.clip(brood + rng.normal(0, stride, brood.shape), 0, 1)
-        moved = np.where(unordered, rng.random(brood.shape), moved)
-        return np.where(rng.random(brood.shape) < share, moved, brood)
+    def mutate(parents: np.ndarray, sigma: float, share: float) -> np.ndarray:
+        children = parents[rng.integers(len(parents), size=size)]
+        moved = np.clip(children + rng.normal(0, sigma, children.shape), 0, 1)
+        moved = np.where(unordered, rng.random(children.shape), moved)
+        return np.where(rng.random(children.shape) < share, moved, children)
 
-    strangers = rng.random((_STRANGERS * size // _BROOD, width))
-    units = np.vstack([strangers, mutate(leaders, 0.2, min(0.8, 8 / width))])
+    uniform = rng.random((_RANDOM_CANDIDATES * size // _GENERATION_SIZE, width))
+    units = np.vstack([uniform, mutate(leaders, 0.2, min(0.8, 8 / width))])
     units = units if known is None else np.vstack([units, known])
     scores = score(units)
-    for stride in _STRIDES:
-        brood = mutate(units[np.argsort(-scores)[:_ELITE]], stride, min(0.5, 5 / width))
-        units, scores = np.vstack([units, brood]), np.concatenate([scores, score(brood)])
+    for sigma in _MUTATION_SIZES:
+        children = mutate(units[np.argsort(-scores)[:_PARENTS]], sigma, min(0.5, 5 / width))
+        units, scores = np.vstack([units, children]), np.concatenate([scores, score(children)])
     return units[np.argsort(-scores)[: np.isfinite(scores).sum()]]

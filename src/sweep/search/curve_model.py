@@ -4,11 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky
-from scipy.linalg.lapack import dpotri
-from scipy.optimize import minimize
 
-from sweep.search.gaussian import MIN_NOISE, distances, matern, whitening
+from sweep.search.gaussian import Prior, distances, matern, whitening
 
 NEW = -1  # in place of a trial, for a point that has none yet
 _LEVEL, _TREND = 0.3, 0.5  # the variances of what all curves share
@@ -56,52 +53,25 @@ def _shared(apart: np.ndarray) -> np.ndarray:
 
 
 class KernelFit:
-    """Finds the most probable kernel under log-normal priors, starting from its last answer."""
+    """Keeps the most probable kernel. Each fit starts from the result of the last."""
 
     def __init__(self, width: int) -> None:
-        self._centre = np.log([np.sqrt(width / 8)] * width + [1.5, 1.0, 0.05, 0.003])
-        self._spread = np.array([0.8] * width + [0.5, 1.0, 1.5, 1.5])
-        self._z = np.zeros(width + 4)
+        medians = [np.sqrt(width / 8)] * width + [1.5, 1.0, 0.05, 0.003]
+        self._prior = Prior(medians, [0.8] * width + [0.5, 1.0, 1.5, 1.5], bound=4)
+        self._z = np.zeros(len(medians))
 
     @property
     def kernel(self) -> CurveKernel:
-        return self._kernel_at(self._z)
+        *lengths, surface, drift, noise = self._prior.parameters(self._z)
+        return CurveKernel(np.array(lengths), surface, drift, noise)
 
     def fit(self, sites: Sites, y: np.ndarray) -> None:
+        x = np.column_stack([sites.features, sites.progress])
         apart = sites.progress[:, None] - sites.progress
-        own = (sites.trials[:, None] == sites.trials) * np.exp(-np.abs(apart))
-        shared, identity = _shared(apart), np.eye(len(y))
-
-        def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
-            kernel = self._kernel_at(z)
-            scaled = kernel.scaled(sites)
-            r = distances(scaled, scaled)
-            decay = kernel.surface * np.exp(-r)
-            surface = (1 + r * (1 + r / 3)) * decay
-            covariance = surface + kernel.drift * own + shared + kernel.noise * identity
-            factor = cholesky(covariance, lower=True, check_finite=False)
-            half = dpotri(factor, lower=True)[0]
-            inverse = half + np.tril(half, -1).T
-            weights = inverse @ y
-            slope = inverse - np.outer(weights, weights)  # twice the gradient by the covariance
-            pull = slope * (1 + r) * decay * (5 / 3)
-            gradient = [
-                *(pull.sum(0) @ scaled**2 - (scaled * (pull @ scaled)).sum(0)),
-                np.vdot(slope, surface) / 2,
-                np.vdot(slope, own) * kernel.drift / 2,
-                np.trace(slope) * (kernel.noise - MIN_NOISE) / 2,
-            ]
-            value = (y @ weights + z @ z) / 2 + np.log(factor.diagonal()).sum()
-            return value, self._spread * gradient + z
-
-        bounds, options = [(-4, 4)] * len(self._z), {"maxfun": 10, "ftol": 1e-3}
-        self._z = minimize(
-            objective, self._z, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-        ).x
-
-    def _kernel_at(self, z: np.ndarray) -> CurveKernel:
-        *lengths, surface, drift, noise = np.exp(self._centre + self._spread * z)
-        return CurveKernel(np.array(lengths), surface, drift, noise + MIN_NOISE)
+        drift = (sites.trials[:, None] == sites.trials) * np.exp(-np.abs(apart))
+        self._z = self._prior.fit(
+            x, y, self._z, evaluations=10, terms=[drift], fixed=_shared(apart)
+        )
 
 
 class CurvePosterior:

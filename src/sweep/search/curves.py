@@ -9,6 +9,7 @@ from sweep.search.base import Observation
 from sweep.search.curve_model import Sites
 from sweep.search.evidence import around_median
 from sweep.search.plans import Question
+from sweep.search.trend import Trend
 
 _MOST_RUNGS = 4  # of one trial, however close together they lie
 
@@ -25,7 +26,7 @@ class Curves:
         self.features, self.rungs = features, np.array([*question.rungs, np.inf], float)
         self.done = np.array([trial.steps[-1] if trial.steps else 0 for trial in trials])
         planned = np.array([trial.length or np.nan for trial in trials])
-        self._length = _Trend(features, planned, question.length)
+        self._length = Trend(features, planned, question.length)
         self.lengths = np.where(np.isnan(planned), self.length(features), planned)
         self.alive = np.array([trial.status == "running" for trial in trials])
         self.whole = np.array([trial.status == "completed" for trial in trials])
@@ -33,7 +34,7 @@ class Curves:
         self.lengths = np.maximum(self.lengths, self.done + overdue * (1 + self.done // 4))
         self._span = np.log(max(np.median(self.lengths), 2))
         paces = np.array([trial.seconds or np.nan for trial in trials]) / np.maximum(self.done, 1)
-        self.timed, self.pace = paces > 0, _Trend(features, paces, 1.0)
+        self.timed, self.pace = paces > 0, Trend(features, paces)
         self.paces = np.where(self.timed, paces, self.pace(features))  # a clock may jump back
 
         rows = [(at, *row) for at, trial in enumerate(trials) for row in self._rows(at, trial)]
@@ -74,23 +75,8 @@ class Curves:
         return list(rows.items())
 
 
-class _Trend:
-    """A ridge regression of the log of a quantity, from the trials for which it is known."""
-
-    def __init__(self, features: np.ndarray, values: np.ndarray, default: float) -> None:
-        known = values > 0
-        x, y = (features[known], values[known]) if known.any() else (features[:1], [default])
-        logs = np.log(y)
-        self._middle, self._level = x.mean(0), logs.mean()
-        x = x - self._middle
-        self._slopes = np.linalg.solve(x.T @ x + 0.3 * np.eye(x.shape[1]), x.T @ logs)
-
-    def __call__(self, features: np.ndarray) -> np.ndarray:
-        return np.exp(self._level + (features - self._middle) @ self._slopes)
-
-
 def _warp(losses: np.ndarray) -> np.ndarray:
-    """Standardise losses, with the worse half pressed together. NaN, a failure, is the worst."""
+    """Standardise losses, and compress the worse half. NaN, a failure, is the worst."""
     y = around_median(np.clip(losses, -1e100, 1e100))
     y = np.where(y > 0, np.minimum(np.log1p(np.abs(y)), 2), y)
     y = np.nan_to_num(y, nan=np.nanmax(y) + 0.1)

@@ -1,5 +1,6 @@
 """A Matérn 5/2 Gaussian process for standardised targets, quick enough to refit at every trial."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,40 +37,71 @@ def distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.sqrt(5 * np.maximum(squares, 0))
 
 
+@dataclass(frozen=True)
+class Prior:
+    """Log-normal priors on a kernel's parameters.
+
+    Their order is: the length of each column, the Matérn variance, any further variances, and the
+    noise. A fit moves in `z`, the standard deviations by which their logs lie from the medians.
+    """
+
+    medians: Sequence[float]
+    deviations: Sequence[float]
+    bound: float  # the largest size of a z
+
+    def parameters(self, z: np.ndarray) -> np.ndarray:
+        values = np.exp(np.log(self.medians) + self.deviations * z)
+        values[-1] += MIN_NOISE
+        return values
+
+    def fit(
+        self,
+        x: np.ndarray,
+        y: np.ndarray,
+        start: np.ndarray,
+        evaluations: int,
+        terms: Sequence[np.ndarray] = (),
+        fixed: np.ndarray | float = 0.0,
+    ) -> np.ndarray:
+        """Find the most probable z, given the targets.
+
+        The covariance is the sum of the Matérn kernel over `x`, each of the `terms` times its
+        variance, `fixed`, and the noise.
+        """
+        width, identity = x.shape[1], np.eye(len(x))
+
+        def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
+            lengths, (scale, *variances, noise) = np.split(self.parameters(z), [width])
+            scaled = x / lengths
+            r = distances(scaled, scaled)
+            decay = scale * np.exp(-r)
+            parts = [(1 + r * (1 + r / 3)) * decay, *map(np.multiply, variances, terms)]
+            covariance = sum(parts, fixed) + noise * identity
+            factor = cholesky(covariance, lower=True, check_finite=False)
+            inverse = cho_solve((factor, True), identity, check_finite=False)
+            weights = inverse @ y
+            slope = inverse - np.outer(weights, weights)  # twice the gradient by the covariance
+            pull = slope * (1 + r) * decay * (5 / 3)
+            gradient = [
+                *(pull.sum(0) @ scaled**2 - (scaled * (pull @ scaled)).sum(0)),
+                *(np.vdot(slope, part) / 2 for part in parts),
+                np.trace(slope) * (noise - MIN_NOISE) / 2,
+            ]
+            value = (y @ weights + z @ z) / 2 + np.log(factor.diagonal()).sum()
+            return value, np.multiply(self.deviations, gradient) + z
+
+        bounds = [(-self.bound, self.bound)] * len(start)
+        options = {"maxfun": evaluations, "ftol": 1e-3}
+        return minimize(
+            objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        ).x
+
+
 def fit_kernel(x: np.ndarray, y: np.ndarray) -> Kernel:
-    """Find the most probable kernel, under log-normal priors on its parameters."""
-    count, width = x.shape
-    centre = np.log([np.sqrt(width / 8)] * width + [1.0, 0.01])
-    spread = np.array([0.7] * width + [1.0, 2.0])
-    identity = np.eye(count)
-
-    def kernel_at(z: np.ndarray) -> Kernel:
-        *lengths, scale, noise = np.exp(centre + spread * z)
-        return Kernel(np.array(lengths), scale, noise + MIN_NOISE)
-
-    def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
-        kernel = kernel_at(z)
-        scaled = x / kernel.lengths
-        r = distances(scaled, scaled)
-        decay = kernel.scale * np.exp(-r)
-        signal = (1 + r * (1 + r / 3)) * decay
-        factor = cholesky(signal + kernel.noise * identity, lower=True, check_finite=False)
-        inverse = cho_solve((factor, True), identity, check_finite=False)
-        weights = inverse @ y
-        slope = inverse - np.outer(weights, weights)  # twice the gradient by the covariance
-        pull = slope * (1 + r) * decay * (5 / 3)
-        gradient = [
-            *(pull.sum(0) @ scaled**2 - (scaled * (pull @ scaled)).sum(0)),
-            np.vdot(slope, signal) / 2,
-            np.trace(slope) * (kernel.noise - MIN_NOISE) / 2,
-        ]
-        value = (y @ weights + z @ z) / 2 + np.log(factor.diagonal()).sum()
-        return value, spread * gradient + z
-
-    options = {"maxfun": 15, "ftol": 1e-3}
-    start, bounds = np.zeros(width + 2), [(-5, 5)] * (width + 2)
-    best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return kernel_at(best.x)
+    width = x.shape[1]
+    prior = Prior([np.sqrt(width / 8)] * width + [1.0, 0.01], [0.7] * width + [1.0, 2.0], bound=5)
+    *lengths, scale, noise = prior.parameters(prior.fit(x, y, np.zeros(width + 2), evaluations=15))
+    return Kernel(np.array(lengths), scale, noise)
 
 
 class Posterior:

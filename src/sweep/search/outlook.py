@@ -8,11 +8,11 @@ from sweep.search.gain import gain_rate
 from sweep.search.plans import Limits, Question
 
 _RUNGS_AHEAD = 8
-_SLACK = 1.1  # times the seconds that a training is expected to take
+_TIME_SAFETY = 1.1  # multiplies a training's expected seconds before they meet the deadline
 # Losses are in standard deviations of those seen so far.
-_MARGIN = 0.6  # by which the best must be beaten at first, so that the model explores
-_LEAST_GAIN = 0.02  # that is worth a whole training
-_TOLL = 0.15  # the share of a whole training that using up one of the trials costs
+_MARGIN = 0.6  # early in a sweep only gains above this count, which makes the model explore
+_LEAST_GAIN = 0.02  # a whole training must promise at least this
+_NEW_TRIAL_COST = 0.15  # using up one of `sweep.trials` costs this share of a whole training
 
 
 class Outlook:
@@ -35,12 +35,12 @@ class Outlook:
         in_reach = curves.timed & ((curves.lengths - curves.done) * curves.paces <= left)
         self._deadline = left if (in_reach & curves.alive).any() or curves.whole.any() else np.inf
         self._margin = _MARGIN * question.share_left**2
-        self._hoped = np.full(len(curves.done), np.inf)
+        self._predicted = np.full(len(curves.done), np.inf)
         if len(running):
             # Running trials are taken to arrive as predicted, so that nothing is tried twice.
             steps, lengths = curves.next_rung(curves.done[running]), curves.lengths[running]
             sites = Sites(curves.features[running], curves.progress(steps, lengths), running)
-            self._believed, self._hoped[running] = self._known.believing(sites)
+            self._believed, self._predicted[running] = self._known.believing(sites)
 
     def of_points(self, features: np.ndarray) -> np.ndarray:
         curves, count = self._curves, len(features)
@@ -56,10 +56,15 @@ class Outlook:
     def limits(self, features: np.ndarray, trial: int, rate: float) -> Limits:
         """Find, for each rung ahead, the worst loss at which going on still yields this rate."""
         curves, rows = self._curves, features[None]
-        done, end, pace, best = 0, curves.length(rows)[0], curves.pace(rows)[0], self._hoped.min()
+        done, end, pace, best = (
+            0,
+            curves.length(rows)[0],
+            curves.pace(rows)[0],
+            self._predicted.min(),
+        )
         if trial != NEW:
             done, end, pace = curves.done[trial], curves.lengths[trial], curves.paces[trial]
-            best = np.delete(self._hoped, trial).min(initial=np.inf)
+            best = np.delete(self._predicted, trial).min(initial=np.inf)
         best, price = min(best, self._best), self._price(pace)
         ahead = curves.rungs[(curves.rungs > done) & (curves.rungs < end)]
         steps = np.append(ahead[:_RUNGS_AHEAD], end)
@@ -97,11 +102,11 @@ class Outlook:
         mean, covariance = self._believed.along(features, trials, progress)
         first, rest = (rungs - done) * price + restart, (ends - rungs) * price
         if self._question.time_left is None:
-            first = first + (trials == NEW) * _TOLL * (first + rest)
-        best = min(self._best, self._hoped.min()) - self._margin
+            first = first + (trials == NEW) * _NEW_TRIAL_COST * (first + rest)
+        best = min(self._best, self._predicted.min()) - self._margin
         rates = gain_rate(mean[:, 1], covariance, self._noise, best, first, rest)
         rates += 1e-30 * np.exp(-mean[:, 1])  # which orders what promises nothing
-        overrun = _SLACK * (restart + (ends - done) * paces) - self._deadline
+        overrun = _TIME_SAFETY * (restart + (ends - done) * paces) - self._deadline
         return np.where(overrun > 0, -overrun, rates)
 
     def _price(self, paces: np.ndarray) -> np.ndarray:

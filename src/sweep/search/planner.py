@@ -34,7 +34,7 @@ class Planner:
         width = len(self._space.dimensions)
         self._fit = KernelFit(self._encoding.features(np.zeros((1, width))).shape[1])
         self._asked = self._fitted = 0
-        self._elite = np.empty((0, width))  # the last answer's runners-up
+        self._runners_up = np.empty((0, width))  # of the last proposal; they seed the next
         self._rng = np.random.default_rng(seed)
         self._pools = ThreadpoolController()
 
@@ -73,7 +73,7 @@ class Planner:
 
         ranked = curves.sites.trials[np.argsort(curves.y, kind="stable")]
         point, rate = self._propose(outlook, units[ranked])
-        rate, stranger = max(rate, outlook.least_rate), self._stranger()
+        rate, random_point = max(rate, outlook.least_rate), self._random_point()
         rates = outlook.of_trials(paused) if len(paused) else np.empty(0)
         order = np.argsort(-rates)
         worthy = int((rates >= rate).sum())
@@ -87,7 +87,7 @@ class Planner:
         left = (curves.lengths - curves.done) * curves.paces + question.restart
         return Plan(
             point,
-            stranger if stranger and self._rate(outlook, stranger) >= 0 else None,
+            random_point if random_point and self._rate(outlook, random_point) >= 0 else None,
             [chosen[at] for at in paused[order]],
             worthy,
             limits,
@@ -108,14 +108,16 @@ class Planner:
             anywhere = self._rng.random((64, ranked.shape[1]))
             return self._searcher.suggest(self._history), float(rates(anywhere).clip(0).mean())
         leaders = np.nan_to_num(ranked[:6], nan=0.5).clip(0, 1)
-        found = climb(rates, leaders, self._encoding.unordered, self._rng, self._elite, 48)
-        self._elite = found[1:12]
+        found = climb(rates, leaders, self._encoding.unordered, self._rng, self._runners_up, 48)
+        self._runners_up = found[1:12]
         points = (self._space.from_unit(units) for units in found)
-        point = next((each for each in points if each not in self._tried), None) or self._stranger()
+        point = (
+            next((each for each in points if each not in self._tried), None) or self._random_point()
+        )
         rate = self._rate(outlook, point) if point else float(rates(found[:1])[0])
         return self._searcher.first_point(self._tried) or point, rate
 
-    def _stranger(self) -> Params | None:
+    def _random_point(self) -> Params | None:
         if not self._proposes or self._searcher.first_point(self._tried):
             return None
         return self._tried.random_untried(stream(self._seed, "hedge", len(self._history)))
