@@ -65,6 +65,10 @@ class Recorder:
             command=["sweep"],
             versions={},
             git_commit=None,
+            score=sweep.score,
+            others=sweep.others,
+            constraints=self.job.constraints,
+            repeats=sweep.repeats,
         )
         nodes = [
             ev.NodeSeen(f"id-{name}", name, 8, len({g for n, g in self.places if n == name and g}))

@@ -24,7 +24,7 @@ HOMES = {
     "integrations/transformers/saver.py": r"transformers\.(.*\.)?_",
     "trial/environment.py": r"torch\.(.*\.)?_",
     "processes/private.py": r"multiprocessing\.util|atexit\._",
-    "views/study.py": r"optuna\.(.*\.)?_",
+    "views/optuna_study.py": r"optuna\.(.*\.)?_",
     "search/hebo_model.py": r"hebo\b",
     "patching.py": r"wrapt\.wrap_|unittest\.mock\.patch\.object",
 }

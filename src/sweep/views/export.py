@@ -42,7 +42,7 @@ def _files(
                 writers[suffix](table, path)
                 yield path
     if "optuna" in formats:
-        from sweep.views.study import write_storage
+        from sweep.views.optuna_study import write_storage
 
         space = Job.from_dict(state.driver.job).space
         write_storage(state, space, lines.sweep_name(folder), scratch / OPTUNA_FILE)

@@ -1,13 +1,11 @@
-"""Converts a sweep to an Optuna study, for Optuna's dashboard and parameter importance."""
+"""Converts a sweep to an Optuna study, for Optuna's dashboard and analyses."""
 
-import sys
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import optuna
@@ -18,18 +16,14 @@ from optuna.distributions import (
     IntDistribution,
 )
 from optuna.storages.journal import JournalFileBackend
-from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import TrialState
 
-from sweep import patching
+from sweep.objective.results import dominates
 from sweep.record.state import SweepState, Trial
 from sweep.space import Choice, Dimension, Interval, Space
 from sweep.space.constraints import UNMEASURABLE
 from sweep.space.dimensions import is_number, spell
-from sweep.views.sampling import evenly
 
-FEWEST_FOR_IMPORTANCE = 10
-MOST_FOR_IMPORTANCE = 2000
 _MOST_CATEGORIES = 16
 _STATES = {
     "completed": TrialState.COMPLETE,
@@ -65,56 +59,66 @@ class _Parameter:
         return spell(value) if self._as_text else value
 
 
-def importance(state: SweepState, space: Space) -> dict[str, float]:
-    """Each parameter's share in reaching the best scores, by PED-ANOVA. Empty on too few trials."""
-    ranking = evenly([t for t in state.ranking() if t.finished], MOST_FOR_IMPORTANCE)
-    if len(ranking) < FEWEST_FOR_IMPORTANCE or len(space.dimensions) < 2:
-        return {}
-    share = max(0.1, min(5 / len(ranking), 0.3))
-    if ranking[int(share * len(ranking)) - 1].score == ranking[-1].score:
-        return {}  # the best trials cannot be told from the rest
-    parameters = _parameters(space, ranking)
-    with _quietly():
-        study = _study(state.objective.directions[:1], None)
-        study.add_trials(
-            _frozen(t, parameters, state=TrialState.COMPLETE, value=t.score) for t in ranking
-        )
-        module = _importance_module()
-        evaluator = module.PedAnovaImportanceEvaluator(target_quantile=share)
-        shares = module.get_param_importances(study, evaluator=evaluator)
-    return {key: float(value) for key, value in shares.items()}
-
-
 def write_storage(state: SweepState, space: Space, name: str, path: Path) -> None:
-    """Write a journal file with one study, whose trial numbers are the sweep's."""
+    """Write a journal file with one study, whose trial numbers and best trials are the sweep's."""
     parameters, objective = _parameters(space, state.trials), state.objective
-    front = {trial.number for trial in state.front()}
+    best = state.front() or state.ranking()[:1]
+    winners = {trial.number: state.result(trial.point).losses for trial in best}
     with _quietly():
-        backend = JournalFileBackend(str(path))
-        study = _study(objective.directions, optuna.storages.JournalStorage(backend), name)
+        study = optuna.create_study(
+            storage=optuna.storages.JournalStorage(JournalFileBackend(str(path))),
+            study_name=name,
+            directions=[f"{direction}imize" for direction in objective.directions],
+            sampler=optuna.samplers.RandomSampler(),  # never asked; the cheapest to build
+        )
         study.set_metric_names(list(objective.metrics))
         for trial in state.trials:
-            frozen = _frozen(trial, parameters, **_outcome(state, trial, trial.point in front))
-            ending = frozen.state
+            frozen = optuna.trial.create_trial(
+                params={key: parameters[key].value(value) for key, value in trial.params.items()},
+                distributions={key: parameters[key].distribution for key in trial.params},
+                **_outcome(state, trial, winners),
+            )
             if trial.attempts:
                 frozen.datetime_start = datetime.fromtimestamp(trial.attempts[0].started)
-                if ending.is_finished():
+                if frozen.state.is_finished():
                     ended = trial.attempts[-1].ended or state.updated
                     frozen.datetime_complete = datetime.fromtimestamp(ended)
             study.add_trial(frozen)
 
 
-def _outcome(state: SweepState, trial: Trial, on_front: bool) -> dict[str, Any]:
-    """Describe a trial so that Optuna's best is ours: each run has the values of its point."""
+def _outcome(state: SweepState, trial: Trial, winners: dict[int, list[Any]]) -> dict[str, Any]:
+    """Describe a trial so that Optuna picks our `winners`, which are losses by trial number.
+
+    Optuna picks among complete, feasible trials by their values alone. So a winner is complete
+    even if it was pruned or still runs, and a trial that would wrongly displace it is pruned. Each
+    run has the values of its point. Its real status and score are in its user attributes.
+    """
     objective, result = state.objective, state.result(trial.point)
-    values = [result.values.get(name) for name in objective.metrics]
-    ending = TrialState.COMPLETE if on_front else _STATES.get(trial.status, TrialState.RUNNING)
-    if ending == TrialState.COMPLETE and not (result.whole and None not in values):
-        ending = TrialState.FAIL if None in values else TrialState.PRUNED
+    values: list[Any] = [result.values.get(name) for name in objective.metrics]
+    ending = _STATES.get(trial.status, TrialState.RUNNING)
+    if trial.number in winners:
+        ending = TrialState.COMPLETE
+    elif ending == TrialState.COMPLETE:
+        if None in values:
+            ending = TrialState.FAIL
+        elif not result.whole:
+            ending = TrialState.PRUNED
+        elif result.feasible and not any(dominates(w, result.losses) for w in winners.values()):
+            if result.losses not in winners.values():
+                ending = TrialState.PRUNED
+            elif objective.others or trial.number < min(winners):
+                # Optuna gives a tie to the lower number, and on a front to both.
+                worse = math.inf if objective.direction == "min" else -math.inf
+                values[0] = math.nextafter(values[0], worse)
     scored = ending in (TrialState.COMPLETE, TrialState.PRUNED) and None not in values
-    notes = {"status": trial.status, "cause": trial.cause or "", "seed": trial.seed}
+    notes = {
+        "status": trial.status,
+        "cause": trial.cause or "",
+        "seed": trial.seed,
+        "score": trial.score,
+    }
     if objective.repeats > 1:
-        notes |= {"point": trial.point, "repeat": trial.repeat, "score": trial.score or 0.0}
+        notes |= {"point": trial.point, "repeat": trial.repeat}
     excesses = [UNMEASURABLE if excess is None else excess for excess in result.excesses]
     return {
         "state": ending,
@@ -123,24 +127,6 @@ def _outcome(state: SweepState, trial: Trial, on_front: bool) -> dict[str, Any]:
         "user_attrs": notes,
         "system_attrs": {"constraints": excesses} if excesses else {},
     }
-
-
-def _importance_module() -> ModuleType:
-    """Import optuna.importance without scikit-learn, which takes seconds and is not used here.
-
-    The module is then forgotten, in case the user's code wants the whole of it.
-    """
-    name = "optuna.importance"
-    if name in sys.modules or "sklearn" in sys.modules:
-        return import_module(name)
-    lazy = patching.require(optuna, "importance")
-    sys.modules["sklearn"] = None  # type: ignore[assignment]
-    try:
-        return import_module(name)
-    finally:
-        for loaded in ["sklearn", *(key for key in list(sys.modules) if key.startswith(name))]:
-            del sys.modules[loaded]
-        patching.replace(optuna, "importance", lazy)
 
 
 def _parameters(space: Space, trials: Sequence[Trial]) -> dict[str, _Parameter]:
@@ -158,22 +144,6 @@ def _parameters(space: Space, trials: Sequence[Trial]) -> dict[str, _Parameter]:
                 dimension = Choice(tuple({spell(v): v for v in (*listed, *had)}.values()))
         found[key] = _Parameter(dimension)
     return found
-
-
-def _study(
-    directions: Sequence[str], storage: optuna.storages.BaseStorage | None, name: str | None = None
-) -> optuna.Study:
-    aims = [StudyDirection.MINIMIZE if d == "min" else StudyDirection.MAXIMIZE for d in directions]
-    sampler = optuna.samplers.RandomSampler()  # never asked; the cheapest to build
-    return optuna.create_study(storage=storage, study_name=name, directions=aims, sampler=sampler)
-
-
-def _frozen(trial: Trial, parameters: dict[str, _Parameter], **fields: Any) -> FrozenTrial:
-    return optuna.trial.create_trial(
-        params={key: parameters[key].value(value) for key, value in trial.params.items()},
-        distributions={key: parameters[key].distribution for key in trial.params},
-        **fields,
-    )
 
 
 @contextmanager
