@@ -36,7 +36,7 @@ class HydraProgram:
         self._patch.setattr(sys, "argv", ["program.py", "-m", *arguments])
         hydra.main(self._folder, "main", "1.3")(function)()
 
-    def job(self, *arguments):
+    def job(self, *arguments, checked=True):
         """The job that the sweeper would run, as stored and after the driver's checks."""
         jobs = []
         self._patch.setattr(sweeper, "drive", lambda job: jobs.append(job) or 0)
@@ -46,7 +46,8 @@ class HydraProgram:
             assert error.code == 2
             raise UsageError(self._capsys.readouterr().err) from None
         job = Job.from_dict(jobs[0].to_dict())
-        import_task(job)
+        if checked:
+            import_task(job)
         return job
 
     def refusal(self, *arguments):

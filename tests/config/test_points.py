@@ -101,9 +101,11 @@ def test_each_point_is_composed_as_by_hydras_own_sweeper(program, seed):
     try:
         job = program.job(*lines)
     except UsageError as error:
-        assert "would have no effect" in str(error)
-        assert len(set(seen)) < len(seen)
-        return
+        if "would have no effect" in str(error):
+            assert len(set(seen)) < len(seen)
+            return
+        assert "is overwritten by" in str(error)
+        job = program.job(*lines, checked=False)
     plain = [line for line in lines if line.split("=")[0] not in keys[:2]]
     points = list(job.space.points())
     ours = [described(job_part(trial_config(job, point))) for point in points]
@@ -116,10 +118,10 @@ def test_each_point_is_composed_as_by_hydras_own_sweeper(program, seed):
 
 def test_the_override_line_repeats_what_comes_over_a_swept_value(program):
     configure(program, structured=False)
-    later = ["net=big", "opt.lr=5", "opt.boost=2"]
+    later = ["net=big", "++opt.lr=5", "opt.boost=2"]
     job = program.job("net.width=1,2", "opt={lr:1,steps:1},{lr:2,steps:2}", *later)
     lines = trial_overrides(job, {"opt": {"lr": 2, "steps": 2}, "net.width": 2})
-    assert lines == ["net.width=2", "opt={lr:2,steps:2}", "opt.lr=5"]
+    assert lines == ["net.width=2", "opt={lr:2,steps:2}", "++opt.lr=5"]
 
 
 def test_a_mapping_is_replaced_if_it_is_deleted_first(program):
@@ -173,6 +175,9 @@ def test_dimensions_in_the_options_of_a_swept_group_are_refused(program):
     assert "net=own changes the sweep's own settings" in program.refusal("net=small,own")
 
 
+PARTS = {"opt": [{"lr": 2}, {"loss/aux": 3}]}
+
+
 def job_with(space, *overrides, **config):
     config = {"task": "mine.fit", "opt": {"lr": 1, "loss/aux": 1}, "x": 0, **config}
     return with_overrides(job_from_dict(config | {"space": space}), list(overrides))
@@ -189,13 +194,16 @@ def job_with(space, *overrides, **config):
         ({"opt": [{"lr": 2}, {"lr": 3}]}, ["opt.lr=5"], "opt would have no effect.*opt.lr=5"),
         ({"opt.lr": "1,2"}, ["opt=null"], "opt.lr would have no effect.*opt=null"),
         ({"opt.lr": "1,2", "opt": [{"lr": 3}]}, [], "opt.lr would .* by the dimension opt"),
+        (PARTS, ["opt.lr=5"], r"opt.lr, which opt sweeps, is overwritten .* write \+\+opt.lr=5"),
+        (PARTS | {"opt.lr": "4,5"}, [], "overwritten by the dimension opt.lr.*`when:`"),
+        ({"opt.lr": "4,5"} | PARTS, [], "overwritten by the dimension opt.*give opt.lr last"),
+        ({"x": [0, {"low": 0, "high": 1}]}, [], r"as a mapping.*choice\(\{low:0,high:1\}, "),
+        ({"+y": {"grid_search": [1, 2]}}, [], r"grid_search is no field.*\{choices: \[1,2\]\}"),
+        ({"+y": {"min": 0.1, "max": 1}}, [], "min is no field of a domain"),
     ],
 )
-def test_a_space_that_cannot_be_searched_as_written_is_refused_unless_it_is_old(
-    user, space, overrides, words
-):
+def test_a_space_that_cannot_be_searched_as_written_is_refused(user, space, overrides, words):
     job = job_with(space, *overrides)
-    assert import_task(replace(job, rules=1)) == []
     with pytest.raises(UsageError, match=words):
         import_task(job)
 
@@ -203,17 +211,36 @@ def test_a_space_that_cannot_be_searched_as_written_is_refused_unless_it_is_old(
 @pytest.mark.parametrize(
     ("space", "overrides", "words"),
     [
-        ({"opt": [{"lr": 2}, {"loss/aux": 3}]}, ["opt.lr=5"], "Some of what opt sets"),
         ({"opt.lr": "1,2"}, ["opt={lr:5}"], "opt.lr is not swept, as opt={lr:5}"),
         ({}, ["x=1,2", "x=3,4"], "x=1,2 is not searched"),
         ({"opt.lr": "1,2", "opt": {"lr": "3,4"}}, [], "opt.lr is in the space twice"),
-        ({"x": [0, {"low": 0, "high": 1}]}, [], "Is it a domain?"),
-        ({"+y": {"grid_search": [1, 2]}}, [], "y.grid_search is swept as a key"),
     ],
 )
 def test_a_part_that_may_be_ignored_gets_a_notice(user, capsys, space, overrides, words):
     import_task(job_with(space, *overrides))
     assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("space", "overrides", "key", "values"),
+    [
+        (PARTS, ["++opt.lr=5"], "opt.lr", [5, 5]),
+        (
+            PARTS | {"opt.lr": {"choices": [4, 5], "when": {"opt": [{"loss/aux": 3}]}}},
+            [],
+            "opt.lr",
+            [2, 4, 5],
+        ),
+        ({"x": "choice(0, {low:0,high:1})"}, [], "x", [0, {"low": 0, "high": 1}]),
+        ({"+y": {"values": {"choices": [1, 2]}}}, [], "y.values", [1, 2]),
+        ({}, ["+y.min=1,2"], "y.min", [1, 2]),
+    ],
+)
+def test_each_refusal_has_a_way_to_say_that_it_is_meant(user, space, overrides, key, values):
+    job = job_with(space, *overrides)
+    import_task(job)
+    configs = [trial_config(job, point) for point in job.space.points()]
+    assert [OmegaConf.select(config, key) for config in configs] == values
 
 
 def test_a_sound_space_gets_no_notice(user, capsys):
@@ -226,5 +253,6 @@ def test_a_sound_space_gets_no_notice(user, capsys):
 
 def test_params_of_hydras_sweeper_are_not_passed_over_in_silence(user):
     user.experiment("hydra: {sweeper: {params: {epochs: '1,2', model.layers: '1,2'}}}\n")
-    [doubt] = import_task(user.job())
-    assert "To sweep epochs, move it under `space`" in doubt
+    with pytest.raises(UsageError, match="To sweep epochs, move it under `space`.* epochs=..."):
+        import_task(user.job())
+    import_task(user.job("epochs=2"))

@@ -13,9 +13,9 @@ _DRAWS = 20_000
 
 
 def check_named_keys(job: Job) -> list[str]:
-    """Refuse what cannot work as written, and list the notices about the rest."""
+    """Refuse what cannot work as written."""
     refuse([*_repeat_key(job), *_neutral_keys(job), *_unmeetable(job)])
-    return [*_near_misses(job), *_first_points(job)]
+    return []
 
 
 def _repeat_key(job: Job) -> Iterator[str]:
@@ -56,19 +56,3 @@ def _unmeetable(job: Job) -> Iterator[str]:
             f"No point of the space was found that meets {texts}. Ease sweep.constraints, or "
             "move the ranges to where they hold."
         )
-
-
-def _near_misses(job: Job) -> Iterator[str]:
-    for each in job.constraints:
-        for name in set(each.metrics) - dict(each.constants).keys():
-            whole = next((key for key in job.spec if key.endswith(f".{name}")), None)
-            if hint := f" Did you mean {whole}?" if whole else did_you_mean(name, job.spec):
-                yield f"In {each.text}, {name} is not swept, and so is taken for a metric.{hint}"
-
-
-def _first_points(job: Job) -> Iterator[str]:
-    space = job.space
-    given = space.check_points(job.settings.sweep.first_points) if space.constraints else []
-    for index, point in enumerate(given):
-        if not space.allows(point):
-            yield f"sweep.first_points[{index}] breaks a constraint, and is left out."

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from copy import deepcopy
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig
@@ -26,45 +26,55 @@ _FOREIGN_FIELDS = ("grid_search", "values", "distribution", "min", "max", "lower
 
 
 def check_space(job: Job) -> list[str]:
-    """Refuse what cannot be searched as written, and list the doubts about the rest."""
-    faults: list[str] = []
-    doubts: list[str] = []
-    if job.rules > 1:
-        _check_nesting(job, faults, doubts)
-    if job.rules > 1 and not job.settings.sweep.command:  # which applies its point itself
-        trials = _Trials(job, faults, doubts)
-        _check_overwriting(job, trials.selecting, faults, doubts)
+    """Refuse a space whose values would not reach the task as they were written."""
+    faults = [*_foreign_domains(job), *_nested_domains(job)]
+    if not job.settings.sweep.command:  # a command applies its point itself
+        trials = _Trials(job, faults)
+        faults += _overwritten(job, trials.selecting)
         trials.check()
-    refuse(faults)
-    return list(dict.fromkeys(doubts))
+    refuse(list(dict.fromkeys(faults)))
+    return []
 
 
-def _check_nesting(job: Job, faults: list[str], doubts: list[str]) -> None:
-    """Look for domains that would reach the task as plain values."""
-    fix = "Sweep it as a key of its own, with `when:` if it goes with one choice."
+def _foreign_domains(job: Job) -> Iterator[str]:
+    """Find domains in another tool's syntax, such as `lr: {min: 0, max: 1}`, read as keys."""
     for key, dimension in job.space.dimensions.items():
         parent, _, name = key.rpartition(".")
-        absent = not isinstance(tree.lookup(job.config, parent), dict)
-        if parent and name in _FOREIGN_FIELDS and absent:
-            doubts.append(
-                f"{key} is swept as a key, so the task gets {parent} as a mapping. A domain of "
-                f"{parent} is a list, or {{low: 0, high: 1}}."
-            )
         entry = job.spec.get(key)
-        if isinstance(entry.get("domain") if isinstance(entry, dict) else entry, str):
-            continue  # in an expression, only quotes can have made it text
-        for value in dimension.values if isinstance(dimension, Choice) else ():
+        bare = isinstance(entry, list) or (dimension.size == 1 and not isinstance(entry, dict))
+        if parent and name in _FOREIGN_FIELDS and bare and not _is_mapping(job, parent):
+            yield (
+                f"space: {name} is no field of a domain, so the task would get {parent} as a "
+                f"mapping. Write `{parent}: [a, b]` or `{parent}: {{low: 0, high: 1}}`. If {key} "
+                f"is a key of yours, write its domain as {{choices: {spell([*dimension.values])}}}."
+            )
+
+
+def _nested_domains(job: Job) -> Iterator[str]:
+    """Find domains inside a list of choices, where they are plain values."""
+    for key, dimension in job.space.dimensions.items():
+        entry = job.spec.get(key)
+        written = entry.get("domain") if isinstance(entry, dict) else entry
+        if isinstance(written, str) or not isinstance(dimension, Choice):
+            continue  # the members of choice(...) are taken literally
+        for value in dimension.values:
             for place, part in _parts(key, value):
                 if isinstance(part, str) and _EXPRESSION.fullmatch(part):
-                    faults.append(
-                        f"space: a choice of {key} holds {part}, which the task would get as "
-                        f"text. {fix} If text is meant, write choice({spell(value)}, ...)."
-                    )
-                elif _is_domain(part) and not isinstance(tree.lookup(job.config, place), dict):
-                    doubts.append(
-                        f"A choice of {key} holds {spell(part)}, which the task gets as a mapping. "
-                        f"Is it a domain? {fix}"
-                    )
+                    shown, kind = part, "text"
+                elif _is_domain(part) and not _is_mapping(job, place):
+                    shown, kind = spell(part), "a mapping"
+                else:
+                    continue
+                yield (
+                    f"space: a choice of {key} holds {shown}, which the task would get as {kind}. "
+                    "Sweep it as a key of its own, with `when:` if it goes with one choice. "
+                    f"If {kind} is meant, write choice({spell(value)}, ...)"
+                    + (f", or set {place} to a mapping in the config." if kind != "text" else ".")
+                )
+
+
+def _is_mapping(job: Job, key: str) -> bool:
+    return isinstance(tree.lookup(job.config, key), dict)
 
 
 def _parts(key: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -79,33 +89,57 @@ def _is_domain(value: Any) -> bool:
     return isinstance(value, dict) and any(value.keys() >= names for names in fields)
 
 
-def _check_overwriting(
-    job: Job, selecting: list[str], faults: list[str], doubts: list[str]
-) -> None:
-    """Look for dimensions whose keys a later override or dimension sets again."""
+class _Writer(NamedTuple):
+    """A dimension or a plain override, with the keys of the config that it sets."""
+
+    name: str  # the dimension's key, or the override's line
+    swept: bool
+    sometimes: set[str]
+    always: set[str]
+
+
+def _writers(job: Job, selecting: list[str]) -> Iterator[_Writer]:
     values = {key: _samples(d) for key, d in job.space.dimensions.items() if key not in job.groups}
-    writers = []  # each with its name, the keys that it may set, and those that it always sets
     for key, lines, swept in changes(job, {key: found[0] for key, found in values.items()}):
-        if lines[0] in selecting:
-            continue
-        each = [
-            written_keys(key, v) for v in (values[key] if swept else [read_line(lines[0]).value])
-        ]
-        always = set() if swept and key in job.space.conditions else set.intersection(*each)
-        writers.append((key if swept else lines[0], swept, set.union(*each), always))
+        if lines[0] not in selecting:
+            tried = values[key] if swept else [read_line(lines[0]).value]
+            each = [written_keys(key, value) for value in tried]
+            always = set() if swept and key in job.space.conditions else set.intersection(*each)
+            yield _Writer(key if swept else lines[0], swept, set.union(*each), always)
+
+
+def _overwritten(job: Job, selecting: list[str]) -> Iterator[str]:
+    """Find dimensions whose keys a later override or dimension sets again.
+
+    Overwriting a part is taken as meant if the override starts with `++` or `~`, or if either of
+    two dimensions has a `when`.
+    """
+    writers, conditions = list(_writers(job, selecting)), job.space.conditions
     for index, (key, swept, own, _) in enumerate(writers):
-        left, names = set(own), []
-        for name, later_swept, may, always in writers[index + 1 :] if swept else ():
-            if any(tree.is_under(a, b) or tree.is_under(b, a) for a in own for b in may):
-                names.append(f"the dimension {name}" if later_swept else name)
-                left = {a for a in left if not any(tree.is_under(a, b) for b in always)}
-        if names and not left:
-            faults.append(
+        later = [w for w in writers[index + 1 :] if swept and _overlap(own, w.sometimes)]
+        names = [f"the dimension {w.name}" if w.swept else w.name for w in later]
+        if later and all(any(tree.is_under(a, b) for w in later for b in w.always) for a in own):
+            yield (
                 f"space: {key} would have no effect, as it is overwritten by "
                 f"{' and '.join(names)}. Drop one of them, or give {key} last."
             )
-        elif names:
-            doubts.append(f"Some of what {key} sets is overwritten by {' and '.join(names)}.")
+            continue
+        for writer, name in zip(later, names, strict=True):
+            if writer.swept:
+                meant = key in conditions or writer.name in conditions
+                fix = f"Set it in only one of them, give {key} last, or give either a `when:`."
+            else:
+                meant = writer.name.startswith(("++", "~"))
+                fix = f"Drop that override. If it is meant, write ++{writer.name.lstrip('+')}"
+            if not meant:
+                part = min(_overlap(own, writer.sometimes))
+                yield f"space: {part}, which {key} sweeps, is overwritten by {name}. {fix}"
+
+
+def _overlap(ours: set[str], theirs: set[str]) -> set[str]:
+    """Give the keys that both set, itself or through a parent."""
+    pairs = ((a, b) for a in ours for b in theirs if tree.is_under(a, b) or tree.is_under(b, a))
+    return {max(pair, key=len) for pair in pairs}
 
 
 def _samples(dimension: Dimension) -> list[Any]:
@@ -145,8 +179,8 @@ def _points(space: Space, groups: list[str]) -> list[Tree]:
 class _Trials:
     """Applies sample points as trials would. Each set of files is composed only once."""
 
-    def __init__(self, job: Job, faults: list[str], doubts: list[str]) -> None:
-        self.job, self.faults, self.doubts = job, faults, doubts
+    def __init__(self, job: Job, faults: list[str]) -> None:
+        self.job, self.faults = job, faults
         self.loader = Loader(job.snapshot)
         self.selecting = [
             str(line)
@@ -191,10 +225,13 @@ class _Trials:
         job = self.job
         if job.native:
             listed = (key.lstrip("+") for key, _ in tree.leaves(sweeper.get("params") or {}))
-            if unread := [key for key in listed if key not in (*job.spec, *job.pinned)]:
-                self.doubts.append(
+            fixed = (read_line(line).key for line in job.snapshot.overrides)
+            decided = {*job.spec, *job.pinned, *fixed}
+            if unread := [key for key in listed if key not in decided]:
+                self.faults.append(
                     f"hydra.sweeper.params is not read by `python -m sweep`. To sweep "
-                    f"{', '.join(unread)}, move it under `space`."
+                    f"{', '.join(unread)}, move it under `space`. To leave it unswept, give it "
+                    f"one value on the shell: {' '.join(f'{key}=...' for key in unread)}"
                 )
         elif options:
             unread = [k for k, v in tree.leaves(sweeper) if self.read.get(k) != v and v != {}]
