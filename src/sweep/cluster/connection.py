@@ -29,6 +29,10 @@ T = TypeVar("T")
 _WARM_WORKERS = {"RAY_preload_python_modules": "sweep.execute.supervisor"}
 
 
+class RayDidNotStart(SweepError):
+    """The message names the folder of Ray's logs, which must therefore be kept."""
+
+
 @dataclass(frozen=True)
 class Head:
     """Makes the embedded Ray the head of a cluster that a launcher's other ranks join."""
@@ -181,7 +185,9 @@ def _embedded(settings: Settings, log_dir: Path) -> Iterator[Cluster]:
             for path in embedded.temp_dir.glob("session_latest/logs/*.*"):
                 with suppress(OSError):
                     shutil.copy(path, log_dir)
-            raise SweepError(f"Ray did not start: {error}\nIts logs are in {log_dir}.") from error
+            raise RayDidNotStart(
+                f"Ray did not start: {error}\nIts logs are in {log_dir}."
+            ) from error
         cluster = Cluster(settings, embedded=head is None, own=True)
         if head:
             head.gather(context.address_info["gcs_address"])

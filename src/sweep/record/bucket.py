@@ -129,8 +129,9 @@ class Bucket(Folder):
                 ) from error
             if re.search("Quota|StorageFull|HTTP status 507", text):
                 raise DiskFull(
-                    f"The bucket is full. {failure}\nWhat was recorded is whole. Free some space,"
-                    f" then:  python -m sweep resume {self.location}"
+                    f"The bucket is full. {failure}",
+                    "What was recorded is whole. Free some space,"
+                    f" then:  python -m sweep resume {self.location}",
                 ) from error
             failure += (
                 f"\nCheck that {_endpoint() or 'AWS'} can be reached, and the values of"

@@ -16,7 +16,15 @@ _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 _BAD_PLACE = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.ENAMETOOLONG}
 
 
-class DiskFull(SweepError):
+class StorageStopped(SweepError):
+    """The storage ended the run. The message is the `problem`, then any `advice` on resuming."""
+
+    def __init__(self, problem: str, advice: str = "") -> None:
+        super().__init__(f"{problem}\n{advice}".rstrip())
+        self.problem, self.advice = problem, advice
+
+
+class DiskFull(StorageStopped):
     """No room or no quota is left. What was written before is whole."""
 
 
@@ -134,8 +142,9 @@ class Folder:
             failure = f"Cannot {verb} {self.uri(rel)}: {error.strerror or error}."
             if error.errno in _NO_ROOM:
                 raise DiskFull(
-                    f"The disk is full. {failure}\nWhat was recorded is whole. Free some space or"
-                    f" move the folder, then:  python -m sweep resume {self.location}"
+                    f"The disk is full. {failure}",
+                    "What was recorded is whole. Free some space or move the folder, then:"
+                    f"  python -m sweep resume {self.location}",
                 ) from error
             if error.errno in _BAD_PLACE:
                 raise UsageError(

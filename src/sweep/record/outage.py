@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from sweep.errors import SweepError
+from sweep.record.folder import StorageStopped
 
 T = TypeVar("T")
 PATIENCE = 600.0  # seconds
@@ -32,7 +33,7 @@ class Unavailable(SweepError):
         self.throttled = throttled
 
 
-class Abandoned(SweepError):
+class Abandoned(StorageStopped):
     """A signal ended the wait for a store. The exit status is that signal's."""
 
 
@@ -43,8 +44,8 @@ class _Stop:
 
     def error(self, location: str) -> Abandoned:
         error = Abandoned(
-            f"Stopped by {self.signal} while {location} was not answering. What was recorded is"
-            f" whole. Continue with:  python -m sweep resume {location}"
+            f"Stopped by {self.signal} while {location} was not answering.",
+            f"What was recorded is whole. Continue with:  python -m sweep resume {location}",
         )
         error.exit_status = self.exit_status
         return error

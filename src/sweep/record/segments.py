@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from sweep.errors import SweepError
-from sweep.record.folder import Folder
+from sweep.record.folder import Folder, StorageStopped
 from sweep.record.outage import briefly
 
 SEGMENTS = "journal"
@@ -83,9 +83,9 @@ class SegmentWriter:
 
     def append(self, data: bytes) -> None:
         if self._in_doubt:  # the failed write may have arrived, and other bytes would contradict it
-            raise SweepError(
-                f"An earlier write to {self._folder} failed. Once the storage answers again:"
-                f"  python -m sweep resume {self._folder}"
+            raise StorageStopped(
+                f"An earlier write to {self._folder} failed.",
+                f"Once the storage answers again:  python -m sweep resume {self._folder}",
             )
         end = self._last.end + len(data)
         generation, keep = 0, len(self._open)
