@@ -1,5 +1,6 @@
 """Reads a Tune `param_space` as one of our spaces."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from decimal import Decimal
@@ -90,7 +91,7 @@ class TuneSpace:
             return Interval(low, high, log, integer) if low < high else Choice((low,))
         unit = Decimal(str(step))
         first, last = (Decimal(str(bound)) / unit for bound in (domain.lower, domain.upper))
-        multiples = range(first.__ceil__(), last.__floor__() + 1)
+        multiples = range(math.ceil(first), math.floor(last) + 1)
         if len(multiples) > _MOST_STEPS:
             raise UsageError(f"{key} has over {_MOST_STEPS:,} steps. Leave out its step size.")
         kind = int if integer else float

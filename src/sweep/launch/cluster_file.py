@@ -1,5 +1,6 @@
 """Checks a user's Ray cluster file, RayCluster or RayJob for the known traps. Asks no cloud."""
 
+import math
 import os
 import posixpath
 import re
@@ -59,7 +60,7 @@ def review(path: Path, settings: Settings) -> Review:
         ) from None
     growing = {group.node.name: group.node.labels for group in groups if group.on_demand}
     found.faults += _label_faults(growing, settings)
-    _review_sizes(groups, MOST_NODES, "maxReplicas", settings, found)
+    _review_sizes(groups, MOST_NODES, settings, found, kuberay=True)
     return found
 
 
@@ -120,7 +121,7 @@ def _review_launcher_file(config: dict[str, Any], settings: Settings, found: Rev
             groups.append(_Group(replace(node, name=f"{name} (head)"), 1, is_head=True))
         groups.append(_Group(node, spec.get("max_workers", 0 if name == head else most)))
     if groups:
-        _review_sizes(groups, most, "max_workers", settings, found)
+        _review_sizes(groups, most, settings, found, kuberay=False)
     else:
         found.notes.append("Sizes are not checked: the file has no available_node_types.")
 
@@ -232,7 +233,7 @@ def _pod(name: str, group: dict[str, Any], found: Review) -> Node:
     return Node(
         id=name,
         name=name,
-        cpus=-int(-_quantity(start.get("num-cpus", size.get("cpu", 1))) // 1),
+        cpus=math.ceil(_quantity(start.get("num-cpus", size.get("cpu", 1)))),
         gpus=_quantity(start.get("num-gpus", gpus)),
         memory=_quantity(size.get("memory", ANY_MEMORY)),
         labels={**dict(pairs), **(group.get("labels") or {})},
@@ -247,7 +248,7 @@ def _quantity(value: Any) -> float:
 
 
 def _review_sizes(
-    groups: list[_Group], most: int, limit: str, settings: Settings, found: Review
+    groups: list[_Group], most: int, settings: Settings, found: Review, kuberay: bool
 ) -> None:
     def nodes(workers: list[_Group], cap: int | None) -> list[Node]:
         """List the head and as many workers as allowed; with no cap, plenty of each."""
@@ -255,7 +256,7 @@ def _review_sizes(
         chosen = [*(group.node for group in groups if group.is_head), *each[:cap]]
         return [replace(node, id=str(i), live=True) for i, node in enumerate(chosen)]
 
-    if limit == "maxReplicas":  # a pod's accelerator is known only once it runs
+    if kuberay:  # a pod's accelerator is known only once it runs
         settings = replace(settings, resources=replace(settings.resources, accelerator=None))
     workers = [group for group in groups if not group.is_head]
     unlimited = plan(nodes(workers, None), settings)
@@ -270,7 +271,8 @@ def _review_sizes(
     plans = [plan(nodes(order, most), settings) for order in orders]
     at_once = max(0 if isinstance(p, Refusal) else p.concurrency for p in plans)
     wanted = settings.sweep.concurrency
-    fix = f"Raise {limit}" + (", at the top level and in the node type." if "_" in limit else ".")
+    limit = "maxReplicas" if kuberay else "max_workers"
+    fix = f"Raise {limit}" + ("." if kuberay else ", at the top level and in the node type.")
     if not at_once:
         found.faults.append(f"{limit} allows too few nodes for even one trial.\n  {fix}")
     elif wanted != "auto" and at_once < min(wanted, settings.sweep.trials):

@@ -8,12 +8,10 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from sweep.config.settings import Settings
-from sweep.search.registry import resolve_name
+from sweep.search.registry import INSTALL_HEBO, resolve_name
 
 PROJECT = "~/project"
 _PACKAGE = "hydra-ray-sweep"
-# Its extra would bring hebo's own pins, which hold only on Python 3.11.
-_HEBO = "pip install --no-deps hebo==0.3.6 && pip install gpytorch pymoo scikit-learn disjoint-set"
 
 
 def own_package(settings: Settings, launch_dir: str) -> tuple[str, dict[str, str]]:
@@ -38,7 +36,7 @@ def own_package(settings: Settings, launch_dir: str) -> tuple[str, dict[str, str
 def searcher_commands(settings: Settings) -> list[str]:
     """Install hebo if it is the searcher here, or `auto` would be another one there."""
     name = settings.searcher.name
-    return [_HEBO] if (resolve_name(name) if name == "auto" else name) == "hebo" else []
+    return [INSTALL_HEBO] if (resolve_name(name) if name == "auto" else name) == "hebo" else []
 
 
 def _extras(settings: Settings) -> list[str]:

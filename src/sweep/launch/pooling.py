@@ -15,11 +15,12 @@ from sweep.config.settings import Settings
 from sweep.errors import UsageError
 from sweep.launch.detect import Rank
 from sweep.launch.rendezvous import Message
+from sweep.processes.cuda import CUDA_DEVICES, HIP_DEVICES
 
 if TYPE_CHECKING:
     from sweep.cluster.embedded import Size
 
-_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+_GPU_VARIABLES = (CUDA_DEVICES, HIP_DEVICES)
 
 
 def offer(rank: Rank) -> Message:

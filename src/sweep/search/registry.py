@@ -27,6 +27,10 @@ _HEBO_NEEDS = {
     "sklearn": "scikit-learn",
     "disjoint_set": "disjoint-set",
 }
+# The `hebo` extra would bring that package's own pins, which hold only on Python 3.11.
+INSTALL_HEBO = (
+    "pip install --no-deps hebo==0.3.6 && pip install gpytorch pymoo scikit-learn disjoint-set"
+)
 
 
 def resolve_name(name: str) -> str:
@@ -36,8 +40,7 @@ def resolve_name(name: str) -> str:
         if missing and name == "hebo":
             raise UsageError(
                 f"searcher=hebo needs packages that are not installed: {', '.join(missing)}.\n"
-                "Install them:            pip install --no-deps hebo==0.3.6 && "
-                "pip install gpytorch pymoo scikit-learn disjoint-set\n"
+                f"Install them:            {INSTALL_HEBO}\n"
                 "Or use the built-in GP:  searcher=gp"
             )
         return "gp" if missing else "hebo"

@@ -68,7 +68,7 @@ def write_storage(state: SweepState, space: Space, name: str, path: Path) -> Non
         study = optuna.create_study(
             storage=optuna.storages.JournalStorage(JournalFileBackend(str(path))),
             study_name=name,
-            directions=[f"{direction}imize" for direction in objective.directions],
+            directions=["minimize" if d == "min" else "maximize" for d in objective.directions],
             sampler=optuna.samplers.RandomSampler(),  # never asked; the cheapest to build
         )
         study.set_metric_names(list(objective.metrics))
