@@ -33,7 +33,7 @@ print(used.ru_utime + used.ru_stime, time.perf_counter() - start, used.ru_maxrss
 """
 RESUME = """
 import sys
-from sweep.record.checkpoints import CheckpointCleaner
+from sweep.engine.cleaner import CheckpointCleaner
 from sweep.record.journal import Journal
 from sweep.record.location import open_folder
 with Journal(open_folder(sys.argv[1])) as journal:

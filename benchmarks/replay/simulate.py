@@ -14,7 +14,7 @@ from benchmarks.replay.workers import WithoutCheckpoints, Workers
 from sweep.config.compose.build import job_from_dict
 from sweep.config.settings import PrunerSettings
 from sweep.driver.provenance import driver_started
-from sweep.driver.scheduling import make_scheduler, thinker_factory
+from sweep.policy.build import make_policy, async_searcher_factory
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
 from sweep.engine.recorder import Clocks
@@ -133,13 +133,13 @@ def simulate(
     config |= {"space": task.spec, "sweep": options | {"stall_timeout": None, "on_nan": "stop"}}
     job, watcher = job_from_dict(config), _Watcher(question)
     cluster = Workers(task, workers, question and question.measure)
-    thinking = _Thinking(cluster, None if peer else thinker_factory(job)())
+    thinking = _Thinking(cluster, None if peer else async_searcher_factory(job)())
     cluster.starts_wait = peer is not None
     with tempfile.TemporaryDirectory() as folder, Journal(WithoutCheckpoints(folder)) as journal:
         started = driver_started(job)
         started.time = cluster.now
         journal.append(started)
-        scheduler = peer or make_scheduler(job, thinking, journal.state)
+        scheduler = peer or make_policy(job, thinking, journal.state)
         scheduler = _InTask(scheduler, task, thinking if peer else None)
         slots = plan(cluster.nodes(), job.settings)
         clocks = Clocks(lambda: cluster.now, lambda: cluster.now)

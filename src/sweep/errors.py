@@ -26,6 +26,10 @@ def did_you_mean(name: str, valid: Iterable[str]) -> str:
     return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
+class RayDidNotStart(SweepError):
+    """The message names the folder of Ray's logs, which must therefore be kept."""
+
+
 class Question(UsageError):
     """The sweep stops until the user gives one of the `answers`, each an override."""
 

@@ -5,9 +5,9 @@ import shlex
 import pytest
 
 from support.project import Project
+from sweep.policy.history import History, observe
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
-from sweep.policy.history import History, observe
 
 pytestmark = pytest.mark.usefixtures("without_ray")
 

@@ -1,20 +1,18 @@
 """Drives the engine by hand: a real journal and searcher, no process, and a clock of its own."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from sweep.config.compose.build import job_from_dict
-from sweep.config.job import RULES
 from sweep.driver.opening import opening_events
 from sweep.driver.provenance import driver_started
-from sweep.driver.scheduling import make_scheduler, thinker_factory
 from sweep.engine.engine import Engine
 from sweep.engine.recorder import Clocks
 from sweep.placement.model import Node
 from sweep.placement.planner import plan
+from sweep.policy.build import async_searcher_factory, make_policy, wrapped
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.events import Worker
 from sweep.record.folder import Folder, checkpoint_path
@@ -28,35 +26,38 @@ class SlowSearcher:
     busy, asked = False, 0
 
     def __init__(self, job):
-        self._thinker = thinker_factory(job, clock=lambda: 0.0)()
+        self._searcher = async_searcher_factory(job, clock=lambda: 0.0)()
 
     def __getattr__(self, name):
-        return getattr(self._thinker, name)
+        return getattr(self._searcher, name)
 
     def ask(self, question):
         self.asked += 1
-        self._thinker.ask(question)
+        self._searcher.ask(question)
 
     def answer(self):
-        return None if self.busy else self._thinker.answer()
+        return None if self.busy else self._searcher.answer()
 
 
 class Driver:
-    def __init__(self, stack, folder, slots, config, opening, scheduler, nodes):
+    def __init__(self, stack, folder, slots, config, opening, policy, nodes):
         config = {"task": "t.fit", "searcher": "random", "space": {"x": "interval(0, 1)"}} | config
-        rules = config.pop("rules", RULES)
-        self.job = job = replace(job_from_dict(config).with_dir(folder), rules=rules)
+        if config.pop("textbook", True):  # two trials of a few steps then show a decision
+            pruner = config.get("pruner", "asha")
+            pruner = pruner if isinstance(pruner, dict) else {"name": pruner}
+            config["pruner"] = {"name": "asha", "grace": 1} | pruner
+        self.job = job = job_from_dict(config).with_dir(folder)
         self.journal = stack.enter_context(Journal(Folder(folder)))
         self.state, self.notices, self.kill = self.journal.state, [], stack.close
         started = driver_started(job)
         self.now = started.time = self.state.updated + 1000
         self.journal.append(started, *opening(job, self.state, self.now))
         self.searcher = SlowSearcher(job)
-        scheduler = scheduler or make_scheduler(job, self.searcher, self.state)
+        policy = wrapped(policy, job) if policy else make_policy(job, self.searcher, self.state)
         slots = plan(nodes or [Node("n", "n", cpus=slots, gpus=slots)], job.settings)
         self.slept = 0  # by which the wall clock is ahead
         clocks = Clocks(lambda: self.now + self.slept, lambda: self.now)
-        self.engine = Engine(job, self.journal, slots, scheduler, self, clocks=clocks)
+        self.engine = Engine(job, self.journal, slots, policy, self, clocks=clocks)
         self.running, self.printed = {}, []
 
     def notice(self, text):
@@ -154,8 +155,8 @@ def resuming(job, state, now):
 def drive(tmp_path):
     with ExitStack() as stack:
 
-        def start(slots=1, name="sweep", opening=resuming, scheduler=None, nodes=None, **config):
+        def start(slots=1, name="sweep", opening=resuming, policy=None, nodes=None, **config):
             own = stack.enter_context(ExitStack())
-            return Driver(own, tmp_path / name, slots, config, opening, scheduler, nodes)
+            return Driver(own, tmp_path / name, slots, config, opening, policy, nodes)
 
         yield start

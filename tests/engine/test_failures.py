@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from sweep.engine.start import retries
 from sweep.errors import SweepError, UsageError
+from sweep.policy.resuming import retries
 from sweep.record.folder import DiskFull
 from sweep.trial import messages as m
 

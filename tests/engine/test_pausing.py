@@ -137,7 +137,7 @@ def test_auto_stops_or_goes_on_otherwise_and_says_why(drive, circumstances, opti
 
 def test_auto_pauses_no_more_once_a_resume_has_differed(drive):
     driver = drive(**ADAPTIVE)
-    driver.engine.warner.warn("resume", "Trial 0 was resumed and may differ.")
+    driver.engine.warnings.warn("resume", "Trial 0 was resumed and may differ.")
     driver.sweep(falling)
     assert len(turns(driver.state)) == 12 and "resume" in driver.state.refused_pauses
 

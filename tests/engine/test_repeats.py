@@ -4,7 +4,7 @@ from statistics import fmean, stdev
 
 import pytest
 
-from sweep.engine.doubts import review
+from sweep.engine.review import review
 
 FOLDS = {"repeats": 5, "repeat_key": "fold"}
 HARDNESS = [3.0, -1.0, 0.0, 2.0, -4.0]

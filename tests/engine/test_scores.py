@@ -3,8 +3,8 @@
 import pytest
 
 from sweep.errors import UsageError
-from sweep.record.journal import load_state
 from sweep.policy.history import observe
+from sweep.record.journal import load_state
 from sweep.trial import messages as m
 from sweep.views.summary import summary
 

@@ -42,9 +42,9 @@ def run_to_the_end(drive, config, rng):
             driver.kill()
             driver, steps = drive(**config), {}
         elif roll < 0.03:
-            engine.backlog.add({"x": rng.uniform(0.3, 1)}, str(roll))
+            engine.decisions.add({"x": rng.uniform(0.3, 1)}, str(roll))
         elif roll < 0.04:
-            engine.backlog.stop(rng.randrange(len(driver.state.trials)), str(roll))
+            engine.decisions.stop(rng.randrange(len(driver.state.trials)), str(roll))
         elif roll < 0.06 or steps[key] == STEPS:
             driver.end(key, "returned" if steps.pop(key) == STEPS else "failed")
         else:

@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from support.records import begun, reported, started
+from sweep.engine.cleaner import CheckpointCleaner
 from sweep.record import events as ev
-from sweep.record.checkpoints import CheckpointCleaner, best_checkpoint
+from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import checkpoint_path
 from sweep.record.state import SweepState
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from support.records import begun, reported, started
-from sweep.record.checkpoints import CheckpointCleaner, damage
+from sweep.engine.cleaner import CheckpointCleaner
+from sweep.record.checkpoints import damage
 from sweep.record.state import SweepState
 
 

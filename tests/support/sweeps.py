@@ -5,18 +5,20 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from sweep.config.compose.build import job_from_dict
 from sweep.config.job import Job
+from sweep.policy.base import Stop
+from sweep.policy.rungs import FixedRungs
 from sweep.record import events as ev
 from sweep.record.folder import checkpoint_path
 from sweep.record.journal import Journal
 from sweep.record.location import open_folder
+from sweep.record.objective import objective_fields
 from sweep.record.state import Trial
-from sweep.policy.rungs import Rungs
 
 Place = tuple[str, str | None]  # a node's name, and a GPU of it
 ONE_GPU: list[Place] = [("node-a", "0")]
@@ -51,8 +53,6 @@ class Recorder:
         self.add(
             ev.DriverStarted,
             job=self.job.to_dict(),
-            metric=sweep.metric,
-            direction=sweep.direction,
             trials=sweep.trials,
             max_time=sweep.max_time,
             keep_best=sweep.keep_best,
@@ -65,10 +65,11 @@ class Recorder:
             command=["sweep"],
             versions={},
             git_commit=None,
-            score=sweep.score,
-            others=sweep.others,
-            constraints=self.job.constraints,
-            repeats=sweep.repeats,
+            **objective_fields(self.job),
+        )
+        objective = self.state.objective
+        self.add(
+            ev.Settled, directions=dict(zip(objective.metrics, objective.directions, strict=True))
         )
         nodes = [
             ev.NodeSeen(f"id-{name}", name, 8, len({g for n, g in self.places if n == name and g}))
@@ -130,7 +131,11 @@ class Recorder:
     ) -> None:
         """Random points on all slots, under the real pruner. If `score` raises, a trial fails."""
         space, rng = self.job.space, random.Random(self._next)
-        pruner, last = Rungs(self.job.settings.pruner), self._next + trials
+        pruner = self.job.settings.pruner
+        rungs, last = (
+            FixedRungs(replace(pruner, grace=1 if pruner.grace == "auto" else pruner.grace)),
+            self._next + trials,
+        )
         queue = [(self.now + gap, slot, -1, 0, {}) for slot in range(self.concurrency)]
         seen = deepcopy(self.state)  # the journal lags by a batch
         self._batch = []
@@ -142,7 +147,7 @@ class Recorder:
             if not step:
                 params = space.from_unit([rng.random() for _ in space.dimensions])
                 number = self.start(params, slot)
-                seen.trials.append(Trial(number, params, 0))
+                seen.study.add(Trial(number, params, 0, objective=seen.objective))
             else:
                 try:
                     value = score(params, step)
@@ -151,7 +156,8 @@ class Recorder:
                 else:
                     self.report(number, step, value)
                     report = ev.Reported(number, step, {self.metric: value}, time=when)
-                    stop = pruner.judge(seen, report) == "stop"
+                    standing = pruner.name != "none" and rungs.standing(seen, report)
+                    stop = standing and standing.verdict == Stop()
                     seen.apply(report)
                     if step == steps or stop:
                         ending = ("completed" if step == steps else "pruned", None)

@@ -13,9 +13,9 @@ from support.sweeps import recording
 from sweep.cli.main import main
 from sweep.config.changes import all_changes
 from sweep.config.compose.growth import resumed
-from sweep.study.objective import Objective
 from sweep.record import events as ev
 from sweep.record.folder import log_path, trial_path
+from sweep.study.objective import Objective
 from sweep.views.html import write_report
 
 pytestmark = pytest.mark.slow

@@ -20,17 +20,13 @@ from sweep.cluster import autoscaler, private, remote
 from sweep.cluster.embedded import OBJECT_STORE_BYTES, EmbeddedRay, Size, environment, local_size
 from sweep.cluster.private import HEAD_RESOURCE
 from sweep.config.settings import Settings
-from sweep.errors import SweepError
+from sweep.errors import RayDidNotStart
 from sweep.placement.model import Node
 from sweep.processes import tree
 
 T = TypeVar("T")
 # Idle workers import this while the task is checked, and then become the first actors.
 _WARM_WORKERS = {"RAY_preload_python_modules": "sweep.execute.supervisor"}
-
-
-class RayDidNotStart(SweepError):
-    """The message names the folder of Ray's logs, which must therefore be kept."""
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def probe_node(job: Job, folder: Folder, marker: str, proven: tuple[str, ...] | 
     if named and job.pickled != task_file.NAME and (probe.shipped or identity() != proven):
         probe.task_tried = True
         try:
-            import_task(replace(job, launch_dir=here))
+            import_task(replace(job, launch_dir=here), new_space=False)
         except SweepError as error:
             probe.task_error = str(error)
     return probe

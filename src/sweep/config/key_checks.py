@@ -12,10 +12,9 @@ from sweep.errors import did_you_mean
 _DRAWS = 20_000
 
 
-def check_named_keys(job: Job) -> list[str]:
+def check_named_keys(job: Job) -> None:
     """Refuse what cannot work as written."""
     refuse([*_repeat_key(job), *_neutral_keys(job), *_unmeetable(job)])
-    return []
 
 
 def _repeat_key(job: Job) -> Iterator[str]:

@@ -25,7 +25,7 @@ _EXPRESSION = re.compile(r"\s*((int|float|tag|sort|shuffle)\(.*)?(interval|range
 _FOREIGN_FIELDS = ("grid_search", "values", "distribution", "min", "max", "lower", "upper")
 
 
-def check_space(job: Job) -> list[str]:
+def check_space(job: Job) -> None:
     """Refuse a space whose values would not reach the task as they were written."""
     faults = [*_foreign_domains(job), *_nested_domains(job)]
     if not job.settings.sweep.command:  # a command applies its point itself
@@ -33,7 +33,6 @@ def check_space(job: Job) -> list[str]:
         faults += _overwritten(job, trials.selecting)
         trials.check()
     refuse(list(dict.fromkeys(faults)))
-    return []
 
 
 def _foreign_domains(job: Job) -> Iterator[str]:

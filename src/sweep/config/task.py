@@ -22,11 +22,8 @@ if TYPE_CHECKING:
     from omegaconf import DictConfig
 
 
-def import_task(job: Job) -> list[str]:
-    """Check that the task can be found and the space applied.
-
-    Puts the launch folder on sys.path. Prints the doubts about the space, and returns them.
-    """
+def import_task(job: Job, new_space: bool = True) -> None:
+    """Check that the task can be found, and a new space applied. Extends sys.path."""
     from sweep.config.space_checks import check_space
 
     if job.settings.sweep.command:
@@ -39,11 +36,9 @@ def import_task(job: Job) -> list[str]:
             with_task(job, lambda _: None)
     else:
         _check_function(job)
-    with _inside(job):
-        doubts = check_space(job)
-    for doubt in doubts:
-        print(doubt, file=sys.stderr)
-    return doubts
+    if new_space:
+        with _inside(job):
+            check_space(job)
 
 
 def _check_function(job: Job) -> None:

@@ -106,7 +106,7 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
 
     print(f"Trial {trial.number}, seed {trial.seed}, in {printable(str(home))}")
     environment.clean_variables(_cpus(job, state, trial))
-    import_task(job)
+    import_task(job, new_space=False)
     current = CurrentTrial(trial.number, home, trial.seed, device=_device(trial))
     session = Session(
         current, submit, job.settings.sweep.metric, other_metrics=objective.measured[1:]

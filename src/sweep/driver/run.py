@@ -29,7 +29,7 @@ from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
 from sweep.engine.measures import never_given
 from sweep.engine.review import review
-from sweep.errors import Question, SweepError, UsageError
+from sweep.errors import Question, RayDidNotStart, SweepError, UsageError
 from sweep.execute.preloader import Preloader
 from sweep.placement.describe import describe_plan
 from sweep.placement.model import Plan, Refusal
@@ -88,7 +88,7 @@ def plan_job(job: Job, then: Callable[[Plan], int] = lambda plan: 0) -> int:
     state = load_state(folder) if holds_sweep(folder) else SweepState()
     job = _settled(job, state)
     with TaskHost() as host:
-        _, libraries = _check_task(job, host)
+        libraries = _check_task(job, state, host)
 
     with _logs(None) as logs, _connect(job, logs, ExitStack(), Signals()) as cluster:
         _show_plan(job, cluster, plan := _plan(job, cluster, libraries))
@@ -150,7 +150,7 @@ def _run(
                     planned()
 
         with TaskHost(guess.heavy_task, preloader) as host:
-            warnings, imported = _check_task(job, host, start_ray)
+            imported = _check_task(job, state, host, start_ray)
             libraries = tuple(dict.fromkeys(imported + libraries))
             opening = opening_of(job, folder, state, now=time.time())
             host.run_hook(job, "prepare")
@@ -183,8 +183,6 @@ def _run(
         policy = make_policy(job, searcher, journal.state)
         engine = Engine(job, journal, plan, policy, display, cluster.logical_gpus, libraries)
         stack.callback(engine.close)
-        for text in warnings:
-            engine.warnings.warn("space", text)
         if changes := code_changes(journal.state):
             engine.warnings.warn("code_changed", changes)
         steering = stack.enter_context(Steering(journal, engine.decisions, stale))
@@ -221,7 +219,7 @@ def _settled(job: Job, state: SweepState, ungrown: Job | None = None) -> Job:
     job = job.with_defaults(
         {"pruner.name": job.settings.pruner.name} | (stored.defaults if stored else {})
     )
-    notices = check_named_keys(job)
+    check_named_keys(job)
     if stored:
         check_resumable(stored, ungrown or job, state)
     if job.settings.searcher.name == "grid" and "sweep.trials" in job.defaulted:
@@ -230,16 +228,15 @@ def _settled(job: Job, state: SweepState, ungrown: Job | None = None) -> Job:
             job = with_overrides(job, [f"sweep.trials={job.settings.sweep.trials + outside}"])
     check_policy(job.settings)
     check_tracker(job.settings.tracker)
-    for notice in notices:
-        to_stderr(f"Warning: {notice}")
     return job
 
 
 def _check_task(
-    job: Job, host: TaskHost, meanwhile: Callable[[], None] = lambda: None
-) -> tuple[list[str], tuple[str, ...]]:
-    """Give the warnings about the task's space, and the heavy libraries that it imports."""
-    found = host.import_task(job, meanwhile)
+    job: Job, state: SweepState, host: TaskHost, meanwhile: Callable[[], None] = lambda: None
+) -> tuple[str, ...]:
+    """Give the heavy libraries that the task imports."""
+    has_run = state.study.scored and Job.from_dict(state.driver.job).spec == job.spec
+    found = host.import_task(job, meanwhile, new_space=not has_run)
     searcher_factory(job)()
     host.run_hook(job, "check")
     return found
@@ -299,7 +296,7 @@ def _closing(job: Job, journal: Journal) -> Iterator[None]:
         hurried = isinstance(error, DiskFull)
         state = "interrupted" if hurried else "failed"
         stopped = ev.DriverStopped(state, str(error).partition("\n")[0], time=0)  # type: ignore[arg-type]
-        if isinstance(error, SweepError) and not isinstance(error, Question):
+        if isinstance(error, SweepError) and not (error.way_on or isinstance(error, Question)):
             error.way_on = f"After the fix, continue with: {_resume(folder)}"
         raise
     finally:
@@ -323,8 +320,8 @@ def _logs(folder: Folder | None) -> Iterator[Path]:
     keep = False
     try:
         yield logs
-    except SweepError as error:
-        keep = str(logs) in str(error)
+    except RayDidNotStart:
+        keep = True
         raise
     finally:
         with suppress(SweepError):

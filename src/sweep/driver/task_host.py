@@ -55,17 +55,17 @@ class TaskHost:
             print(_HOLDS_CONTEXT, file=sys.stderr)
 
     def import_task(
-        self, job: Job, meanwhile: Callable[[], object] = lambda: None
-    ) -> tuple[list[str], tuple[str, ...]]:
-        """Check the task. Gives the doubts about its space, and the heavy libraries it imports.
+        self, job: Job, meanwhile: Callable[[], object] = lambda: None, new_space: bool = True
+    ) -> tuple[str, ...]:
+        """Check the task. Gives the heavy libraries that it imports.
 
         `meanwhile` is called if the helper does that.
         """
         loaded = job.script.started if job.script else _is_loaded(job.settings.task or "")
         if job.pickled or loaded or not self._apart:
             self._apart = cuda.is_present()  # the hooks would only import it all again
-            return self._here(_import_task, job)
-        return self._call("The task's import", _import_task, job, meanwhile=meanwhile)
+            return self._here(_import_task, job, new_space)
+        return self._call("The task's import", _import_task, job, new_space, meanwhile=meanwhile)
 
     def run_hook(self, job: Job, name: Literal["check", "prepare"]) -> None:
         path = getattr(job.settings.sweep, name)
@@ -108,8 +108,9 @@ def _is_loaded(path: str) -> bool:
     return found is not None
 
 
-def _import_task(job: Job) -> tuple[list[str], tuple[str, ...]]:
-    return task.import_task(job), imported_libraries()
+def _import_task(job: Job, new_space: bool) -> tuple[str, ...]:
+    task.import_task(job, new_space)
+    return imported_libraries()
 
 
 def _run_hook(job: Job, name: Literal["check", "prepare"], pickled: str | None) -> None:

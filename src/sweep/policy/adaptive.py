@@ -60,9 +60,9 @@ class Adaptive(Policy):
         leader, starts = self._leader_to_finish(view, plan), self._plans.starts_left
         if leader is not None and leader in view.waiting:
             return self._run(view, Continue(leader))
-        if starts and plan.stranger and self._credit > 0:
+        if starts and plan.random_point and self._credit > 0:
             self._random_trials.add(len(view.record.trials))
-            return self._run(view, Start(plan.stranger))
+            return self._run(view, Start(plan.random_point))
         if due := self._due(view, plan):
             return self._run(view, Continue(due[0]))
         if not starts or plan.point is None:

@@ -17,11 +17,11 @@ _BAD_PLACE = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.ENAME
 
 
 class StorageStopped(SweepError):
-    """The storage ended the run. The message is the `problem`, then any `advice` on resuming."""
+    """The storage ended the run."""
 
-    def __init__(self, problem: str, advice: str = "") -> None:
-        super().__init__(f"{problem}\n{advice}".rstrip())
-        self.problem, self.advice = problem, advice
+    def __init__(self, problem: str, way_on: str = "") -> None:
+        super().__init__(problem)
+        self.way_on = way_on
 
 
 class DiskFull(StorageStopped):

@@ -24,7 +24,7 @@ class Question:
 @dataclass(frozen=True)
 class Plan:
     point: Params | None  # the best to start; None: the space is used up
-    stranger: Params | None = None  # a random one, for the hedge
+    random_point: Params | None = None  # a random one, for the hedge
     order: list[int] = field(default_factory=list)  # the paused trials, the most promising first
     worthy: int = 0  # how many of those promise more than a new point
     limits: dict[int, Limits] = field(default_factory=dict)

@@ -13,6 +13,7 @@ from typing import Any
 from sweep.space.dimensions import is_number
 
 UNMEASURABLE = 1e6  # the excess of NaN, or of text where a number belongs
+_OFF, _UNKNOWN = object(), object()  # a key that a condition has switched off; a metric to come
 _BARELY = 1e-12  # the excess of equal sides under < and >
 # Text in quotes, a number, and a name: plain, or in backticks.
 _TOKEN = re.compile(
@@ -49,16 +50,12 @@ class Constraint:
 
     def excess(self, params: Mapping[str, Any], metrics: Mapping[str, Any]) -> float | None:
         """Say by what share of its limit it is broken: at most 0 if it holds, None if unknown."""
-        if any(name not in params for name in self.swept):  # a condition has switched it off
-            return -1.0
         known = dict(self.constants) | {
             name: metrics[name] for name in self.metrics if name in metrics
         }
-        known |= {name: params[name] for name in self.swept}
+        known |= {name: params.get(name, _OFF) for name in self.swept}
         tree, names = _parse(self.text)
-        if any(name not in known for name in names):
-            return None
-        return _excess(tree, [known[name] for name in names])
+        return _excess(tree, [known.get(name, _UNKNOWN) for name in names])
 
 
 def check_constraint(text: str) -> str:
@@ -131,11 +128,15 @@ def _is_term(node: ast.expr) -> bool:
     return isinstance(node, ast.Name | ast.Constant)
 
 
-def _excess(node: ast.expr, values: list[Any]) -> float:
+def _excess(node: ast.expr, values: list[Any]) -> float | None:
     if isinstance(node, ast.BoolOp):
         pick = max if isinstance(node.op, ast.And) else min
-        return pick(_excess(part, values) for part in node.values)
+        parts: list[Any] = [_excess(part, values) for part in node.values]
+        return None if None in parts else float(pick(parts))
     assert isinstance(node, ast.Compare)
+    used = [values[int(each.id[1:])] for each in ast.walk(node) if isinstance(each, ast.Name)]
+    if _OFF in used or _UNKNOWN in used:
+        return -1.0 if _OFF in used else None
     sides = pairwise([node.left, *node.comparators])
     return max(_gap(op, *pair, values) for op, pair in zip(node.ops, sides, strict=True))
 

@@ -18,11 +18,11 @@ from optuna.distributions import (
 from optuna.storages.journal import JournalFileBackend
 from optuna.trial import TrialState
 
-from sweep.study.point import dominates
 from sweep.record.state import SweepState, Trial
 from sweep.space import Choice, Dimension, Interval, Space
 from sweep.space.constraints import UNMEASURABLE
 from sweep.space.dimensions import is_number, spell
+from sweep.study.point import dominates
 
 _MOST_CATEGORIES = 16
 _STATES = {

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from sweep.config.settings import PrunerSettings
+from sweep.policy.rungs import Rungs, rungs
 from sweep.record.events import Reported, TrialEnded
 from sweep.record.state import SweepState, Trial
-from sweep.policy.rungs import Rungs, rungs
 
 
 class Pruner:

@@ -4,8 +4,8 @@ import pytest
 
 from support.tasks import wait_for
 from sweep.config.compose.build import job_from_dict
-from sweep.driver.scheduling import thinker_factory
 from sweep.errors import SweepError
+from sweep.policy.build import async_searcher_factory
 from sweep.policy.searcher_process import SearcherProcess
 from sweep.search.base import Observation
 
@@ -22,7 +22,7 @@ class Mine:
 def test_the_searcher_runs_apart_and_its_failure_is_explained(tmp_path, capfd):
     (tmp_path / "mine.py").write_text(SEARCHER)
     config = {"searcher": {"_target_": "mine.Mine"}, "space": {"x": "interval(0, 1)"}}
-    factory, answers = thinker_factory(job_from_dict(config, tmp_path)), []
+    factory, answers = async_searcher_factory(job_from_dict(config, tmp_path)), []
     with closing(SearcherProcess(factory, tmp_path / "log")) as searcher:
         searcher.ask({})
         wait_for(lambda: answers.append(searcher.answer()) or answers[-1])

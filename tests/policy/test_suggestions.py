@@ -1,10 +1,10 @@
 import random
 
 from support.records import begun, reported, started
-from sweep.record import events as ev
-from sweep.record.state import SweepState
 from sweep.policy.history import observe
 from sweep.policy.suggestions import InlineSearcher, Suggestions
+from sweep.record import events as ev
+from sweep.record.state import SweepState
 
 
 class Counting:
