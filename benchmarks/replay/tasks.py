@@ -12,7 +12,15 @@ from sweep.space import parse_space
 
 STEPS = 50
 STEP_SECONDS = 10.0  # where the data has no costs
-SUITES = {"lcbench": 6.0, "taskset": 6.0, "quicktune": 3.0, "nmt": 3.0}  # with their budgets
+# With their budgets.
+SUITES = {
+    "lcbench": 6.0,
+    "taskset": 6.0,
+    "quicktune": 3.0,
+    "nmt": 3.0,
+    "opda": 6.0,
+    "arlbench": 6.0,
+}
 DEVELOPMENT = (
     "3945 34539 126026 146212 167149 167161 167181 167185 167200 168329 168331 168868 168910 "
     "189862 189866 189905 189908"
@@ -98,7 +106,8 @@ class TaskSet:
         self.name = name
         with np.load(data / "taskset" / "taskset.npz") as archive:
             points = archive["hp"].astype(float)
-            self._curves = archive["val_loss"][list(archive["tasks"]).index(name), :, 1:]
+            curves = archive["val_loss"][list(archive["tasks"]).index(name), :, 1:]
+        self.losses = list(curves.astype(float))
         points[:, 1:3] = 1 - points[:, 1:3]
         keys = list(self.space.dimensions)
         self._units = np.array(
@@ -107,16 +116,20 @@ class TaskSet:
 
     def curve(self, params: Params) -> tuple[np.ndarray, np.ndarray]:
         nearest = np.square(self._units - self.space.to_unit(params)).sum(1).argmin()
-        return self._curves[nearest].astype(float), STEP_SECONDS * np.arange(1, STEPS + 1)
+        return self.losses[nearest], STEP_SECONDS * np.arange(1, STEPS + 1)
 
     @cached_property
     def reference(self) -> list[float]:
-        scores = np.where(np.isfinite(self._curves), self._curves, np.inf).min(1)
-        return [float(scores.min()), float(np.median(scores)), STEP_SECONDS * STEPS]
+        return [*_top_and_median(self.losses), STEP_SECONDS * STEPS]
+
+
+def _top_and_median(curves: list[np.ndarray]) -> tuple[float, float]:
+    scores = [np.min(curve, where=np.isfinite(curve), initial=np.inf) for curve in curves]
+    return float(min(scores)), float(np.median(scores))
 
 
 class Pool:
-    """A few recorded configurations. A proposed point gives way to the nearest unused one."""
+    """Recorded configurations. A proposed point gives way to the nearest unused one."""
 
     def __init__(
         self,
@@ -138,10 +151,11 @@ class Pool:
         self.space = parse_space(self.spec)
         self._encoding = Encoding(self.space)
         self._features = self._encode(self._points)
-        lengths = {len(losses) for losses, _ in curves}
+        self.losses = [losses for losses, _ in curves]
+        lengths = set(map(len, self.losses))
         self.steps = lengths.pop() if len(lengths) == 1 else None  # known beforehand
-        scores, seconds = [np.nanmin(losses) for losses, _ in curves], [s[-1] for _, s in curves]
-        self.reference = [float(x) for x in (min(scores), np.median(scores), np.median(seconds))]
+        seconds = float(np.median([seconds[-1] for _, seconds in curves]))
+        self.reference = [*_top_and_median(self.losses), seconds]
 
     def nearest(self, params: Params, used: list[Params]) -> Params | None:
         order = np.square(self._features - self._encode([params])).sum(1).argsort()
@@ -180,7 +194,45 @@ def _nmt(data: Path) -> list[Pool]:
     return pools
 
 
+def _opda(data: Path) -> list[Pool]:
+    """DeBERTa on MultiNLI, and two models on ImageNet. The loss is the accuracy, negated."""
+    pools = []
+    for file in ("opda_deberta.npz", "opda_imagenet.npz"):
+        z = dict(np.load(data / "opda" / file))
+        for at, name in enumerate(z["tasks"]):
+            hp = dict(zip(z["hp_names"], z["hp"][at].T, strict=True))
+            if "diverged" in z:  # such a run has NaN for the rest of its planned epochs
+                lengths, epochs = hp["epochs"].astype(int), z["seconds"][at]
+                seconds = np.nan_to_num(epochs, nan=np.nanmedian(epochs)).cumsum(1)
+            else:  # no costs are recorded, so 1,000 examples take a second
+                lengths, seconds = z["length"][at], z["steps"][at] * hp["batch_size"][:, None] / 1e3
+            curves = _cut(-z["val_acc"][at], seconds, lengths)
+            pools.append(Pool(str(name), z["hp"][at], z["hp_categorical"], curves))
+    return pools
+
+
+def _arlbench(data: Path) -> list[Pool]:
+    """Reinforcement learning, by each algorithm there. The loss is the first seed's -reward."""
+    pools = []
+    for path in sorted((data / "arlbench").glob("arlbench_*.npz")):
+        z, algorithm = dict(np.load(path)), path.stem.removeprefix("arlbench_")
+        for at, name in enumerate(z["tasks"]):
+            losses = -z["reward"][at, :, 0]
+            curves = _cut(losses, np.full(losses.shape, STEP_SECONDS).cumsum(1), z["length"][at])
+            rows = np.nan_to_num(z["hp"][at], nan=-np.inf)  # a key that is not in use ranks first
+            pools.append(Pool(f"{algorithm}-{name}", rows, z["hp_categorical"], curves))
+    return pools
+
+
+def _cut(
+    losses: np.ndarray, seconds: np.ndarray, lengths: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    rows = zip(losses.astype(float), seconds.astype(float), lengths, strict=True)
+    return [(curve[:length], times[:length]) for curve, times, length in rows]
+
+
 Task = LcBench | TaskSet | Pool
+_POOLS = {"quicktune": _quicktune, "nmt": _nmt, "opda": _opda, "arlbench": _arlbench}
 
 
 def load(data: Path, suite: str, only: list[str] | None = None) -> list[Task]:
@@ -191,6 +243,6 @@ def load(data: Path, suite: str, only: list[str] | None = None) -> list[Task]:
         with np.load(data / "taskset" / "taskset.npz") as archive:
             found = [TaskSet(data, str(name)) for name in archive["tasks"]]
     else:
-        found = _quicktune(data) if suite == "quicktune" else _nmt(data)
+        found = _POOLS[suite](data)
     named = {task.name: task for task in found}
     return [named[name] for name in only or named]

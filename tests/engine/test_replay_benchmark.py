@@ -16,6 +16,13 @@ def replay(monkeypatch):
     return lambda name: importlib.import_module(f"benchmarks.replay.{name}")
 
 
+def need(suite):
+    if not (DATA / suite).is_dir():
+        pytest.skip(f"no {suite} curves in ../shared/data")
+    if suite == "lcbench":
+        pytest.importorskip("onnxruntime")
+
+
 def test_simulated_time_adds_up(replay):
     class Steady:
         spec = {"x": "interval(0, 1)"}  # noqa: RUF012
@@ -32,12 +39,9 @@ def test_simulated_time_adds_up(replay):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("suite", ["lcbench", "taskset", "quicktune", "nmt"])
+@pytest.mark.parametrize("suite", ["lcbench", "taskset", "quicktune", "nmt", "opda", "arlbench"])
 def test_the_benchmark_runs_and_keeps_its_results(replay, suite, tmp_path, capsys):
-    if not (DATA / suite).is_dir():
-        pytest.skip(f"no {suite} curves beside the repository")
-    if suite == "lcbench":
-        pytest.importorskip("onnxruntime")
+    need(suite)
     argv = [str(DATA), "--suite", suite, "--cache", str(tmp_path), "--budget", "1.5"]
     argv += ["--tasks", "1", "--seeds", "1", "--searchers", "optuna-tpe", "adaptive"]
     argv += ["--json", str(tmp_path / "runs.json")]
@@ -54,13 +58,40 @@ def test_the_benchmark_runs_and_keeps_its_results(replay, suite, tmp_path, capsy
 @pytest.mark.slow
 @pytest.mark.parametrize("question", ["front", "limit", "folds"])
 def test_a_question_is_put_to_both_sides(replay, question, tmp_path):
-    if not (DATA / "lcbench").is_dir():
-        pytest.skip("no lcbench curves beside the repository")
+    need("lcbench")
     argv = [str(DATA), "--question", question, "--cache", str(tmp_path), "--tasks", "1"]
     argv += ["--budget", "10" if question == "folds" else "5", "--seeds", "1"]
     replay("__main__").main([*argv, "--searchers", "optuna-tpe", "gp"])
     ours, theirs = (json.loads(path.read_text()) for path in sorted(tmp_path.rglob("*.json")))
     assert ours["regrets"][-1] < 1 and theirs["trials"] > 4 and theirs["busy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("suite", "count", "size"),
+    [("lcbench", 17, 300), ("taskset", 6, 1000), ("nmt", 2, 162), ("arlbench", 13, 256)],
+)
+def test_a_suite_gives_pools_of_curves(replay, suite, count, size):
+    need(suite)
+    pools = dict(replay("pools").pools(DATA, suite))
+    assert len(pools) >= count and max(map(len, pools.values())) == size
+
+
+def test_opda_keeps_its_diverged_runs_and_published_tops(replay):
+    need("opda")
+    pools = [curves for _, curves in replay("pools").pools(DATA, "opda")]
+    tops = [-np.nanmin(np.concatenate(curves)) for curves in pools]
+    assert tops == pytest.approx([89.12, 90.76, 58.56, 74.89], abs=0.01)
+    diverged = [np.mean([np.isnan(curve[-1]) for curve in curves]) for curves in pools]
+    assert diverged == pytest.approx([0, 0, 0.29, 0.44], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("kind", "agreement"), [("slow starters win", -0.5), ("first reports are noise", 0.15)]
+)
+def test_a_hard_kinds_first_report_does_not_show_its_end(replay, kind, agreement):
+    [(_, curves)] = replay("pools").pools(DATA, kind)
+    ranks = np.array(curves)[:, [0, -1]].argsort(0).argsort(0)
+    assert np.corrcoef(ranks.T)[0, 1] < agreement
 
 
 def test_a_fronts_regret_is_the_share_of_volume_missed(replay):
