@@ -1,9 +1,10 @@
-"""Has a release run the sweeps of `research/`, and keeps what it leaves when its driver is killed.
+"""Has a release run sweeps, and keeps what it leaves when its driver is killed.
 
-    unshare --uts python tests/formats/record.py RELEASE/src format-1
+    unshare --uts python tests/formats/record.py RELEASE/src format-2 [defaults]
 
-This gives format-1-cli, format-1-plugin and format-1-run, and in format-1-unbroken.json the trials
-of the same sweeps when nothing stops them. It needs root, to give the host a neutral name.
+The sweeps of `research/` give format-2-cli, format-2-plugin and format-2-run, and in
+format-2-unbroken.json their trials when nothing stops them. Those of `defaults/` run without Ray,
+and give format-2-defaults. It needs root, to give the host a neutral name.
 """
 
 import json
@@ -20,13 +21,29 @@ from pathlib import Path
 import psutil
 
 HERE = Path(__file__).resolve().parent
-LAUNCH = Path("/tmp/research")
+# The lock identifies the machine, and the report has megabytes.
+UNFIT = shutil.ignore_patterns(".lock", "report.html")
+BULK = shutil.ignore_patterns(".lock", "report.html", "config.yaml", "output.log")
 SWEEPER = ["metric=val/loss", "searcher=grid", "pruner=none", "concurrency=1", "keep_best=1"]
 COMMANDS = {
     "cli": "-m sweep --config-dir conf +experiment=line sweep.dir={}",
     "plugin": "app.py -m hydra/sweeper=sweep x=2,4 decay=slow,fast hydra.sweep.dir={} "
     + " ".join(f"hydra.sweeper.{setting}" for setting in SWEEPER),
     "run": "script.py {}",
+}
+PLAIN = "searcher=grid pruner=none +x=0,1,2 task=plain."
+DEFAULTS = {
+    "first-report-prunes": "searcher=grid +x=0,1,2 task=plain.slow_starter",
+    "accuracy-is-minimised": f"{PLAIN}named sweep.metric=val_acc",
+    "unknown-is-minimised": f"{PLAIN}named sweep.metric=wobble",
+    "luckiest-fold": f"{PLAIN}folds",
+    "returned": f"{PLAIN}mean_of_folds",
+    "lucky-batch": f"{PLAIN}lucky_batch",
+    "tie": f"{PLAIN}tie",
+    "wandb": "--wandb wandb.yaml",
+    "repeats": "searcher=grid +x=0,1,2,3 task=plain.limited +fold=0 sweep.repeats=2 "
+    "sweep.repeat_key=fold sweep.constraints=['size<5']",
+    "paused": "searcher=grid +x=0,1,2,3,4,5 task=plain.behind pruner.pause=true",
 }
 TRIALS = """
 import json, sys, sweep
@@ -35,50 +52,82 @@ print(json.dumps([[t.params, t.status, curve(t)] for t in sweep.load(sys.argv[1]
 """
 
 
-def install(source):
+def install(launch, source):
     """Link the release into a virtualenv, as `sweep.run` records any other import path."""
-    venv.create(LAUNCH / ".venv", symlinks=True)
-    [packages] = LAUNCH.glob(".venv/lib/*/site-packages")
+    venv.create(launch / ".venv", symlinks=True)
+    [packages] = launch.glob(".venv/lib/*/site-packages")
     installed = (p for p in Path(sysconfig.get_path("purelib")).iterdir() if p.suffix != ".pth")
     for path in (*installed, *source.iterdir()):
         (packages / path.name).symlink_to(path)
     os.environ.pop("PYTHONPATH", None)
     os.environ["PYTHONWARNINGS"] = "ignore"  # Lightning's describe the machine
-    os.environ["PATH"] = f"{LAUNCH}/.venv/bin:{os.environ['PATH']}"
+    os.environ["PATH"] = f"{launch}/.venv/bin:{os.environ['PATH']}"
 
 
-def kill_when_held(command):
-    (LAUNCH / "hold").touch()
-    with subprocess.Popen(command, cwd=LAUNCH) as driver:
-        while not (LAUNCH / "held").exists():
+def kill_when_held(launch, command):
+    (launch / "hold").touch()
+    with subprocess.Popen(command, cwd=launch) as driver:
+        while not (launch / "held").exists():
             assert driver.poll() is None
             time.sleep(0.1)
         family = psutil.Process(driver.pid).children(recursive=True)
         driver.kill()
     psutil.wait_procs(family, timeout=10)
     for name in ("hold", "held"):
-        (LAUNCH / name).unlink()
+        (launch / name).unlink()
 
 
-def main(source, prefix):
+def arguments(name, folder):
+    return [*DEFAULTS[name].split(), "sweep.concurrency=1", f"sweep.dir={folder}"]
+
+
+def summary(folder):
+    """Say what the release that is imported reads in a sweep's folder."""
+    import sweep
+
+    result = sweep.load(folder)
+    trials = [
+        [t.params, t.repeat, t.status, t.score, t.step, len(t.reports)] for t in result.trials
+    ]
+    best = result.best
+    saved = best.checkpoint and Path(best.checkpoint, "step").read_text()
+    return {"state": result.state, "trials": trials, "best": [best.number, best.score, saved]}
+
+
+def research(launch, prefix):
+    unbroken = {}
+    for name, line in COMMANDS.items():
+        kill_when_held(launch, ["python", *line.format(name).split()])
+        shutil.copytree(launch / name, HERE / f"{prefix}-{name}", ignore=UNFIT)
+        whole = f"{name}-unbroken"
+        subprocess.run(["python", *line.format(whole).split()], cwd=launch, check=True)
+        trials = subprocess.check_output(["python", "-c", TRIALS, whole], cwd=launch)
+        unbroken[name] = json.loads(trials)
+    (HERE / f"{prefix}-unbroken.json").write_text(json.dumps(unbroken) + "\n")
+
+
+def defaults(launch, prefix):
+    shutil.copy(HERE.parent / "support/without_ray.py", launch / ".venv")
+    start = ["python", ".venv/without_ray.py", "-m", "sweep"]
+    for name in DEFAULTS:
+        kill_when_held(launch, [*start, *arguments(name, name)])
+        kept = shutil.copytree(launch / name, HERE / f"{prefix}-defaults" / name, ignore=BULK)
+        subprocess.run([*start, *arguments(name, f"{name}-unbroken")], cwd=launch, check=True)
+        expected = {"killed": summary(kept), "unbroken": summary(launch / f"{name}-unbroken")}
+        kept.with_suffix(".json").write_text(json.dumps(expected) + "\n")
+
+
+def main(source, prefix, kind="research"):
     if os.readlink("/proc/self/ns/uts") == os.readlink(f"/proc/{os.getppid()}/ns/uts"):
         sys.exit("Run this under `unshare --uts`, as it renames the host.")
     socket.sethostname("localhost")
-    shutil.copytree(HERE / "research", LAUNCH)
+    sys.path.insert(0, source)
+    launch = shutil.copytree(HERE / kind, Path("/tmp", kind))
     try:
-        install(Path(source).resolve())
-        unbroken = {}
-        for name, line in COMMANDS.items():
-            kill_when_held(["python", *line.format(name).split()])
-            shutil.rmtree(LAUNCH / name / ".lock")  # it identifies the machine
-            shutil.copytree(LAUNCH / name, HERE / f"{prefix}-{name}")
-            whole = f"{name}-unbroken"
-            subprocess.run(["python", *line.format(whole).split()], cwd=LAUNCH, check=True)
-            trials = subprocess.check_output(["python", "-c", TRIALS, whole], cwd=LAUNCH)
-            unbroken[name] = json.loads(trials)
-        (HERE / f"{prefix}-unbroken.json").write_text(json.dumps(unbroken) + "\n")
+        install(launch, Path(source).resolve())
+        {"research": research, "defaults": defaults}[kind](launch, prefix)
     finally:
-        shutil.rmtree(LAUNCH)
+        shutil.rmtree(launch)
 
 
 if __name__ == "__main__":

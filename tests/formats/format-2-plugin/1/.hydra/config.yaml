@@ -1,0 +1,4 @@
+decay:
+  rate: 0.5
+x: 2
+offset: ${half:${x}}
