@@ -2,6 +2,7 @@
 
 python -m benchmarks.simulation --schedules 10000
 python -m benchmarks.simulation --replay SEED
+python -m benchmarks.simulation --digest --schedules 600
 """
 
 import argparse
@@ -11,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.simulation.schedule import Schedule, play_all
+from benchmarks.simulation.schedule import Schedule, digest, play_all
 
 
 def main() -> int:
@@ -19,14 +20,25 @@ def main() -> int:
     parser.add_argument("--schedules", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0, help="the first schedule's seed")
     parser.add_argument("--replay", type=int, metavar="SEED", help="print all that happens in one")
+    parser.add_argument("--calm", action="store_true", help="replay it without its faults")
+    parser.add_argument(
+        "--digest",
+        action="store_true",
+        help="print a hash of each seed's decisions, without faults and with them",
+    )
     args = parser.parse_args()
     in_memory = "/dev/shm" if os.path.isdir("/dev/shm") else None  # every append is synced
     with tempfile.TemporaryDirectory(prefix="sweep-simulation-", dir=in_memory) as temporary:
         folder, began = Path(temporary, "sweep"), time.process_time()
         if args.replay is not None:
-            Schedule(args.replay, folder, verbose=True).play()
+            Schedule(args.replay, folder, verbose=True, calm=args.calm).play()
             return 0
-        counts, violations = play_all(range(args.first, args.first + args.schedules), folder)
+        seeds = range(args.first, args.first + args.schedules)
+        if args.digest:
+            for seed in seeds:
+                print(digest(seed, folder))
+            return 0
+        counts, violations = play_all(seeds, folder)
     for name, number in sorted(counts.items()):
         print(f"{number:>9,}  {name}")
     for seed, violation in violations.items():

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict
 from itertools import count
+from random import Random
 
 from benchmarks.simulation.truth import require
 from benchmarks.simulation.world import LOST, Supervisor, World
@@ -65,7 +66,7 @@ class MortalJournal(Journal):
         elif moment == "in":
             data = lines.encode(events, self._reader.crc)
             with open(self.folder.uri(JOURNAL), "ab") as file:
-                file.write(data[: self._world.rng.randrange(len(data))])
+                file.write(data[: int(Random(self._world.now).random() * len(data))])
         if left == 0:
             self.die(f"{moment} an append")
 
@@ -75,12 +76,14 @@ class MortalJournal(Journal):
 
 
 class SlowThinker:
+    """Is late in some seconds. It draws nothing, so how often it is polled changes no schedule."""
+
     def __init__(self, world: World) -> None:
         self._thinker = thinker_factory(world.setup.job, clock=lambda: 0.0)()
-        self._rng, self.ask = world.rng, self._thinker.ask
+        self._world, self.ask = world, self._thinker.ask
 
     def answer(self) -> object:
-        return self._thinker.answer() if self._rng.random() < 0.8 else None
+        return None if self._world.now % 11 in (2, 3, 7) else self._thinker.answer()
 
 
 class Driver:
@@ -150,7 +153,8 @@ class Driver:
             world.truth.offers(process.work.number, report)
         orders = dispatcher.hear(name, news)
         if process and report:
-            world.truth.answered(process.work.number, report)
+            again = any(isinstance(order, m.Verdict) and order.again for order in orders or ())
+            world.truth.answered(process.work.number, report, again)
             process.report = None
         if orders is None:
             require(not (process and process.alive), "a slot is given back under its trial")
@@ -183,6 +187,9 @@ class Driver:
             versions={},
             git_commit=None,
             score=objective.score,
+            others=objective.others,
+            constraints=objective.constraints,
+            repeats=objective.repeats,
             time=self._world.wall(),
         )
 

@@ -1,5 +1,6 @@
 """One schedule: a sweep, the faults that strike it, and a user who resumes until it is done."""
 
+import hashlib
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -10,6 +11,7 @@ from benchmarks.simulation.setup import draw_setup
 from benchmarks.simulation.truth import Truth, Violation, require
 from benchmarks.simulation.world import LOST, World
 
+import sweep
 from sweep.errors import SweepError
 from sweep.record import events as ev
 from sweep.record.folder import Folder
@@ -39,7 +41,7 @@ class Interrupted(BaseException):
 
 
 class Schedule:
-    def __init__(self, seed: int, folder: Path, verbose: bool = False) -> None:
+    def __init__(self, seed: int, folder: Path, verbose: bool = False, calm: bool = False) -> None:
         self.counts: Counter[str] = Counter()
         self._rng = rng = Random(seed)
         self._folder, self._verbose = folder, verbose
@@ -47,13 +49,16 @@ class Schedule:
         self._truth = Truth(self._setup, self.counts)
         self._world = World(self._setup, self._truth, rng, self.counts)
         self._faults = rng.choices(list(FAULTS), list(FAULTS.values()), k=rng.randint(1, 10))
+        self._faults *= not calm
+        self.decisions, self.traits = self._truth.decisions, self._setup.traits
         self._pace = rng.choice([0.05, 0.1, 0.3])
         self._turns = 0
 
     def play(self) -> None:
         """Raise `Violation` if an invariant breaks."""
         shutil.rmtree(self._folder, ignore_errors=True)
-        self._log((self._setup.job.raw_settings, self._setup.steps, self._setup.marks_last))
+        setup = self._setup
+        self._log((setup.options, setup.steps, setup.marks_last, setup.storing, setup.small))
         world, rng, truth = self._world, self._rng, self._truth
         state, stops, retries = None, 0, rng.choice([0, 0, 1, 2])
         retry_failed = False
@@ -71,7 +76,8 @@ class Schedule:
             self._between_runs()
         replayed = load_state(Folder(self._folder), self._log)
         require(replayed == state, "the journal's replay differs from the live state")
-        truth.check_result(replayed)
+        truth.check_reports(replayed)
+        truth.check_result(sweep.load(self._folder))
 
     def _run(self, before: SweepState | None, retry_failed: bool) -> tuple[SweepState, str]:
         world, truth, self._turns = self._world, self._truth, 0
@@ -198,17 +204,31 @@ class Schedule:
 _WITHOUT_A_DRIVER = ("environment broken", "clock jump", "checkpoint damaged")
 
 
+def violation_in(schedule: Schedule) -> str | None:
+    try:
+        schedule.play()
+    except Violation as violation:
+        return str(violation)
+    except Exception as error:
+        return f"crash: {error!r}"
+    return None
+
+
 def play_all(seeds: range, folder: Path) -> tuple[Counter[str], dict[int, str]]:
     """Count what happened in these schedules, and give the violations by seed."""
     counts: Counter[str] = Counter()
     violations = {}
     for seed in seeds:
-        schedule = Schedule(seed, folder)
-        try:
-            schedule.play()
-        except Violation as violation:
-            violations[seed] = str(violation)
-        except Exception as error:
-            violations[seed] = f"crash: {error!r}"
+        if violation := violation_in(schedule := Schedule(seed, folder)):
+            violations[seed] = violation
         counts += schedule.counts
     return counts, violations
+
+
+def digest(seed: int, folder: Path) -> str:
+    """Hash a seed's decisions, without its faults and with them. `!` marks a violation."""
+    hashes = []
+    for calm in (True, False):
+        mark = "!" if violation_in(schedule := Schedule(seed, folder, calm=calm)) else " "
+        hashes.append(hashlib.sha256(repr(schedule.decisions).encode()).hexdigest()[:10] + mark)
+    return " ".join([f"{seed:<5}", *hashes, *schedule.traits]).rstrip()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 from sweep.config.compose.build import job_from_dict
 from sweep.config.job import Job
@@ -11,11 +12,14 @@ from sweep.config.job import Job
 POINTS = 12
 JOBS = 499  # composing one takes longer than a schedule does, so schedules share them
 HOST_MEMORY, HEAVY = 100 * 2**30, 60 * 2**30  # a heavy trial fits, but not beside another
+LIMIT = 0.6  # on the metric `size`, where a sweep has a constraint
 
 
 @dataclass(frozen=True)
 class Point:
     losses: list[float]  # by step
+    size: float
+    growth: float  # of its size in a step
     seconds: int  # of a step
     memory: int
     flaw: str | None = None
@@ -25,6 +29,7 @@ class Point:
 @dataclass(frozen=True)
 class Setup:
     job: Job
+    options: SimpleNamespace  # as they were typed, for the truth to go by
     points: list[Point]
     hosts: int
     gpus: int  # of a host
@@ -32,6 +37,15 @@ class Setup:
     steps: int
     save_every: int
     marks_last: bool  # whether the task says which report is its last
+    storing: int  # seconds that a checkpoint takes in the background. 0: the task stores its own
+    small: bool  # whether a checkpoint may come with its report, while that is cheap
+
+    @property
+    def traits(self) -> list[str]:
+        options = self.options
+        has = {"background": self.storing, "repeats": options.repeats > 1}
+        has |= {"constraint": options.constraints, "front": options.front}
+        return [name for name in has if has[name]]
 
 
 class _QuickJob(Job):
@@ -42,8 +56,7 @@ class _QuickJob(Job):
 
 
 def draw_setup(seed: int, folder: Path, rng: Random) -> Setup:
-    job, steps = _job(seed % JOBS, folder), rng.randint(2, 5)
-    options = job.settings.sweep
+    (job, options), steps = _job(seed % JOBS, folder), rng.randint(2, 5)
     flaws = ["raises", "raises", "crashes", "hogs", "hogs", "diverges", "refuses"]
     flaws += ["hangs"] * bool(options.trial_timeout or options.stall_timeout != "auto")
     flaws += ["crawls"] * bool(options.trial_timeout)
@@ -57,6 +70,8 @@ def draw_setup(seed: int, folder: Path, rng: Random) -> Setup:
         points.append(
             Point(
                 losses=[level + 1 / step + rng.random() / 2 for step in range(1, steps + 1)],
+                size=rng.random(),
+                growth=rng.choice([0, 0, -0.1, 0.1]),
                 seconds=9 if flaw == "crawls" else rng.choice([1, 1, 2, 4]),
                 memory=HEAVY if rng.random() < heavy else rng.choice([5, 12]) * 2**30,
                 flaw=flaw,
@@ -65,11 +80,12 @@ def draw_setup(seed: int, folder: Path, rng: Random) -> Setup:
         )
     hosts, gpus = rng.choice([(1, 4), (2, 1), (2, 2), (2, 2), (2, 3), (4, 1)])
     autoscales, marks_last = rng.random() < 0.5, rng.random() < 0.5
-    return Setup(job, points, hosts, gpus, autoscales, steps, rng.choice([1, 1, 2]), marks_last)
+    saving = rng.choice([1, 1, 2]), marks_last, rng.choice([0, 0, 0, 1, 3, 8]), rng.random() < 0.3
+    return Setup(job, options, points, hosts, gpus, autoscales, steps, *saving)
 
 
 @cache
-def _job(number: int, folder: Path) -> Job:
+def _job(number: int, folder: Path) -> tuple[Job, SimpleNamespace]:
     pick = Random(f"job {number}").choice
     options = {
         "trials": pick([2, 4, 6, 8, 10]),
@@ -83,18 +99,25 @@ def _job(number: int, folder: Path) -> Job:
         "stall_timeout": pick(["auto", 10]),
         "max_time": pick([None, 20_000]),  # which only a sweep that is charged for a jump reaches
         "direction": pick(["min", "max"]),
-        "score": pick(["auto", "auto", "last"]),
+        "score": pick(["best", "best", "last"]),
+        "baseline": False,
+        "repeats": pick([1, 1, 1, 1, 1, 1, 2, 4]),
+        "constraints": pick([[], [], [], [f"size < {LIMIT}"]]),
     }
+    options["trials"] = min(options["trials"], 16 // options["repeats"])
+    front = pick([False, False, False, True])
+    both = {"metric": ["val/loss", "size"], "direction": [options["direction"], "min"]}
     pausing = [("asha", True), ("asha", True), ("adaptive", True), ("adaptive", "auto")]
     name, pause = pick([*[("none", False), ("asha", False)] * 3, *pausing])
     config = {
         "task": "simulated.fit",
         "space": {"x": f"range(0, {POINTS})"},
         "searcher": pick(["grid", "random"]),
-        "pruner": {"name": name, "factor": 2, "pause": pause},
+        "pruner": {"name": name, "grace": 1, "factor": 2, "pause": pause},
         "isolation": pick(["gpu", "gpu", "node"]),
         "resources": {"gpus": 1},
-        "sweep": options,
+        "sweep": options | (both if front else {"metric": "val/loss"}),
     }
     job = job_from_dict(config).with_dir(folder)
-    return _QuickJob(**{field.name: getattr(job, field.name) for field in fields(job)})
+    job = _QuickJob(**{field.name: getattr(job, field.name) for field in fields(job)})
+    return job, SimpleNamespace(**options, front=front, prunes=name != "none", pauses=bool(pause))

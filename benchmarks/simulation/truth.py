@@ -6,10 +6,12 @@ Facts come from the simulated processes. The journal's records are claims, check
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
-from benchmarks.simulation.setup import Setup
+from benchmarks.simulation.setup import LIMIT, Setup
 
+from sweep.api import Result
 from sweep.record import events as ev
 from sweep.record.state import SweepState
 from sweep.trial import messages as m
@@ -28,7 +30,18 @@ class Report(NamedTuple):
     step: int
     loss: float | None
     checkpoint: str | None
-    content: bytes
+    content: bytes  # of its checkpoint, if one is stored. No two attempts or steps share it
+    size: float
+
+
+class Standing(NamedTuple):
+    """A point that can win. The better one sorts first."""
+
+    cut_short: bool  # where the last value counts
+    loss: float  # the mean over its runs, turned so that lower is better
+    size: float
+    point: int
+    reports: list[Report]  # that score its runs
 
 
 @dataclass
@@ -50,6 +63,8 @@ class Facts:
 @dataclass(eq=False)
 class Trial:
     x: int
+    point: int  # the first trial of its point
+    repeat: int
     reports: list[Report] = field(default_factory=list)  # that were answered, and not repeated
     attempts: list[Facts] = field(default_factory=list)  # since it was last given a new start
     ending: str | None = None
@@ -66,15 +81,17 @@ class Trial:
 
 class Truth:
     def __init__(self, setup: Setup, counts: Counter[str]) -> None:
-        self._setup, self._options, self._counts = setup, setup.job.settings.sweep, counts
+        self._setup, self._options, self._counts = setup, setup.options, counts
         self._folder = Path(setup.job.dir)
         self._sign = 1 if self._options.direction == "min" else -1
         self.trials: list[Trial] = []
+        self.decisions: list[tuple[object, ...]] = []
+        self._dropped: set[int] = set()
         self.damaged: set[str] = set()
         self.removed: list[str] = []  # by the engine, and yet to be checked
         self._gone: set[str] = set()
         self._given_up: set[str] = set()  # under sweep.keep_unfinished
-        self._written: set[str] = set()
+        self._written: dict[str, bytes] = {}
         self._offered: tuple[int, Report] | None = None
         self.start_run()
 
@@ -101,22 +118,27 @@ class Truth:
         if work.checkpoint and work.checkpoint not in self.damaged and not trial.ending:
             self._check_content(next(r for r in trial.reports if r.step == work.step))
 
-    def writes(self, path: str) -> None:
+    def writes(self, path: str, content: bytes) -> None:
         require(path not in self._written, f"two attempts write {path}")
-        self._written.add(path)
+        self._written[path] = content
 
     def offers(self, number: int, report: Report) -> None:
         """Note the report that reaches the driver now. No other may enter the journal."""
         self._offered = number, report
 
-    def answered(self, number: int, report: Report) -> None:
-        kept = self.trials[number].reports[-1:] == [report]
-        require(kept, f"a report of trial {number} is answered, and not journalled")
+    def answered(self, number: int, report: Report, again: bool) -> None:
+        kept, self._offered = self.trials[number].reports[-1:] == [report], None
+        require(kept or again, f"a report of trial {number} is answered, and not journalled")
 
     def journalled(self, event: ev.Event) -> None:
         match event:
             case ev.TrialCreated():
-                self.trials.append(Trial(event.params["x"]))
+                point = event.trial if event.point is None else event.point
+                self._created(Trial(event.params["x"], point, event.repeat))
+            case ev.PointDropped():
+                self._drop(event.trial)
+            case ev.Checkpointed():
+                self._stored(event.trial, event.step, event.checkpoint)
             case ev.Reported():
                 self._count(event)
             case ev.TrialEnded():
@@ -125,13 +147,16 @@ class Truth:
                 trial = self.trials[event.trial]
                 require(trial.reports[-1].checkpoint, f"trial {event.trial} is paused, and unsaved")
                 self._counts["pauses"] += 1
+                self.decisions.append(("paused", event.trial, trial.reports[-1].step))
             case ev.TrialReset():
                 trial = self.trials[event.trial]
                 require(trial.failed, f"trial {event.trial} is reset, and had not failed")
                 if not event.keep:
                     whole = trial.newest and self._is_whole(trial.newest.checkpoint)
                     require(not whole, f"trial {event.trial} starts over, and has a checkpoint")
-                self.trials[event.trial] = Trial(trial.x, trial.reports if event.keep else [])
+                reports = trial.reports if event.keep else []
+                self.trials[event.trial] = Trial(trial.x, trial.point, trial.repeat, reports)
+                self.decisions.append(("reset", event.trial, event.keep))
 
     def check_removals(self) -> None:
         if not self.removed:
@@ -157,6 +182,8 @@ class Truth:
             reason = broken or sum(probe.lost for probe in self.probes) > retries
         elif "all failed" in text or "No trial ended" in text:
             reason = not self._ranking()
+        elif "No trial is feasible" in text or "No point has a score" in text:
+            reason = self._spent and not self._ranking()
         elif "bad point" in text:
             reason = any(t.attempts and t.attempts[-1].flaw == "refuses" for t in self.trials)
         else:
@@ -171,39 +198,99 @@ class Truth:
     @property
     def fruitless(self) -> bool:
         """Whether the budget is spent, and no resume could find a winner."""
-        done = len(self.trials) == self._options.trials and all(t.ending for t in self.trials)
         failed = [trial for trial in self.trials if trial.failed]
-        flawed = all(self._setup.points[trial.x].flaw and not trial.wronged for trial in failed)
-        return done and flawed and not self._ranking()
+        flawed = all(self._setup.points[trial.x].flaw for trial in failed)
+        stand = flawed or any(map(self._score, self.trials))  # or a resume retries them
+        wronged = any(trial.wronged for trial in failed)
+        return self._spent and stand and not wronged and not self._ranking()
 
-    def check_result(self, state: SweepState) -> None:
-        self.check_reports(state)
-        require(len(self.trials) == self._options.trials, "the sweep ends with budget left")
+    def check_result(self, result: Result) -> None:
+        options, ranking, best = self._options, self._ranking(), result.best
+        front = [trial.number for trial in result.front]
+        self.decisions.append(("won", best and best.number, front))
+        require(self._spent, "the sweep ends with budget, a trial or a repeat left")
         for number, trial in enumerate(self.trials):
-            require(trial.ending, f"the sweep ends, and trial {number} has not")
-            require(state.trials[number].status == trial.ending, f"trial {number} changed its end")
+            require(result.trials[number].status == trial.ending, f"trial {number} changed its end")
             require(not trial.wronged, f"trial {number} has failed for a broken environment")
             self._counts[f"trials {trial.ending}"] += 1
-        ranking, best = self._ranking(), state.best
-        leading = [report for _, report in ranking[: self._options.keep_best]]
+        found = best and (best.number, round(self._sign * best.score, 9))
+        right = (ranking[0].point, round(ranking[0].loss, 9)) if ranking else None
+        require(found == right, f"the winner is {found}, and should be {right}")
+        right_front = [standing.point for standing in self._front(ranking)]
+        require(front == right_front, f"the front is {front}, and should be {right_front}")
+        if best:
+            paths = [self._folder / r.checkpoint for r in ranking[0].reports if r.checkpoint]
+            path = next((str(path) for path in paths if path.exists()), None)
+            require(best.checkpoint == path, f"the winner's checkpoint is {best.checkpoint}")
+        self._counts.update(f"winners with {name}" for name in self._setup.traits if best)
+
+        leading = self._leading()
         spared = [r for t in self.trials for r in t.reports if r.checkpoint and r not in leading]
         spared = [report for report in spared if self._is_whole(report.checkpoint)]
-        within = len(spared) <= self._options.keep_unfinished or not ranking
+        # Where few can win, those that come nearest make up the number.
+        nearest = max(options.keep_best - len(ranking), 0) * options.repeats
+        nearest *= bool(options.constraints) or options.repeats > 1
+        within = len(spared) <= options.keep_unfinished + nearest or not ranking
         require(within, "more checkpoints are kept than sweep.keep_unfinished allows")
-        winner = ranking[0] if ranking else None
-        found = best and best.best_report and (best.number, best.score, best.best_report.checkpoint)
-        right = winner and (winner[0], winner[1].loss, winner[1].checkpoint)
-        require(found == right, f"the winner is {found}, and should be {right}")
-        for _, report in ranking[: self._options.keep_best]:
+        for report in leading:
             if report.checkpoint and report.checkpoint not in self.damaged | self._given_up:
                 self._check_content(report)
+        unsaved = [r.content for r in leading if self._setup.storing and not r.checkpoint]
+        require(not unsaved, f"a leader's checkpoint was offered, and not taken: {unsaved}")
+        for point, runs in self._points().items() if not options.prunes else ():
+            cut = {run.ending for run in runs} - {"completed"} == {"pruned"}
+            require(not cut, f"point {point} stays cut for a failure that was undone")
+
+    @property
+    def _spent(self) -> bool:
+        points = self._points()
+        ended = all(trial.ending for trial in self.trials)
+        return len(points) == self._options.trials and ended and not any(map(self._races, points))
+
+    def _points(self) -> dict[int, list[Trial]]:
+        points: dict[int, list[Trial]] = {}
+        for trial in self.trials:
+            points.setdefault(trial.point, []).append(trial)
+        return points
+
+    def _races(self, point: int) -> bool:
+        """Say whether a point lacks a repeat's score, and may yet get them all."""
+        endings = [trial.ending for trial in self.trials if trial.point == point]
+        sound = point not in self._dropped and set(endings) <= {None, "completed"}
+        return sound and endings.count("completed") < self._options.repeats
+
+    def _created(self, trial: Trial) -> None:
+        if runs := self._points().get(trial.point):
+            new = trial.repeat in set(range(self._options.repeats)) - {run.repeat for run in runs}
+            right = new and trial.x == runs[0].x and self._races(trial.point)
+            require(right, f"point {trial.point} gets a needless or wrong repeat, {trial.repeat}")
+        self.trials.append(trial)
+        self.decisions.append(("created", trial.x, trial.point, trial.repeat))
+
+    def _drop(self, point: int) -> None:
+        sizes = [report.size for run in self._points()[point] if (report := self._score(run))]
+        beaten = sizes and (self._ranking() or (self._options.constraints and fmean(sizes) > LIMIT))
+        fair = self._options.prunes and self._races(point) and beaten
+        require(fair, f"point {point} is dropped without cause")
+        self._dropped.add(point)
+        self.decisions.append(("dropped", point))
+        self._counts["points dropped"] += 1
+
+    def _stored(self, number: int, step: int, path: str) -> None:
+        reports = self.trials[number].reports
+        own = [r for r in reports if r.step == step and r.content == self._written.get(path)]
+        require(own and path not in self._gone, f"{path} is gone, or is not of its report")
+        reports[reports.index(own[0])] = own[0]._replace(checkpoint=path)
 
     def _count(self, event: ev.Reported) -> None:
         if not self._offered:
             raise Violation(f"a report of trial {event.trial} is journalled, and was not made")
         (number, report), self._offered = self._offered, None
         trial, self._reported = self.trials[number], True
+        twice = any(earlier.content == report.content for earlier in trial.reports)
+        require(not twice, f"step {report.step} of trial {number} is journalled twice")
         trial.reports = [*(r for r in trial.reports if r.step < report.step), report]
+        require(len(trial.reports) == report.step, f"trial {number} has skipped a step")
         require(report.checkpoint not in self._gone, f"{report.checkpoint} is deleted unreported")
         self._counts["reports"] += 1
 
@@ -216,11 +303,13 @@ class Truth:
         trial, options = self.trials[number], self._options
         require(not trial.ending, f"trial {number} ends twice")
         trial.ending, last = status, trial.attempts[-1]
+        self.decisions.append((status, number, len(trial.reports)))
         trained = bool(trial.reports) and trial.reports[-1].step == self._setup.steps
         if status == "completed":
             fair = trained and (last.returned or self._setup.marks_last)
         elif status == "pruned":
-            fair = self._setup.job.settings.pruner.name != "none"
+            spoilt = {run.ending for run in self._points()[trial.point] if run is not trial}
+            fair = options.prunes or bool(spoilt - {None, "completed"})
         elif status == "diverged":
             fair = last.flaw == "diverges"
         elif trained and self._setup.marks_last and trial.reports[-1].loss is not None:
@@ -242,18 +331,39 @@ class Truth:
             return finite[-1] if finite else None
         return min(finite, key=lambda report: self._sign * (report.loss or 0), default=None)
 
-    def _ranking(self) -> list[tuple[int, Report]]:
-        places = []
-        for number, trial in enumerate(self.trials):
-            if trial.ending in ("completed", "pruned") and (report := self._scored(trial.reports)):
-                behind = self._options.score == "last" and trial.ending == "pruned"
-                places.append((behind, self._sign * (report.loss or 0), number, report))
-        return [(number, report) for _, _, number, report in sorted(places)]
+    def _score(self, trial: Trial) -> Report | None:
+        return self._scored(trial.reports) if trial.ending in ("completed", "pruned") else None
+
+    def _ranking(self) -> list[Standing]:
+        options, ranking = self._options, []
+        for point, runs in self._points().items():
+            reports = [report for run in runs if (report := self._score(run))]
+            cut = any(run.ending == "pruned" for run in runs)
+            if len(reports) < options.repeats or (cut and options.repeats > 1):
+                continue
+            loss, size = fmean(r.loss or 0 for r in reports), fmean(r.size for r in reports)
+            if size < LIMIT or not options.constraints:
+                behind = cut and options.score == "last"
+                ranking.append(Standing(behind, self._sign * loss, size, point, reports))
+        return sorted(ranking)
+
+    def _front(self, ranking: list[Standing]) -> list[Standing]:
+        peers = [each for each in ranking if each.cut_short == ranking[0].cut_short]
+        unbeaten = (
+            a for a in peers if not any(b.loss < a.loss and b.size <= a.size for b in peers)
+        )
+        return list(unbeaten) if self._options.front else []
+
+    def _leading(self) -> list[Report]:
+        ranking = self._ranking()
+        leaders = ranking[: self._options.keep_best] + self._front(ranking)
+        return [report for standing in leaders for report in standing.reports]
 
     def _needed(self) -> set[str | None]:
-        needed = [report for _, report in self._ranking()[: self._options.keep_best]]
+        needed = self._leading()
+        needed += [r for t in self.trials if (r := self._score(t)) and self._races(t.point)]
         failed = [trial.newest for trial in self.trials if trial.failed and trial.newest]
-        shared = self._setup.job.settings.pruner.pauses  # with the paused trials
+        shared = self._options.pauses  # with the paused trials
         if len(failed) <= self._options.keep_unfinished // (1 + shared):
             needed += failed
         lone = self._lone_failure()

@@ -3,7 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from benchmarks.simulation.setup import HEAVY, HOST_MEMORY, Setup
@@ -41,7 +41,7 @@ class Supervisor:
 
 
 class Process:
-    """One attempt, as `execute.attempt` shows it to the driver."""
+    """One attempt, as `execute.attempt` shows it and as `trial.reporting` saves."""
 
     def __init__(self, world: "World", work: m.Assignment, host: Host, gpu: int) -> None:
         self.world, self.work, self.host, self.gpu = world, work, host, gpu
@@ -52,8 +52,15 @@ class Process:
         self.report: Report | None = None  # that awaits its verdict
         self.alive, self.began, self.working, self.decided = True, False, False, False
         self._left, self._then = world.rng.randint(1, 2), self._say_hello
+        self._unstored: list[int] = []  # the step that is being stored, and one that waits
+        self._stored_for, self._cheap = 0, True
 
     def tick(self) -> None:
+        if self._unstored:
+            self._stored_for = (self._stored_for + 1) % self.world.setup.storing
+            if not self._stored_for:
+                self.news.append(self._store(self._unstored.pop(0)))
+                self.world.counts["checkpoints stored in the background"] += 1
         if self.working:
             self.facts.worked += 1
             self.facts.silent += 1
@@ -78,6 +85,27 @@ class Process:
             self.began, self._had_data = True, not self.world.broken
             self._take(self.point.memory)
             self.world.truth.resumes(self.work)
+        self._cheap = order.cheap
+        if (order.save or order.again) and set(self._unstored[1:]) - order.needed:
+            self.news.append(m.Stored(self._unstored.pop()))
+            self.world.counts["checkpoints dropped as they waited"] += 1
+        if order.again:
+            self.world.counts["reports made again"] += 1
+            self._once_stored(lambda: self._send(replace(self._made, again=True), order.save))
+        elif order.save:
+            self._once_stored(lambda: self._train(storing=[self.step]), but=1)
+        else:
+            self._train(storing=[])
+
+    def _once_stored(self, then: Callable[[], None], but: int = 0) -> None:
+        """Wait for all `but` so many checkpoints. That time is not the task's."""
+        self.working = False
+        if len(self._unstored) <= but:
+            return then()
+        self._left, self._then = 1, lambda: self._once_stored(then, but)
+
+    def _train(self, storing: list[int]) -> None:
+        self._unstored += storing
         self.working, self.facts.silent = True, 0
         self._left, self._then = self.point.seconds, self._finish_step
         if not self._had_data or self.step == self.world.setup.steps:
@@ -88,7 +116,7 @@ class Process:
         if not self.decided:
             self.facts.note(outcome)
             self.news.append(outcome)
-            self.decided, self.working, self.memory = True, False, 0
+            self.decided, self.working, self.memory, self._unstored = True, False, 0, []
             self._left, self._then = after or self.world.rng.choice([1, 1, 1, 3]), self.die
 
     def die(self) -> None:
@@ -120,25 +148,45 @@ class Process:
             self._take(HEAVY)
             self._left, self._then = 1, lambda: self._take(2 * HOST_MEMORY)
         elif flaw != "hangs" and step > world.setup.steps:
-            self.end(m.Outcome("returned"))
+            self._once_stored(lambda: self.end(m.Outcome("returned")))
         elif flaw != "hangs":
             self._report(step, diverged=flaw == "diverges")
 
     def _report(self, step: int, diverged: bool) -> None:
-        world, work, setup = self.world, self.work, self.world.setup
+        world, setup = self.world, self.world.setup
         # No two attempts agree, so a value or a checkpoint shows which of them it came from.
         loss = None if diverged else self.point.losses[step - 1] + world.rng.random() / 10
-        path, size, content = None, None, f"{work.number} {step} {self.mark}".encode()
-        if step % setup.save_every == 0 and not work.probe:
-            path, size = checkpoint_path(work.number, step, work.attempt), (1, len(content))
-            world.truth.writes(path)
-            os.makedirs(f"{work.location}/{path}", exist_ok=True)
-            with open(f"{work.location}/{path}/weights", "wb", buffering=0) as file:
-                file.write(content)
-            world.counts["checkpoints written while cut off"] += not self.host.reachable
+        size = self.point.size + self.point.growth * (step + world.rng.random())
         last = setup.marks_last and step == setup.steps
-        self.step, self.working, self.report = step, False, Report(step, loss, path, content)
-        self.news.append(m.Step(step, {"val/loss": loss}, path, last, size=size))
+        self.step, self.working = step, False
+        self._made = made = m.Step(step, {"val/loss": loss, "size": size}, None, last)
+        if not setup.storing:
+            self._send(made, save=step % setup.save_every == 0)
+        elif last or (self._cheap and setup.small):
+            self._once_stored(lambda: self._send(made, save=True))
+        else:
+            self._send(replace(made, offered=True), save=False)
+
+    def _send(self, step: m.Step, save: bool) -> None:
+        if save and not self.work.probe:
+            stored = self._store(step.step)
+            step = replace(step, checkpoint=stored.checkpoint, size=stored.size, cost=stored.cost)
+        loss, size = step.metrics.values()
+        self.report = Report(step.step, loss, step.checkpoint, self._weights(step.step), size)
+        self.news.append(step)
+
+    def _weights(self, step: int) -> bytes:
+        return f"{self.work.number} {step} {self.mark}".encode()
+
+    def _store(self, step: int) -> m.Stored:
+        world, work, content = self.world, self.work, self._weights(step)
+        path = checkpoint_path(work.number, step, work.attempt)
+        world.truth.writes(path, content)
+        os.makedirs(f"{work.location}/{path}", exist_ok=True)
+        with open(f"{work.location}/{path}/weights", "wb", buffering=0) as file:
+            file.write(content)
+        world.counts["checkpoints written while cut off"] += not self.host.reachable
+        return m.Stored(step, path, (1, len(content)), world.setup.storing / 10)
 
 
 class World:
