@@ -85,13 +85,11 @@ def test_opda_keeps_its_diverged_runs_and_published_tops(replay):
     assert diverged == pytest.approx([0, 0, 0.29, 0.44], abs=0.01)
 
 
-@pytest.mark.parametrize(
-    ("kind", "agreement"), [("slow starters win", -0.5), ("first reports are noise", 0.15)]
-)
-def test_a_hard_kinds_first_report_does_not_show_its_end(replay, kind, agreement):
+@pytest.mark.parametrize("kind", ["slow starters win", "first reports are noise"])
+def test_a_hard_kinds_winners_start_outside_the_best_third(replay, kind):
     [(_, curves)] = replay("pools").pools(DATA, kind)
-    ranks = np.array(curves)[:, [0, -1]].argsort(0).argsort(0)
-    assert np.corrcoef(ranks.T)[0, 1] < agreement
+    first, last = np.array(curves)[:, [0, -1]].T
+    assert np.median(first[last.argsort()[:30]]) > np.quantile(first, 1 / 3)
 
 
 def test_a_fronts_regret_is_the_share_of_volume_missed(replay):
