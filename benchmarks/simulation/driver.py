@@ -8,20 +8,21 @@ from random import Random
 from benchmarks.simulation.truth import require
 from benchmarks.simulation.world import LOST, Supervisor, World
 
-from sweep.driver.scheduling import make_scheduler, thinker_factory
-from sweep.engine import doubts, start
+from sweep.engine.cleaner import CheckpointCleaner
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
 from sweep.engine.recorder import LONGEST_TURN, Clocks
-from sweep.objective import Objective
+from sweep.engine.review import review
 from sweep.placement.model import Plan
 from sweep.placement.planner import plan as make_plan
+from sweep.policy.build import async_searcher_factory, make_policy
+from sweep.policy.resuming import retries
 from sweep.processes.stopwatch import Stopwatch
 from sweep.record import events as ev
 from sweep.record import lines
-from sweep.record.checkpoints import CheckpointCleaner
 from sweep.record.folder import Folder
 from sweep.record.journal import Journal
+from sweep.record.objective import objective_fields
 from sweep.record.state import SweepState
 from sweep.record.storage import JOURNAL
 from sweep.trial import messages as m
@@ -75,15 +76,15 @@ class MortalJournal(Journal):
         raise self.death
 
 
-class SlowThinker:
+class SlowSearcher:
     """Is late in some seconds. It draws nothing, so how often it is polled changes no schedule."""
 
     def __init__(self, world: World) -> None:
-        self._thinker = thinker_factory(world.setup.job, clock=lambda: 0.0)()
-        self._world, self.ask = world, self._thinker.ask
+        self._searcher = async_searcher_factory(world.setup.job, clock=lambda: 0.0)()
+        self._world, self.ask = world, self._searcher.ask
 
     def answer(self) -> object:
-        return None if self._world.now % 11 in (2, 3, 7) else self._thinker.answer()
+        return None if self._world.now % 11 in (2, 3, 7) else self._searcher.answer()
 
 
 class Driver:
@@ -94,13 +95,13 @@ class Driver:
     def run(self, retry_failed: bool, on_turn: Callable[[], None]) -> None:
         world, job, journal = self._world, self._job, self._journal
         state, now = journal.state, world.wall()
-        opening = start.retries(state, journal.folder, retry_failed, now) if state.drivers else []
+        opening = retries(state, journal.folder, retry_failed, now) if state.drivers else []
         journal.append(self._started(), *opening)
         plan = make_plan(world.nodes(), job.settings)
         assert isinstance(plan, Plan)
-        scheduler = make_scheduler(job, SlowThinker(world), state)
+        policy = make_policy(job, SlowSearcher(world), state)
         clocks = Clocks(world.wall, Stopwatch(LONGEST_TURN, lambda: world.now))
-        engine = Engine(job, journal, plan, scheduler, self, clocks=clocks)
+        engine = Engine(job, journal, plan, policy, self, clocks=clocks)
         try:
             dispatcher = Dispatcher(engine, world)
             while not dispatcher.over:
@@ -115,7 +116,7 @@ class Driver:
 
     def close(self, stopped: ev.DriverStopped) -> None:
         journal = self._journal
-        journal.append(*doubts.review(self._job, journal.state, stopped.time), stopped)
+        journal.append(*review(self._job, journal.state, stopped.time), stopped)
         CheckpointCleaner(journal.folder).tidy_all(journal.state)
 
     def _turn(self, dispatcher: Dispatcher) -> None:
@@ -168,11 +169,9 @@ class Driver:
                 process.tell(order)
 
     def _started(self) -> ev.DriverStarted:
-        settings, objective = self._job.settings, Objective.of(self._job)
+        settings = self._job.settings
         return ev.DriverStarted(
             job={},
-            metric=objective.metric,
-            direction=objective.direction,
             trials=settings.sweep.trials,
             max_time=settings.sweep.max_time,
             keep_best=settings.sweep.keep_best,
@@ -186,10 +185,7 @@ class Driver:
             command=[],
             versions={},
             git_commit=None,
-            score=objective.score,
-            others=objective.others,
-            constraints=objective.constraints,
-            repeats=objective.repeats,
+            **objective_fields(self._job),
             time=self._world.wall(),
         )
 

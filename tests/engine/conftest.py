@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from sweep.config.compose.build import job_from_dict
+from sweep.config.compose.build import job_from_dict, with_overrides
+from sweep.config.job import Job
 from sweep.driver.opening import opening_events
 from sweep.driver.provenance import driver_started
+from sweep.driver.run import check_resumable
 from sweep.engine.engine import Engine
 from sweep.engine.recorder import Clocks
 from sweep.placement.model import Node
@@ -46,7 +48,7 @@ class Driver:
             pruner = config.get("pruner", "asha")
             pruner = pruner if isinstance(pruner, dict) else {"name": pruner}
             config["pruner"] = {"name": "asha", "grace": 1} | pruner
-        self.job = job = job_from_dict(config).with_dir(folder)
+        self.job = job = config.pop("job", None) or job_from_dict(config).with_dir(folder)
         self.journal = stack.enter_context(Journal(Folder(folder)))
         self.state, self.notices, self.kill = self.journal.state, [], stack.close
         started = driver_started(job)
@@ -157,6 +159,18 @@ def drive(tmp_path):
 
         def start(slots=1, name="sweep", opening=resuming, policy=None, nodes=None, **config):
             own = stack.enter_context(ExitStack())
+            start.last = own
             return Driver(own, tmp_path / name, slots, config, opening, policy, nodes)
+
+        def answer(*overrides):
+            """Kill the last driver, and resume its sweep with these overrides as `resume` does."""
+            start.last.close()
+            state = load_state(Folder(tmp_path / "sweep"))
+            stored = Job.from_dict(state.driver.job)
+            job = with_overrides(stored, list(overrides))
+            check_resumable(stored, job, state)
+            return start(job=job)
+
+        start.answer = answer
 
         yield start

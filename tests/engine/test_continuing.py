@@ -1,7 +1,7 @@
 import pytest
 
-from sweep.engine import start
 from sweep.errors import UsageError
+from sweep.policy import resuming
 
 
 def play(driver, reports=None):
@@ -83,7 +83,7 @@ def test_failed_trials_run_again_on_request(drive, asked, again):
 
 
 def warm(job, state, now):
-    return start.warm_start(job, now)
+    return resuming.warm_start(job, now)
 
 
 def test_a_warm_start_knows_the_results_inside_the_new_space(drive, tmp_path):

@@ -34,7 +34,7 @@ def test_the_front_is_what_nothing_beats_and_keeps_its_checkpoints(drive, seed):
 def test_a_trials_values_come_from_one_step(drive):
     driver = drive(pruner="none", sweep=BOTH)
     trial = driver.run(*flat(0.5, 1, 1), *flat(0.9, 7, 1), *flat(0.9, 5, 1), *flat(0.8, 2, 1))
-    assert trial.values(driver.state.objective) == {"acc": 0.9, "latency": 5}
+    assert trial.values() == {"acc": 0.9, "latency": 5}
     assert driver.checkpoint_step(trial) == 3
 
 

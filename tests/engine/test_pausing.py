@@ -92,7 +92,7 @@ def test_keep_unfinished_bounds_the_checkpoints_and_the_least_promising_go(drive
     driver.sweep(falling, until=lambda: counts.append(len(driver.checkpoints())))
     assert most <= max(counts) <= most + 1
     assert (driver.state.best.params, driver.checkpoint_step(driver.state.best)) == ({"x": 1}, 9)
-    shelved = [trial.params["x"] for trial in driver.state.trials if trial.shelved]
+    shelved = [trial.params["x"] for trial in driver.state.trials if trial.reason == "shelved"]
     assert shelved and max(shelved) < 9
 
 

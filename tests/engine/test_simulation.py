@@ -8,10 +8,7 @@ from pathlib import Path
 import pytest
 
 from sweep.engine import dispatch, engine
-from sweep.record import checkpoints
-
-# Seeds at which the engine is known to break an invariant.
-KNOWN = {15: "under score=last, an unmarked last report's checkpoint is not asked for"}
+from sweep.policy import keeping
 
 
 @pytest.fixture
@@ -28,7 +25,7 @@ def folder():
 
 def test_the_invariants_hold_under_random_faults(schedule, folder):
     counts, violations = schedule.play_all(range(80), folder)
-    assert {seed: text for seed, text in violations.items() if seed not in KNOWN} == {}
+    assert violations == {}
     traits = ("background", "repeats", "constraint", "front")
     assert [trait for trait in traits if not counts[f"winners with {trait}"]] == []
     common = [fault for fault, weight in schedule.FAULTS.items() if weight > 1]
@@ -36,22 +33,15 @@ def test_the_invariants_hold_under_random_faults(schedule, folder):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=pytest.mark.xfail(reason=KNOWN[n], strict=True)) for n in KNOWN]
-)
-def test_a_known_fault_is_gone(schedule, folder, seed):
-    schedule.Schedule(seed, folder).play()
-
-
-@pytest.mark.parametrize(
     ("module", "name", "value", "violation"),
     [
         (dispatch, "FENCE", 0, "runs twice at once|is given out too soon"),
-        (engine, "fence", lambda state: 0, "runs twice at once|is given out too soon"),
-        (checkpoints, "in_use", lambda *_: set(), "a needed checkpoint is deleted"),
+        (engine, "FENCE", 0, "runs twice at once|is given out too soon"),
+        (keeping, "in_use", lambda *_: set(), "a needed checkpoint is deleted"),
     ],
 )
 def test_a_faulty_engine_is_caught(schedule, folder, monkeypatch, module, name, value, violation):
     monkeypatch.setattr(module, name, value)
     with pytest.raises(schedule.Violation, match=violation):
-        for seed in sorted(set(range(1000)) - set(KNOWN)):
+        for seed in range(1000):
             schedule.Schedule(seed, folder).play()

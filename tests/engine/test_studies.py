@@ -66,7 +66,7 @@ def test_it_ends_and_the_winner_is_whole_feasible_and_has_its_checkpoint(drive, 
         driver = run_to_the_end(drive, config, rng)
         state, options = driver.state, config["sweep"]
         assert len(state.study.members) >= 7 and all(trial.finished for trial in state.trials)
-        assert not any(map(state.missing_repeats, state.study.members))
+        assert not any(map(state.study.missing_repeats, state.study.members))
         assert max(Counter((t.point, t.repeat) for t in state.trials).values()) == 1
         for leader in state.study.front() or state.study.ranking()[:1]:
             assert len(state.study.members[leader.number]) == options["repeats"]

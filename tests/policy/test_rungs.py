@@ -4,21 +4,24 @@ from types import SimpleNamespace
 import pytest
 
 from sweep.config.settings import PrunerSettings
-from sweep.policy.rungs import Rungs, rungs
+from sweep.policy.base import Stop
+from sweep.policy.rungs import FixedRungs, rungs
 from sweep.record.events import Reported, TrialEnded
 from sweep.record.state import SweepState, Trial
 
 
 class Pruner:
     def __init__(self, last_step=None, **settings):
-        self.rungs = Rungs(PrunerSettings(**settings), last_step)
-        self.state = SweepState(trials=[Trial(number, {}, 0) for number in range(201)])
+        self.rungs = FixedRungs(PrunerSettings(**{"grace": 1} | settings), last_step)
+        self.state = SweepState()
+        for number in range(201):
+            self.state.study.add(Trial(number, {}, 0))
 
     def stops(self, trial, step, loss, **more):
         report = Reported(trial, step, {"score": loss}, time=0, **more)
-        decision = self.rungs.judge(self.state, report)
+        standing = self.rungs.standing(self.state, report)
         self.state.apply(report)
-        return decision == "stop"
+        return bool(standing) and standing.verdict == Stop()
 
     def run(self, trial, *fits, timed=False):
         """Give the step at which the trial is pruned, if it is."""
@@ -129,19 +132,22 @@ def test_a_trial_that_gave_up_early_spares_no_other():
     assert pruner.run(2, [0.5, 0.5, 0.5]) == 1
 
 
-def test_none_stops_nothing():
-    pruner = Pruner(name="none")
-    assert not any(pruner.stops(trial, 1, float(trial)) for trial in range(5))
+def test_by_step_neither_fits_nor_progress_count():
+    pruner = Pruner(by="step", grace=2)
+    pruner.run(0, [0.5, 0.1, 0.1], timed=True)
+    assert pruner.run(1, [0.9], [0.3] + [0.0] * 20, timed=True) == 2
 
 
 @pytest.mark.parametrize(
     ("settings", "last_step", "expected"),
     [
-        (PrunerSettings(), 27, [1, 3, 9]),
+        (PrunerSettings(grace=1), 27, [1, 3, 9]),
+        (PrunerSettings(), 27, [3, 9]),
+        (PrunerSettings(), None, []),
         (PrunerSettings(grace=500, factor=2, max_steps=1000), None, [500]),
         (PrunerSettings(grace=10), 10, []),
-        (PrunerSettings(factor=1 + 1e-7), 5, [1, 2, 3, 4]),
-        (PrunerSettings(factor=2), None, [2**power for power in range(12)]),
+        (PrunerSettings(grace=1, factor=1 + 1e-7), 5, [1, 2, 3, 4]),
+        (PrunerSettings(grace=1, factor=2), None, [2**power for power in range(12)]),
         (PrunerSettings(name="none"), 27, []),
     ],
 )

@@ -19,7 +19,7 @@ class Run:
     def happen(self, *events):
         for event in events:
             self.state.apply(event)
-            self.cleaner.tidy(self.state, event.trial)
+            self.cleaner.tidy(self.state, event)
 
     def save(self, trial, step, attempt=0):
         self.folder.write_bytes(path := checkpoint_path(trial, step, attempt), b"%d" % step)

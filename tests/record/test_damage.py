@@ -35,10 +35,10 @@ def test_checkpoints_that_cannot_be_removed_give_one_warning(disk, monkeypatch):
     for step in (1, 2, 3):
         path = f"trials/0000/checkpoints/step-{step}.1"
         disk.write_bytes(f"{path}/weights", b"1")
-        state.apply(reported(0, step, 1 / step, path))
+        state.apply(report := reported(0, step, 1 / step, path))
         with monkeypatch.context() as patch:
             patch.setattr(os, "unlink", busy)
-            cleaner.tidy(state, 0)
+            cleaner.tidy(state, report)
     assert len(notices) == 1 and "Cannot remove" in notices[0]
     cleaner.tidy_all(state)
     assert disk.list("trials/0000/checkpoints") == ["step-3.1"]

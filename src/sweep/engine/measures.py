@@ -39,7 +39,7 @@ def why_no_winner(state: SweepState) -> SweepError:
             f"No trial is feasible: none meets {texts}. The nearest is trial "
             f"{near[0].trial.number}. Ease sweep.constraints, or raise sweep.trials."
         )
-    if near and not near[0].whole:
+    if objective.repeats > 1 and state.study.scored and not (near and near[0].whole):
         return SweepError(f"No point has a score from all {objective.repeats} of its repeats.")
     return SweepError(f"No trial ended with a finite {' and '.join(objective.metrics)}.")
 

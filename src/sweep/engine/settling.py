@@ -54,7 +54,6 @@ class Settling:
             else:
                 self._directions({*trial.curve.names, *trial.final}, hints)
             if returned and returned.alone:
-                self._sources(trial, returned)
                 self._exit_codes(_ALIKE)
             elif state.settled.dense is None:
                 self._score(trial)
@@ -103,12 +102,6 @@ class Settling:
         elif objective.decided:
             why = f"Your code keeps the {summary} of {objective.metric}, which is its worst value."
             raise rules.Ambiguous("sweep.score", why, {"best": "its best", "last": "its last"})
-
-    def _sources(self, trial: Trial, returned: ev.Returned) -> None:
-        if self._state.settled.sources is None and not returned.value.is_integer():
-            names = set(sources(trial, {}, returned.value)) - {trial.objective.metric}
-            if names:
-                self._settle(sources=tuple(sorted(names)))
 
     def _exit_codes(self, fewest: int) -> None:
         state = self._state

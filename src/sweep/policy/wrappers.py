@@ -29,11 +29,15 @@ class UnfinishedFirst(Wrapper):
     """Continues the trials that lost their slot before anything else is started."""
 
     def demand(self, view: View) -> int:
-        return len(view.waiting_as(paused=False)) + self.inner.demand(view)
+        return len(self._unfinished(view)) + self.inner.demand(view)
 
     def next(self, view: View) -> Work:
-        unfinished = view.waiting_as(paused=False)
+        unfinished = self._unfinished(view)
         return Continue(unfinished[0]) if unfinished else self.inner.next(view)
+
+    def _unfinished(self, view: View) -> list[int]:
+        no_pruner = self.job.settings.pruner.name == "none"  # so none will take a paused one up
+        return view.waiting_as(paused=False) + (view.waiting_as(paused=True) if no_pruner else [])
 
 
 class AddedFirst(Wrapper):

@@ -96,7 +96,6 @@ class Settled(_Event, tag="settled"):
     score: str | None = None
     summary: Summary | None = None
     dense: bool | None = None
-    sources: tuple[str, ...] | None = None
     own_reports: bool = False  # integrations other than Lightning's make no reports
 
 

@@ -58,7 +58,6 @@ def objective_of(driver: ev.DriverStarted, settled: ev.Settled, asking: bool = F
         inferred=inferred,
         summary=settled.summary or driver.summary,
         dense=bool(settled.dense) and driver.smooth == "auto",
-        sources=settled.sources,
         decided=not asking and settled.directions.keys() >= set(auto_directions(driver)),
     )
 

@@ -206,7 +206,7 @@ class SweepState:
     def _raise_repeats(self, event: ev.RepeatsRaised) -> None:
         study = self.study
         ended = (p.number for p in study.points() if all(run.finished for run in p.runs))
-        study.dropped = dict.fromkeys(ended, "race") | study.dropped
+        study.dropped.update({n: "race" for n in ended if n not in study.dropped})
         study.confirmed = set(event.points)
         for number in event.points:
             study.dropped.pop(number, None)

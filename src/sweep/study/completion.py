@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from sweep.study.names import COUNTERS
 from sweep.study.reports import Ending, Metrics, Reason, Reported, Returned
 from sweep.study.run import Run
 
 IsKept = Callable[[str], bool]  # takes a checkpoint's path
-COUNTERS = frozenset({"epoch", "fold", "step"})  # which may equal an exit code by chance
 _MOST_FOLDS = 30  # that are looked for in reports which do not mark them
 
 
@@ -97,10 +97,11 @@ def sources(run: Run, final: Metrics, value: float) -> Iterator[str]:
 
 
 def is_mean_of_folds(run: Run, value: float) -> bool:
-    """Say whether a value is a mean over parts of the reports, and not the best or last one."""
-    if any(each and is_close(each.value, value) for each in (run.curve.best(), run.curve.last())):
-        return False
-    return any(is_close(each, value) for each in _means(run, run.objective.metric))
+    """Say whether a value, maybe rounded, is the mean over equal parts of the reports."""
+    return any(
+        is_close(each, value) or value in (round(each, digits) for digits in range(3, 7))
+        for each in _means(run, run.objective.metric)
+    )
 
 
 def is_close(a: float, b: float) -> bool:

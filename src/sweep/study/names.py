@@ -1,6 +1,7 @@
 """The published lists of names: which way a metric is better, and which keys are lengths."""
 
 import re
+from functools import lru_cache
 
 from sweep.config.settings import Direction
 
@@ -111,6 +112,8 @@ UNSURE = [
     "improvement",
 ]
 
+COUNTERS = frozenset({"epoch", "fold", "step"})  # metrics that say where a report was made
+
 _SCIKIT_SCORER = re.compile(r"neg_(log_loss|brier|(root_)?me(di)?an_\w*(error|deviance))")
 _LENGTH = re.compile(
     r"((n|num|max|total|train|training|boost)_?)*"
@@ -124,6 +127,7 @@ def is_length(key: str) -> bool:
     return bool(_LENGTH.fullmatch(key.rpartition(".")[2].lower()))
 
 
+@lru_cache(4096)
 def listed_direction(name: str) -> Direction | None:
     """Look a metric's name up. A loss or an error of anything is minimised, as `dice_loss` is."""
     words = _words(name)

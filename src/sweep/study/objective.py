@@ -31,7 +31,6 @@ class Objective:
     inferred: bool = False  # `score` was left to the table of `study.rules`
     summary: Summary = "best"  # which value of one fold counts
     dense: bool = False  # whole trials report streams that are long enough to be smoothed
-    sources: tuple[str, ...] | None = None  # the metrics whose value the task returns, if known
     decided: bool = True  # False while a direction or the rule is in question: nothing is ranked
 
     @cached_property

@@ -6,8 +6,8 @@ from itertools import pairwise
 from sweep.config.settings import Direction
 from sweep.study.completion import is_mean_of_folds, may_return_score
 from sweep.study.curve import Curve
-from sweep.study.names import is_quality, listed_direction
-from sweep.study.reports import Reported
+from sweep.study.names import COUNTERS, is_quality, listed_direction
+from sweep.study.reports import Reported, Returned
 from sweep.study.run import Run
 
 Hint = tuple[Direction, str]  # what the task's code says of a metric, and who says it
@@ -42,18 +42,17 @@ def direction_question(why: str) -> Ambiguous:
 def score_of(run: Run) -> str:
     """Choose the kind of score by the first run that completes with reports of the metric."""
     objective, curve, returned = run.objective, run.curve, run.returned
-    if returned and (returned.named or returned.source in (None, objective.metric)):
-        given = returned.named or returned.source or not returned.value.is_integer()
-        if given and (may_return_score(run) or is_mean_of_folds(run, returned.value)):
-            if not (returned.named or returned.source or _is_near(curve, returned.value)):
-                why = (
-                    f"The task returned {returned.value:.5g}, which is far from every "
-                    f"{objective.metric} that it reported."
-                )
-                own = "mean" if curve.has_folds else objective.summary
-                choices = {"returned": "that is the score", own: "the reports count"}
-                raise Ambiguous("sweep.score", why, choices)
+    if returned and (returned.named or _may_be_the_metric(returned, objective.metric)):
+        value, known = returned.value, returned.named or returned.source
+        if is_mean_of_folds(run, value):
             return "returned"
+        if may_return_score(run) and (known or _is_near(curve, value)):
+            return "returned"
+        if may_return_score(run) or (not returned.source and _may_be_folds(curve, value)):
+            why = f"The task returned {value:.5g}, which its {objective.metric} does not explain."
+            own = "mean" if curve.has_folds else objective.summary
+            choices = {"returned": "that is the score", own: "the reports count"}
+            raise Ambiguous("sweep.score", why, choices)
     if curve.has_folds or (not curve.folds and _starts_afresh(curve)):
         return "mean"
     # The step at which a cost happens to be lowest says nothing of the quality beside it.
@@ -120,6 +119,18 @@ def _starts_afresh(curve: Curve) -> bool:
         "with a fresh model.",
         {"mean": "folds or seeds", curve.objective.summary: "stages of one model"},
     )
+
+
+def _may_be_the_metric(returned: Returned, metric: str) -> bool:
+    return returned.value not in (0, 1) and returned.source in (None, metric)
+
+
+def _may_be_folds(curve: Curve, returned: float) -> bool:
+    """Say whether the reports may each be of a fold: no counter, and no start from the worst."""
+    first, loss = curve.whole.values[0], curve.objective.loss
+    counted = first.report.progress is not None or COUNTERS & curve.names
+    worse = any(loss(each.value) > loss(first.value) for each in curve.whole.values)
+    return not counted and worse and _is_near(curve, returned)
 
 
 def _is_near(curve: Curve, value: float) -> bool:

@@ -10,13 +10,14 @@ from typing import Any, Self
 
 from sweep.config.settings import Direction
 from sweep.study.curve import DENSE, Curve, noise_window
+from sweep.study.names import COUNTERS, listed_direction
 from sweep.study.objective import Objective
 from sweep.study.reports import Metrics, Reason, Reported, Returned, Status
 from sweep.study.scores import Score, Scored, kind_of_score, mean
 
 BAD_ENDINGS = frozenset({"diverged", "failed", "timed_out"})
 UNFINISHED = frozenset({"pending", "running", "paused", "interrupted"})
-MOST_SOURCES = 8  # metrics whose best step is kept while it is unknown which the task returns
+MOST_SOURCES = 8  # metrics whose best step is kept in case the task returns a value from there
 _MOST_RECENT = 50  # reports whose mean breaks a tie
 _HELD_OUT = re.compile(r"(?i)val|dev|test")
 
@@ -211,15 +212,18 @@ class Run:
         return kind_of_score(self.rule)
 
     def _possible_sources(self) -> list[Curve]:
-        """List the curves of other metrics, whose best value the task may return as its score."""
-        objective = self.objective
-        names = objective.sources
-        if names is None:
-            by_promise = sorted(self.curve.names, key=lambda n: (not _HELD_OUT.search(n), n))
-            names = tuple(by_promise[:MOST_SOURCES])
-        both: tuple[Direction, ...] = ("min", "max")
-        directions = (objective.direction,) if objective.decided else both
-        return [self._curve(Objective(name, way)) for name in names for way in directions]
+        """List the curves of other metrics, at whose best step the task may take its score."""
+        objective, curves = self.objective, []
+        names = sorted(self.curve.names - COUNTERS, key=lambda n: (not _HELD_OUT.search(n), n))
+        for name in names[:MOST_SOURCES]:
+            # A name may add a direction, and never takes the sweep's own away.
+            ways: set[Direction] = {
+                objective.direction,
+                listed_direction(name) or objective.direction,
+            }
+            ways |= set() if objective.decided else {"min", "max"}
+            curves += [self._curve(Objective(name, way)) for way in ways]
+        return curves
 
     def _curve(self, objective: Objective, window: int = 1) -> Curve:
         key = objective.metric, objective.direction, window
