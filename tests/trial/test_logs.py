@@ -19,7 +19,7 @@ def reports(names, numbered, metric="loss", others=("acc",)):
     for epoch in range(3):
         for name in names:
             for source in ("tensorboard", "wandb"):
-                with logs.hearing(source, {name: epoch}, epoch if numbered else None):
+                with logs.recording(source, {name: epoch}, epoch if numbered else None):
                     pass
     return sent
 

@@ -8,20 +8,20 @@ from types import ModuleType
 from wrapt import register_post_import_hook
 
 from sweep.integrations import lightning
+from sweep.trial.session import Precedence, active_session
 
-# By a library's module: ours, whose `apply` takes it. The patches do nothing without a session.
-_LOOPS = {
-    "transformers.training_args": "transformers.arguments",
-    "transformers.trainer": "transformers.trainer",
-    "accelerate.accelerator": "accelerate",
-    "lightning_fabric": "fabric",
-    "lightning.fabric": "fabric",
-}
-_COMMANDS = {
-    "wandb": "wandb",
-    "mlflow.tracking.client": "trackers",
-    "torch.utils.tensorboard.writer": "trackers",
-    "tensorboardX.writer": "trackers",
+# By the library's module: the module here whose `apply` gets it on import, and the precedence of
+# its reports. Their source is that module's first name. `apply` runs once in a process.
+INTEGRATIONS = {
+    "transformers.training_args": ("transformers.arguments", Precedence.TRAINER),
+    "transformers.trainer": ("transformers.trainer", Precedence.TRAINER),
+    "accelerate.accelerator": ("accelerate", Precedence.LOOP),
+    "lightning_fabric": ("fabric", Precedence.LOOP),
+    "lightning.fabric": ("fabric", Precedence.LOOP),
+    "wandb": ("wandb", Precedence.TRACKER),
+    "mlflow.tracking.client": ("trackers", Precedence.TRACKER),
+    "torch.utils.tensorboard.writer": ("trackers", Precedence.TRACKER),
+    "tensorboardX.writer": ("trackers", Precedence.TRACKER),
 }
 
 
@@ -32,10 +32,14 @@ def install(scratch: Path | None = None, command: bool = False) -> None:
     In a `command`, calls of trackers count too.
     """
     lightning.install(scratch)
-    for name in _LOOPS | (_COMMANDS if command else {}):
-        register_post_import_hook(_apply, name)
+    for library, (module, precedence) in INTEGRATIONS.items():
+        if session := active_session():
+            session.precedence[module.partition(".")[0]] = precedence
+        if command or precedence != Precedence.TRACKER:
+            register_post_import_hook(_apply, library)
 
 
 @cache
 def _apply(library: ModuleType) -> None:
-    import_module(f"{__name__}.{(_LOOPS | _COMMANDS)[library.__name__]}").apply(library)
+    module, _ = INTEGRATIONS[library.__name__]
+    import_module(f"{__name__}.{module}").apply(library)

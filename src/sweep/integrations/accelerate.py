@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from sweep import patching
-from sweep.integrations.logs import current_logs, hearing, mapping_in
+from sweep.integrations.logs import current_logs, mapping_in, recorder
 from sweep.trial.session import active_session
 
 Method = Callable[..., Any]
@@ -17,8 +17,10 @@ _SHARDED = ("FSDP", "DEEPSPEED", "MEGATRON_LM")
 def apply(module: ModuleType) -> None:
     patching.wrap(module.PartialState, "__init__", _place)
     patching.wrap(module.Accelerator, "prepare_model", _prepare_model)
-    heard = hearing("accelerate", mapping_in("values"), every_rank=True, names=("values", "step"))
-    patching.wrap(module.Accelerator, "log", heard)
+    wrapper = recorder(
+        "accelerate", mapping_in("values"), every_rank=True, names=("values", "step")
+    )
+    patching.wrap(module.Accelerator, "log", wrapper)
 
 
 def name_device() -> None:
@@ -43,6 +45,7 @@ def _prepare_model(wrapped: Method, accelerator: Any, args: Any, kwargs: Any) ->
         from accelerate import DistributedDataParallelKwargs
 
         accelerator.ddp_handler = DistributedDataParallelKwargs(find_unused_parameters=True)
-    if logs and accelerator.distributed_type not in _SHARDED:
-        logs.keep(signature(wrapped).bind(*args, **kwargs).arguments["model"])
+    if session and logs and session.fit is None and accelerator.distributed_type not in _SHARDED:
+        given = signature(wrapped).bind(*args, **kwargs).arguments
+        logs.keep(given["model"], trains=not given.get("evaluation_mode"))
     return wrapped(*args, **kwargs)

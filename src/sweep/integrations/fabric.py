@@ -7,7 +7,7 @@ from typing import Any
 
 from sweep import patching
 from sweep.integrations.lightning import arguments, devices, private
-from sweep.integrations.logs import current_logs, hearing, mapping_in
+from sweep.integrations.logs import current_logs, mapping_in, recorder
 from sweep.trial.session import active_session
 
 Method = Callable[..., Any]
@@ -24,8 +24,8 @@ def apply(package: ModuleType) -> None:
         private.forbid_launching(fabric.strategy)
 
     patching.wrap(package.Fabric, "__init__", init)
-    heard = hearing("fabric", mapping_in("metrics"), every_rank=True)
-    patching.wrap(package.Fabric, "log_dict", heard)
+    wrapper = recorder("fabric", mapping_in("metrics"), every_rank=True)
+    patching.wrap(package.Fabric, "log_dict", wrapper)
     for name in ("setup", "setup_module"):
         patching.wrap(package.Fabric, name, _setup)
 

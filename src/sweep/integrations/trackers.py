@@ -4,7 +4,7 @@ from types import ModuleType
 from typing import Any
 
 from sweep import patching
-from sweep.integrations.logs import Reader, Row, hearing
+from sweep.integrations.logs import Reader, Row, recorder
 
 
 def _batch(given: dict[str, Any]) -> Row:
@@ -30,4 +30,4 @@ def apply(module: ModuleType) -> None:
     mlflow = module.__name__.startswith("mlflow")
     kind = module.MlflowClient if mlflow else module.SummaryWriter
     for name, read in (_MLFLOW if mlflow else _TENSORBOARD).items():
-        patching.wrap(kind, name, hearing("mlflow" if mlflow else "tensorboard", read))
+        patching.wrap(kind, name, recorder("mlflow" if mlflow else "tensorboard", read))

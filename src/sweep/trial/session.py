@@ -5,16 +5,27 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sweep.trial.aggregate import Aggregate
 from sweep.trial.messages import DirectionHint, Summary
 from sweep.trial.meter import NAMES, Meter
 
 T = TypeVar("T")
 OWN = "task"  # the source of its calls of `report`, and of Lightning's reports
-# A trial has one source of reports. A lower number takes over from a higher; the rest are trackers.
-_PRECEDENCE = {"pattern": 0, OWN: 1, "transformers": 2, "accelerate": 3, "fabric": 3}
+_SUMMARIES: dict[str, Summary] = {"min": "min", "max": "max"}
+
+
+class Precedence(IntEnum):
+    """A trial has one source of reports. One that is listed earlier takes over from a later one."""
+
+    PATTERN = 0
+    TASK = 1
+    TRAINER = 2  # a library that runs the training loop
+    LOOP = 3  # one that helps with the user's own loop
+    TRACKER = 4  # counts only in a command
 
 
 class TrialStopped(BaseException):
@@ -90,6 +101,9 @@ class Session:
     flush: Callable[[], None] = lambda: None  # waits until the offers that were taken are stored
     stop: type[TrialStopped] = TrialStopped
     source: str | None = None  # of its reports
+    precedence: dict[str, Precedence] = field(  # by source; the integrations add theirs
+        default_factory=lambda: {"pattern": Precedence.PATTERN, OWN: Precedence.TASK}
+    )
     overheard: dict[str, float] = field(default_factory=dict)  # logged since the last report
     summaries: list[Mapping[str, Any]] = field(default_factory=list)  # that the task fills in
     advice: str = ""  # to give if the metric never comes
@@ -100,6 +114,8 @@ class Session:
 
     def __post_init__(self) -> None:
         self.meter = Meter(self.needed)
+        self.aggregate = Aggregate(self.metric or "")
+        self.pid = os.getpid()  # a forked child shares the link, and must not report over it
 
     @property
     def needed(self) -> list[str]:
@@ -110,7 +126,13 @@ class Session:
     def awaited(self) -> str | None:
         """The metric that a report waits for: the first that the task itself must log."""
         logged = (name for name in self.needed if name not in NAMES)
-        return self.metric and next(logged, self.metric)
+        name = self.metric and next(logged, self.metric)
+        return self.aggregate.logged if name == self.aggregate.metric else name
+
+    @property
+    def watched(self) -> set[str]:
+        """The names that matter in what the task logs: `val_acc` too, for `val_acc.max`."""
+        return set(filter(None, (*self.needed, self.awaited)))
 
     def part(self, kind: Callable[["Session"], T]) -> T:
         """Give an integration's state, which is made on first use."""
@@ -121,9 +143,10 @@ class Session:
 
     def claim(self, source: str) -> bool:
         """Say whether this source may report. One that takes over starts again from step 1."""
+        new, old = (self.precedence.get(s or "", Precedence.TRACKER) for s in (source, self.source))
         if self.source is None:
             self.source = source
-        elif _PRECEDENCE.get(source, 9) < _PRECEDENCE.get(self.source, 9):
+        elif new < old:
             self.source, self.steps_done = source, 0
         return self.source == source
 
@@ -142,13 +165,21 @@ class Session:
         last: bool = False,
         progress: float | None = None,
         source: str = OWN,
+        fit: int | None = None,
     ) -> None:
-        """Report one step. Rank 0's values and files count; the others wait for the verdict."""
+        """Report one step. Rank 0's values and files count; the others wait for the verdict.
+
+        `fit` numbers the models of a loop that no trainer runs, for this report alone.
+        """
         if not self.stopped and self.claim(source):
-            metrics = self._complete(metrics)
-            self.progress = self.progress if progress is None else progress
-            with self.meter.paused():
-                self.stopped = not self._send(self.steps_done + 1, metrics, checkpoint, last)
+            running, self.fit = self.fit, self.fit if fit is None else fit
+            try:
+                metrics = self._complete(metrics)
+                self.progress = self.progress if progress is None else progress
+                with self.meter.paused():
+                    self.stopped = not self._send(self.steps_done + 1, metrics, checkpoint, last)
+            finally:
+                self.fit = running
             self.steps_done, self.progress = self.steps_done + 1, None
         if self.stopped:
             raise self.stop
@@ -159,9 +190,25 @@ class Session:
         if not isinstance(metrics, Mapping):  # refused where it is sent
             return metrics
         # As from a hook of Lightning's that logs the metric to a tracker alone.
-        heard = {n: overheard[n] for n in self.needed if n in overheard and n not in metrics}
+        heard = {n: overheard[n] for n in self.watched if n in overheard and n not in metrics}
         metrics = {**metrics, **heard}
-        return metrics | self.meter.end_step(metrics)
+        return metrics | self._summarize(metrics) | self.meter.end_step(metrics)
+
+    def _summarize(self, metrics: Mapping[str, Any]) -> dict[str, Any]:
+        """Give the metric under the sweep's name for it, and note which of its values counts."""
+        aggregate = self.aggregate
+        if aggregate.notice(metrics):
+            self.summary = None
+        hints = [hint for hint in self.directions if hint.metric == aggregate.logged]
+        self.directions.update(hint._replace(metric=aggregate.metric) for hint in hints)
+        if aggregate.kind == "best":
+            directions = {hint.direction for hint in hints}
+            self.summary = (
+                "max" if directions == {"max"} else "min" if directions == {"min"} else None
+            )
+        elif aggregate.kind:
+            self.summary = _SUMMARIES.get(aggregate.kind, "last")
+        return aggregate.add(metrics, self.fit)
 
     def _send(
         self, step: int, metrics: Mapping[str, Any], checkpoint: Path | Offer | None, last: bool

@@ -106,6 +106,8 @@ class _Reader:
         if (goal := metric.get("goal")) not in (None, *_GOALS):
             self.faults.append(f"metric.goal is {show(goal)}, but must be minimize or maximize.")
         found = {"metric": metric.get("name"), "direction": _GOALS.get(str(goal))}
+        if str(metric.get("name")).endswith(".best"):  # the script may not say which way is better
+            found["score"] = "best"
         return {key: _as_text(value) for key, value in found.items() if value}
 
     def _pruner(self) -> Tree:

@@ -9,8 +9,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sweep.config import command, files
+from sweep.config import command
 from sweep.config.job import Job
+from sweep.integrations import wandb
 from sweep.integrations.command import flags, program
 from sweep.integrations.command.guest import INVITATION
 from sweep.trial import failure
@@ -45,8 +46,7 @@ def command_task(
         argv = command.command_line(options, point, str(own / "point.json"))
         booleans = command.booleans(options, point)
         _export(trial, argv)
-        if options.args == "wandb":
-            _export_for_wandb(point, own / "config.yaml")
+        wandb.prepare(own, point if options.args == "wandb" else None)
         if invite:
             (own / "invitation").write_bytes(pickle.dumps((*invite, trial, booleans)))
             os.environ[INVITATION] = str(own / "invitation")
@@ -54,7 +54,10 @@ def command_task(
             os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         flags.install(booleans)
         print(f"$ {command.shown(argv)}", file=sys.stderr)
-        return program.run(argv, session, options.pattern)
+        if not (status := program.run(argv, session, options.pattern)):
+            wandb.finish_runs(session)
+            wandb.report_folds(session)
+        return status
 
     return task
 
@@ -90,11 +93,3 @@ def _export(trial: CurrentTrial, argv: list[str]) -> None:
         os.environ.update(MASTER_PORT=port, PET_MASTER_PORT=port)
         if command.launcher(argv) == "accelerate" and "main_process_port" not in str(argv):
             argv.insert(argv.index("launch") + 1, f"--main_process_port={port}")
-
-
-def _export_for_wandb(point: Mapping[str, Any], file: Path) -> None:
-    """Hand over the point as W&B's agent does, and keep the script from sending anything."""
-    file.write_text(files.dump({k: {"value": v} for k, v in point.items()}), encoding="utf-8")
-    os.environ.update(
-        WANDB_SWEEP_PARAM_PATH=str(file), WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false"
-    )

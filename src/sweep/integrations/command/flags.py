@@ -19,14 +19,14 @@ def install(booleans: Mapping[str, bool]) -> None:
             for option, value in booleans.items():
                 if option in options and value == (option in words):
                     place = words.index(option) if value else len(words)
-                    words[place : place + 1] = _spelt(options[option], option, value)
+                    words[place : place + 1] = _as_words(options[option], option, value)
         return wrapped(**given | {"args": words})
 
     if booleans:
         patching.wrap(argparse.ArgumentParser, "parse_known_args", parse)
 
 
-def _spelt(action: argparse.Action, option: str, value: bool) -> list[str]:
+def _as_words(action: argparse.Action, option: str, value: bool) -> list[str]:
     if isinstance(action, argparse.BooleanOptionalAction):
         return [option if value else f"--no-{option[2:]}"]
     if action.nargs == 0:

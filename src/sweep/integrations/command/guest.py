@@ -11,6 +11,7 @@ from types import TracebackType
 from typing import Any
 
 from sweep import integrations
+from sweep.integrations import wandb
 from sweep.integrations.command import flags
 from sweep.trial import environment, failure
 from sweep.trial import messages as m
@@ -72,6 +73,9 @@ def join() -> None:
 
     def leave() -> None:
         if os.getpid() == pid and (outcome[0].kind != "returned" or not trial.rank):
+            with suppress(Exception, TrialStopped):
+                if outcome[0].kind == "returned":
+                    wandb.finish_runs(session)
             with suppress(Exception):
                 link.ask(with_findings(outcome[0], session))
 
