@@ -2,6 +2,7 @@
 
 import math
 import random
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -11,10 +12,13 @@ from typing import Any
 
 import numpy
 import torch
+from transformers import TrainerCallback
 
 from sweep import patching
+from sweep.config.settings import Direction
 from sweep.integrations.store import FitFiles, Progress, Store
 from sweep.integrations.transformers.saver import Saver
+from sweep.integrations.weights import Weights
 from sweep.trial.messages import DirectionHint
 from sweep.trial.process_group import gather
 from sweep.trial.session import Offer, Session, active_session
@@ -34,19 +38,54 @@ class _Calls:
 
     def __init__(self, session: Session) -> None:
         self.store, self.final = Store(session.scratch, SOURCE), set[str]()
+        # Of the last call of `train`:
+        self._trainer: Callable[[], Any] = lambda: None
+        self._model: Callable[[], Any] = lambda: None
+        self._trained = Weights()  # the tensors that it changed, as it left them
+        self._loaded_step: int | None = None  # the report whose weights it loaded at its end
+
+    def note_end(self, trainer: Any, initial: Weights, steps_done: int) -> None:
+        self._trainer, self._model = weakref.ref(trainer), weakref.ref(trainer.model)
+        self._trained, self._loaded_step = Weights.of(trainer.model) - initial, None
+        state = trainer.state
+        if trainer.args.load_best_model_at_end and state.best_model_checkpoint:
+            best = int(state.best_model_checkpoint.rpartition("-")[2])
+            # Each evaluation was a report. Unlike our own count, this history survives a resume.
+            evaluated = {e["step"] for e in state.log_history if any(map(_is_evaluation, e))}
+            if best != state.global_step:
+                later = sum(step > best for step in evaluated)
+                self._loaded_step = steps_done - later if best in evaluated else 0
+
+    def continues(self, model: Any, weights: Weights) -> bool:
+        """Say whether a model has any of the weights that the last fit trained."""
+        return weights.share(self._trained) if self._trained else model is self._model()
+
+    def step_of(self, handler: Any) -> int | None:
+        """Give the step of the weights that are evaluated: None for the last, 0 if unknown."""
+        trainer = self._trainer()
+        model = trainer.model if trainer and trainer.callback_handler is handler else handler.model
+        same = Weights.of(model).hold(self._trained) if self._trained else model is self._model()
+        return self._loaded_step if same else 0
+
+
+def _is_evaluation(name: str) -> bool:
+    return name.startswith("eval_")
 
 
 def _train(wrapped: Method, trainer: Any, args: Any, kwargs: Any) -> Any:
     session, call = active_session(), signature(wrapped).bind(*args, **kwargs)
     if not session or session.fit is not None or call.arguments.get("trial") is not None:
         return wrapped(*args, **kwargs)
-    _note_evidence(session, trainer.args)
+    _note_direction(session, trainer.args)
     if trainer.args.world_size != session.trial.world_size or not session.claim(SOURCE):
         return wrapped(*args, **kwargs)
     session.flush()
     calls = session.part(_Calls)
     for name in calls.final:
         session.final.pop(name, None)
+        session.final_steps.pop(name, None)
+    initial = Weights.of(trainer.model)
+    session.stage = not trainer.model_init and calls.continues(trainer.model, initial)
     files = calls.store.next_fit(session.trial)
     if files.progress:
         call.arguments["resume_from_checkpoint"] = str(files.folder)
@@ -56,32 +95,41 @@ def _train(wrapped: Method, trainer: Any, args: Any, kwargs: Any) -> Any:
             _Fit(session, trainer, files).listen(stack)
             result = wrapped(*call.args, **call.kwargs)
     finally:
-        session.fit = None
+        session.fit, session.stage = None, False
         session.meter.stop()
+    calls.note_end(trainer, initial, session.steps_done)
     session.flush()
     return result
 
 
-def _note_final(wrapped: Method, _: Any, args: Any, kwargs: Any) -> Any:
+def _note_final(wrapped: Method, handler: Any, args: Any, kwargs: Any) -> Any:
     """Keep the first value of each name after training: a test set often follows under it."""
     if (session := active_session()) and session.fit is None and session.source in (SOURCE, None):
         metrics = signature(wrapped).bind(*args, **kwargs).arguments["metrics"] or {}
-        for name, value in _with_aliases(metrics, session.needed).items():
+        calls = session.part(_Calls)
+        step = calls.step_of(handler) if session.source else None
+        for name, value in _with_aliases(metrics, session.watched).items():
+            if name not in session.final and step is not None:
+                session.final_steps[name] = step
             session.final.setdefault(name, value)
-            session.part(_Calls).final.add(name)
+            calls.final.add(name)
     return wrapped(*args, **kwargs)
 
 
-def _note_evidence(session: Session, args: Any) -> None:
+def _note_direction(session: Session, args: Any) -> None:
+    """Note which way the Trainer ranks. By default, higher is better unless a name ends in loss."""
     if not (name := args.metric_for_best_model):
         return
     name = name if name.startswith("eval_") else f"eval_{name}"
-    for spelling in (name, name.replace("_", "/", 1)) if args.greater_is_better else ():
-        session.directions.add(DirectionHint(spelling, "max", "The Trainer's greater_is_better"))
+    direction: Direction = "max" if args.greater_is_better else "min"
+    for spelling in (name, name.replace("_", "/", 1)):
+        session.directions.add(
+            DirectionHint(spelling, direction, "The Trainer's greater_is_better")
+        )
     if session.awaited and session.awaited.replace("/", "_", 1) != name:
         session.advice = (
             f"The Trainer's metric_for_best_model is {name}. To sweep by it:  "
-            f"sweep.metric={name} sweep.direction={'max' if args.greater_is_better else 'min'}"
+            f"sweep.metric={name} sweep.direction={direction}"
         )
 
 
@@ -91,7 +139,7 @@ def _with_aliases(values: Mapping[str, Any], needed: Iterable[str]) -> dict[str,
     return {**values, **{name: values[own[name]] for name in own if own[name] in values}}
 
 
-class _Fit:
+class _Fit(TrainerCallback):
     """Reports an evaluation once the Trainer has also stepped its scheduler, and saved."""
 
     def __init__(self, session: Session, trainer: Any, files: FitFiles) -> None:
@@ -104,19 +152,27 @@ class _Fit:
         session.meter.watch(lambda: trainer.model, sharded)
 
     def listen(self, stack: ExitStack) -> None:
-        trainer, handler = self._trainer, self._trainer.callback_handler
-        hooks = [
-            (trainer, "evaluate", self._evaluate),
-            (trainer, "_maybe_log_save_evaluate", self._after_step),
-            (handler, "on_epoch_begin", self._begin),
-            (handler, "on_train_end", self._begin),
-            (handler, "on_epoch_end", self._end_epoch),
-            (handler, "on_save", self._saved),
-        ]
+        trainer = self._trainer
+        # First, so that the task's callbacks have their state back before they are called.
+        trainer.callback_handler.callbacks.insert(0, self)
+        stack.callback(trainer.remove_callback, self)
+        hooks = {"evaluate": self._evaluate, "_maybe_log_save_evaluate": self._after_step}
         optional = {"get_batch_samples": self._fetch, "set_initial_training_values": self._plan}
-        hooks += [(trainer, n, hook) for n, hook in optional.items() if hasattr(trainer, n)]
-        for owner, name, hook in hooks:
-            stack.enter_context(patching.wrapped(owner, name, hook))
+        hooks |= {name: hook for name, hook in optional.items() if hasattr(trainer, name)}
+        for name, hook in hooks.items():
+            stack.enter_context(patching.wrapped(trainer, name, hook))
+
+    def on_epoch_begin(self, *_: Any, **__: Any) -> None:
+        self._begin()
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self._begin()  # a resumed fit that had ended has no epoch
+
+    def on_epoch_end(self, *_: Any, **__: Any) -> None:
+        self._epoch_ended = True
+
+    def on_save(self, *_: Any, **__: Any) -> None:
+        self._saver.saved_step = self._trainer.state.global_step
 
     def _plan(self, wrapped: Method, *args: Any, **kwargs: Any) -> Any:
         """Plan no epoch for a fit that had ended. The Trainer would take one more step."""
@@ -124,14 +180,13 @@ class _Fit:
         ended = self._files.progress and self._files.progress.finished
         return (0 if ended else epochs, *rest)
 
-    def _begin(self, wrapped: Method, *args: Any, **kwargs: Any) -> Any:
+    def _begin(self) -> None:
         if not self._begun:  # after `eval_on_start`, which is no step
             self._begun, self._evaluated = True, {}
             self._logs = len(self._trainer.state.log_history)
             self._saver.begin()
             resumed = self._files.progress
             self._session.meter.start(resumed.readings if resumed else None)
-        return wrapped(*args, **kwargs)
 
     def _fetch(self, wrapped: Method, *args: Any, **kwargs: Any) -> Any:
         self._fetches += 1
@@ -145,14 +200,6 @@ class _Fit:
         metrics = wrapped(*args, **kwargs)
         self._evaluated |= metrics if isinstance(metrics, Mapping) else {}
         return metrics
-
-    def _end_epoch(self, wrapped: Method, *args: Any, **kwargs: Any) -> Any:
-        self._epoch_ended = True
-        return wrapped(*args, **kwargs)
-
-    def _saved(self, wrapped: Method, *args: Any, **kwargs: Any) -> Any:
-        self._saver.saved_step = self._trainer.state.global_step
-        return wrapped(*args, **kwargs)
 
     def _after_step(self, wrapped: Method, *args: Any, **kwargs: Any) -> None:
         wrapped(*args, **kwargs)
@@ -168,7 +215,7 @@ class _Fit:
         session, state = self._session, self._trainer.state
         logs, self._logs = state.log_history[self._logs :], len(state.log_history)
         values = {k: v for log in logs for k, v in log.items() if k != "step"}
-        values = _with_aliases(values | {"epoch": state.epoch, **evaluated}, session.needed)
+        values = _with_aliases(values | {"epoch": state.epoch, **evaluated}, session.watched)
         if not evaluated and not session.advice:
             session.advice = "The Trainer made no evaluation. Give it an eval_strategy."
         self._has_reported = True
