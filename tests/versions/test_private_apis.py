@@ -1,4 +1,4 @@
-"""Each library's private API stays in its one module, as docs/architecture.md says."""
+"""Each library's private API stays in its one module, as docs/patches.md says."""
 
 import ast
 import re
