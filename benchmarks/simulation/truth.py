@@ -128,7 +128,11 @@ class Truth:
 
     def answered(self, number: int, report: Report, again: bool) -> None:
         kept, self._offered = self.trials[number].reports[-1:] == [report], None
-        require(kept or again, f"a report of trial {number} is answered, and not journalled")
+        timed_out = self.trials[number].ending == "timed_out"  # as it made that report again
+        require(
+            kept or again or timed_out,
+            f"a report of trial {number} is answered, and not journalled",
+        )
 
     def journalled(self, event: ev.Event) -> None:
         match event:
@@ -150,7 +154,9 @@ class Truth:
                 self.decisions.append(("paused", event.trial, trial.reports[-1].step))
             case ev.TrialReset():
                 trial = self.trials[event.trial]
-                require(trial.failed, f"trial {event.trial} is reset, and had not failed")
+                cut_for_a_sibling = trial.ending == "pruned" and trial.repeat
+                again = trial.failed or cut_for_a_sibling
+                require(again, f"trial {event.trial} is reset, and had not failed")
                 if not event.keep:
                     whole = trial.newest and self._is_whole(trial.newest.checkpoint)
                     require(not whole, f"trial {event.trial} starts over, and has a checkpoint")

@@ -183,12 +183,12 @@ def test_unless_the_metric_is_logged_after_it(trial):
     assert seen(steps) == [(0, 1)]
 
 
-@pytest.mark.parametrize(("from_file", "values"), [(True, [1, 2]), (False, [1])])
-def test_only_under_a_wb_file_does_it_follow_other_reports(trial, from_file, values):
-    with trial("acc", from_file) as (_, steps), wandb.init(mode="disabled") as run:
+@pytest.mark.parametrize(("from_file", "returned"), [(True, {"acc": 2}), (False, None)])
+def test_only_under_a_wb_file_does_it_overrule_other_reports(trial, from_file, returned):
+    with trial("acc", from_file) as (session, steps), wandb.init(mode="disabled") as run:
         sweep.report({"acc": 1})
         run.summary["acc"] = 2
-    assert [step.value for step in steps] == values
+    assert ([step.value for step in steps], session.returned) == ([1], returned)
 
 
 CHILDREN = """

@@ -55,10 +55,10 @@ class Decisions:
         """Note that a trial has left its slot, and queue it if it is to go on."""
         if not trial.finished:
             self._waiting.insert(0, trial.number)
-        self.review()
+        self.review(queued=not trial.finished)
 
-    def review(self) -> None:
-        for change in self._policy.review(self._view()):
+    def review(self, queued: bool = False) -> None:
+        for change in self._policy.review(self._view(queued)):
             self._apply(change)
 
     def add(self, params: dict[str, Any], request: str) -> None:
@@ -94,10 +94,17 @@ class Decisions:
     def _next(self) -> int:
         return len(self._state.trials)
 
-    def _view(self) -> p.View:
+    def _view(self, queued: bool = False) -> p.View:
         now, restart = self._now(), self._pausing.restart or 0.0
         return p.View(
-            self._state, self._waiting, self._running, self.slots, now, self._health, restart
+            self._state,
+            self._waiting,
+            self._running,
+            self.slots,
+            now,
+            self._health,
+            restart,
+            queued,
         )
 
 

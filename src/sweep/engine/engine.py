@@ -78,7 +78,7 @@ class Engine:
         self._failed_starts, self._beat = 0, self.awake()
         self.set_plan(plan)
         self._settling.opened()
-        self.decisions.review()
+        self.decisions.review(queued=True)
         if wait and not self.over:
             observer.notice(f"Waiting {wait:g} s, in case a trial still runs on another host.")
 

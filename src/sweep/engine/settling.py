@@ -41,7 +41,7 @@ class Settling:
             )
         with self._asking():
             self._directions(step.metrics, hints)
-            if step.summary and objective.inferred and self._state.settled.summary is None:
+            if step.summary and objective.score == "auto":
                 self._summary(step.summary)
 
     def completed(self, trial: Trial, hints: Collection[DirectionHint]) -> None:
@@ -98,7 +98,8 @@ class Settling:
     def _summary(self, summary: str) -> None:
         objective = self._state.objective
         if summary in ("last", objective.direction):
-            self._settle(summary="last" if summary == "last" else "best")
+            if (counts := "last" if summary == "last" else "best") != objective.summary:
+                self._settle(summary=counts)
         elif objective.decided:
             why = f"Your code keeps the {summary} of {objective.metric}, which is its worst value."
             raise rules.Ambiguous("sweep.score", why, {"best": "its best", "last": "its last"})

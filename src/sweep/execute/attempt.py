@@ -310,6 +310,7 @@ class Attempt:
 def _with_guest(outcome: m.Outcome, guest: m.Outcome) -> m.Outcome:
     return replace(
         outcome,
+        returned=outcome.returned or guest.returned,
         final=outcome.final | guest.final,
         final_steps=outcome.final_steps | guest.final_steps,
         directions=outcome.directions | guest.directions,

@@ -22,6 +22,7 @@ from sweep.config.settings import Direction
 from sweep.integrations.logs import Logs, numbers_in
 from sweep.trial.aggregate import KINDS
 from sweep.trial.messages import DirectionHint
+from sweep.trial.metrics import plain_numbers
 from sweep.trial.session import Session, active_session
 
 SOURCE = "wandb"
@@ -172,7 +173,10 @@ class _Run:
         if session.metric in values:
             session.aggregate.notice(values)
             session.aggregate.kind = "last"
-        if self._accept(values) and os.getpid() == session.pid:
+        if source != SOURCE and session.metric in values and self.own:
+            # As a return value, it outranks a trainer's folds and finds its checkpoint.
+            session.returned = plain_numbers(values, None)
+        elif self._accept(values) and os.getpid() == session.pid:
             self._logs.conclude(source, values)
         self._written.clear()
 

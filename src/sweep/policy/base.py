@@ -24,6 +24,7 @@ class View:
     now: float
     health: Health
     restart: float = 0.0  # the measured seconds that a start costs, beyond its training
+    queued: bool = False  # a trial has just come to wait, or the run has just opened
 
     def waiting_as(self, *, paused: bool) -> list[int]:
         """List the waiting trials that are paused, or those that are not and so must go on."""

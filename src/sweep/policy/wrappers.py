@@ -55,7 +55,7 @@ class PauseLimit(Wrapper):
 
     def review(self, view: View) -> Iterator[Change]:
         trials = view.record.trials
-        while held := keeping.held_by_paused(trials[number] for number in view.waiting):
+        while view.queued and (held := keeping.held_by_paused(trials[n] for n in view.waiting)):
             if held <= keeping.room_for_paused(view.record):
                 break
             yield Drop(self.least_promising(view), "given_up")

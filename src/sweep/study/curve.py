@@ -90,6 +90,9 @@ class Curve:
         return sum(value / len(values) for value in values)
 
     def _add(self, value: float, report: Reported) -> None:
+        if report.fold and self.fits and not self.folds and "fold" not in report.metrics:
+            # An integration starts to count only when a second model comes.
+            self.folds[0] = Fit(list(self.whole.values), list(self.whole.records))
         if not self.fits or report.fit != self.fits[-1].values[0].report.fit:
             self.fits.append(Fit())
             self._sum = Fraction()

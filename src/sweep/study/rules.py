@@ -44,7 +44,7 @@ def score_of(run: Run) -> str:
     objective, curve, returned = run.objective, run.curve, run.returned
     if returned and (returned.named or _may_be_the_metric(returned, objective.metric)):
         value, known = returned.value, returned.named or returned.source
-        if is_mean_of_folds(run, value):
+        if is_mean_of_folds(run, value) or (returned.named and objective.summary == "last"):
             return "returned"
         if may_return_score(run) and (known or _is_near(curve, value)):
             return "returned"

@@ -93,6 +93,7 @@ class Session:
     summary: Summary | None = None  # which of the metric's values counts
     directions: set[DirectionHint] = field(default_factory=set)
     final: dict[str, Any] = field(default_factory=dict)  # metrics that came after training
+    returned: dict[str, float | None] | None = None  # what a command gives in place of a return
     final_steps: dict[str, int] = field(default_factory=dict)  # as in `Outcome`
     unscored: str | None = None  # why a fit gave no score
     unfaithful: str | None = None  # why a resume from the newest checkpoint may differ

@@ -77,7 +77,7 @@ def join() -> None:
                 if outcome[0].kind == "returned":
                     wandb.finish_runs(session)
             with suppress(Exception):
-                link.ask(with_findings(outcome[0], session))
+                link.ask(with_findings(replace(outcome[0], returned=session.returned), session))
 
     sys.excepthook = on_error
     atexit.register(leave)
