@@ -1,15 +1,18 @@
-"""Whether the driver's cost per trial stays flat over a long real sweep.
+"""Whether the driver's cost grows no faster than the job.
 
-python benchmarks/driver_scale.py [--trials 1000]
+python benchmarks/driver_scale.py                 # the engine alone, at two sizes
+python benchmarks/driver_scale.py --trials 1000   # one long sweep on Ray
 """
 
 import argparse
 import os
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
 import psutil
+from engine_loop import WORKLOADS, cost
 from workloads import note, notes, run_sweep
 
 PARTS = 5
@@ -24,10 +27,25 @@ def trial(cfg: Any) -> None:
         sweep.report({"val/loss": cfg.x + 1 / step})
 
 
+def growth() -> None:
+    print("| Workload | Sizes | Driver CPU, s | Ratio |\n" + "|---" * 4 + "|")
+    in_memory = "/dev/shm" if os.path.isdir("/dev/shm") else None  # every append is synced
+    for workload, (grows, _, _) in WORKLOADS.items():
+        size = 1000 if grows == "steps" else 200
+        with tempfile.TemporaryDirectory(dir=in_memory) as name:
+            small, large = (
+                cost(workload, each, Path(name, str(each)), time.process_time)
+                for each in (size, 10 * size)
+            )
+        sizes, seconds = f"{size:,} and {10 * size:,}", f"{small:.2f} and {large:.1f}"
+        print(f"| {workload} | {sizes} | {seconds} | {large / small:.1f} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=1000)
-    trials = parser.parse_args().trials
+    parser.add_argument("--trials", type=int)
+    if not (trials := parser.parse_args().trials):
+        return growth()
     with tempfile.TemporaryDirectory() as name:
         log = run_sweep(
             Path(name),

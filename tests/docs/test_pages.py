@@ -9,12 +9,13 @@ from omegaconf import OmegaConf
 
 from sweep.search.base import Observation
 from sweep.space import parse_space
+from sweep.study import names
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page
@@ -54,6 +55,12 @@ def test_the_search_pages_searcher_works_in_its_space():
         point = module["Around"](space, seed=0).suggest(history)
         assert space.contains(point)
         history.append(Observation(point, "completed", [1], [-loss]))
+
+
+def test_the_published_names_are_those_in_use():
+    page = (ROOT / "docs/scores.md").read_text()
+    for words in (names.UNSURE, names.LOWER, names.HIGHER, names.COSTS):
+        assert f"| {' '.join(words)} |" in page
 
 
 def test_the_manual_stays_short():

@@ -3,10 +3,10 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice, takewhile
-from operator import attrgetter, le
+from operator import attrgetter, itemgetter, le
 from typing import Any, NamedTuple, Protocol
 
 from sweep.config.settings import PrunerSettings
@@ -21,7 +21,6 @@ from sweep.study.objective import Objective
 FIRST_RUNG = 1 / 9  # of the planned training, under `grace: auto`
 MOST_RIVALS = 500  # the newest, so that a decision costs the same however long the sweep has run
 _ROUNDING = 1e-9
-_UNKNOWN: Any = object()
 _FIT, _STEP = attrgetter("fit"), attrgetter("step")
 
 
@@ -55,6 +54,14 @@ class _Place(NamedTuple):
     progress: float | None
 
 
+@dataclass
+class _Ended:
+    """The newest rivals at one place, among the first `count` trials."""
+
+    count: int
+    losses: list[list[float]]
+
+
 class Standing(NamedTuple):
     """Where a trial stands at a rung."""
 
@@ -82,7 +89,7 @@ def place_among(own: list[float], rivals: list[list[float]], factor: float) -> t
         # With more objectives, fewer rivals are better on all of them.
         ahead = min(round(beaten * factor ** (len(own) - 1)), len(rivals))
         return ahead, ahead > len(rivals) / factor
-    if not (losses := sorted(each[0] for each in rivals)):
+    if not (losses := sorted(map(itemgetter(0), rivals))):
         return 0, False
     position = (len(losses) - 1) / factor  # of the 1/factor quantile, which is interpolated
     low, high = losses[math.floor(position)], losses[math.ceil(position)]
@@ -101,8 +108,7 @@ class FixedRungs:
         self._last_step = last_step  # what the config suggests
         self._ladder = _ladder(settings)
         self._steps = [next(self._ladder)]
-        # By place: the losses there of each trial that has ended for good.
-        self._known = lru_cache(32)(lambda *key: dict[int, Any]())
+        self._ended = lru_cache(32)(lambda *place: _Ended(0, []))
 
     def steps(self, record: SweepState, limit: int) -> list[int]:
         return rungs(self._settings, None, limit)
@@ -122,8 +128,7 @@ class FixedRungs:
             trial = trial.with_report(report)
         if objective.constraints and is_hopeless(record, trial.reports):
             return standing._replace(ahead=1, verdict=Stop("constraint"))
-        found = self._rivals(record, among or record.trials, trial, report, previous)
-        rivals = list(islice(found, MOST_RIVALS))
+        rivals = self._rivals(record, among, trial, self._places(trial, report, previous))
         own: Any = objective.losses(trial.values_at(report.step) | report.metrics)
         ahead, behind = 0, False
         if None not in own:
@@ -134,24 +139,29 @@ class FixedRungs:
     def _rivals(
         self,
         record: SweepState,
-        trials: Sequence[Trial],
+        among: Sequence[Trial] | None,
         own: Trial,
-        report: Reported,
-        previous: Reported | None,
-    ) -> Iterator[list[float]]:
-        """Give the losses of the trials that ran the same repeat and meet the constraints."""
-        objective, (place, since) = record.objective, self._places(own, report, previous)
-        known = self._known(objective, place, since, own.repeat, record.own_reports)
-        for trial in reversed(trials):
-            if (losses := known.get(trial.number, _UNKNOWN)) is _UNKNOWN:
-                is_rival = trial.number != own.number and trial.repeat == own.repeat
-                if is_rival and objective.constraints:
-                    is_rival = record.study.point(trial.point).feasible
-                losses = _losses_at(objective, trial, place, since) if is_rival else None
-                if _is_final(record, trial):
-                    known[trial.number] = losses
-            if losses:
-                yield losses
+        places: tuple[_Place, _Place],
+    ) -> list[list[float]]:
+        """Give the losses of the newest trials that ran the same repeat and meet the constraints."""
+        objective, study, trials = record.objective, record.study, record.trials
+
+        def newest(some: Sequence[Trial]) -> list[list[float]]:
+            others = (t for t in reversed(some) if t.number != own.number and t.repeat == own.repeat)
+            able = (t for t in others if not objective.constraints or study.point(t.point).feasible)
+            found = (_losses_at(objective, trial, *places) for trial in able)
+            return list(islice(filter(None, found), MOST_RIVALS))
+
+        if among:
+            return newest(among)
+        # The trials before the first point that is still open can no longer change.
+        end, ended = min(study.open_points(), default=0), self._ended(objective, places, own.repeat)
+        if end < ended.count:
+            ended.count, ended.losses = 0, []
+        if end > ended.count:
+            ended.losses = (newest(trials[ended.count : end]) + ended.losses)[:MOST_RIVALS]
+            ended.count = end
+        return (newest(trials[end:]) + ended.losses)[:MOST_RIVALS]
 
     def _places(
         self, trial: Trial, report: Reported, previous: Reported | None
@@ -180,15 +190,6 @@ class FixedRungs:
         params = record.trials[report.trial].params
         lengths = (value for key, value in params.items() if is_length(key))
         return report.step in (self._last_step, record.longest, *lengths)
-
-
-def _is_final(record: SweepState, trial: Trial) -> bool:
-    """Say whether nothing can change a trial's part as a rival during this run."""
-    if not trial.finished or (record.own_reports and trial.reports and trial.reports[-1].source):
-        return False
-    study = record.study
-    runs = study.members[trial.point]
-    return all(study.runs[n].finished for n in runs) and not study.missing_repeats(trial.point)
 
 
 def _losses_at(
