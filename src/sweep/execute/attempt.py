@@ -25,7 +25,10 @@ from sweep.trial.workspace import Workspace
 _STOP_GRACE = 10.0  # for a pruned task's `finally` blocks
 _SETTLE = 1.0  # for the rank that caused a failure to be heard
 _MAX_LINES = 1000  # kept for a driver that is away; the log has them all
-_BLAME = ("disk_full", "misconfigured", "unused_parameters", "killed_for_memory", "failed", "lost")
+_BLAME = (
+    *("disk_full", "misconfigured", "start_over", "unused_parameters", "killed_for_memory"),
+    *("failed", "lost"),
+)
 
 
 class Launcher(Protocol):
@@ -78,6 +81,9 @@ class Attempt:
         self._asked: m.Waiting | None = None  # what is before the driver; None: the start
         self._cleared = assignment.step  # the last step after which the trial goes on
         self._verdicts: dict[m.Waiting, m.Verdict] = {}  # on the newest step
+        self._starts_over: bool | None = None  # rank 0's word, before its first report
+        self._starting: list[Link] = []  # that wait for that word
+        self._followers: set[Link] = set()  # guests that came after a report, and count on from it
         self._stopping = self._decided = False
         self._news: list[m.News] = []
         self._deadline: float | None = self._meter.clock() + assignment.rendezvous_timeout
@@ -179,6 +185,8 @@ class Attempt:
             self._hear_rank(link, self._ranks[link].worker.rank, message)
         elif isinstance(message, m.Guest):
             self._guests[link] = None
+            if self._asked:
+                self._followers.add(link)
             self._send(link, m.Admitted(self._cleared, self._source))
         elif link in self._guests:
             self._hear_guest(link, message)
@@ -222,6 +230,13 @@ class Attempt:
                 self._cleared = min(self._cleared, step - 1)
                 self._reporter, self._source = link, message.source
                 self._news.append(message)
+            case m.StartsOver() if link in self._followers:
+                self._send(link, False)
+            case m.StartsOver(answer):
+                if answer is not None and self._starts_over is None:
+                    self._starts_over, self._cleared = answer, 0 if answer else self._cleared
+                self._starting.append(link)
+                self._answer_waiting()
             case m.Waiting():
                 self._waiting[link] = message
                 self._answer_waiting()
@@ -245,6 +260,10 @@ class Attempt:
     def _answer_waiting(self) -> None:
         rank_zero_left = 0 in self._outcomes and self._outcomes[0].kind == "returned"
         rank_zero_left |= self._asked is not None and self._reporter is None
+        while self._starting and (
+            self._starts_over is not None or self._stopping or rank_zero_left
+        ):
+            self._send(self._starting.pop(), bool(self._starts_over))
         for link, waiting in list(self._waiting.items()):
             cleared = waiting.step <= self._cleared
             if waiting in self._verdicts or cleared or self._stopping or rank_zero_left:

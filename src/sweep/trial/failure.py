@@ -4,6 +4,7 @@ import errno
 import re
 import shutil
 import signal
+import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
@@ -27,7 +28,20 @@ _NEARLY_FULL = 2**20
 ATTEMPT_RULE = "======== sweep:"  # starts each attempt in a log
 
 
+class StartOver(BaseException):
+    """Ends an attempt that cannot go on from its checkpoint. The text is the reason.
+
+    Not an `Exception`, so that the task's handlers let it pass.
+    """
+
+
 def from_exception(error: BaseException, trial_dir: Path) -> Outcome:
+    if isinstance(error, StartOver):
+        cause = error.__cause__ and from_exception(error.__cause__, trial_dir)
+        if cause and cause.kind != "failed":  # such as a full disk, which is not the checkpoint's
+            return cause
+        print(f"The trial starts again from its beginning: {error}.", file=sys.stderr)
+        return Outcome("start_over", str(error), cause.traceback if cause else None)
     if isinstance(error, UsageError):
         return Outcome("misconfigured", str(error))
     text = str(error).strip()

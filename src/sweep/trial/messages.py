@@ -162,6 +162,16 @@ class Stored:
 
 
 @dataclass(frozen=True)
+class StartsOver:
+    """Before its first report, a resumed rank asks whether steps count from 1 again.
+
+    All get rank 0's `answer`, since the task may read its checkpoint on some ranks only.
+    """
+
+    answer: bool | None = None
+
+
+@dataclass(frozen=True)
 class Waiting:
     """Another rank waits for the `Verdict` on a step."""
 
@@ -210,6 +220,7 @@ OutcomeKind = Literal[
     "unused_parameters",
     "misconfigured",
     "disk_full",
+    "start_over",  # it cannot go on from its checkpoint, so the next attempt must get none
 ]
 
 

@@ -21,7 +21,6 @@ from sweep.trial.workspace import Workspace
 from sweep.trial.writer import Writer
 
 SMALL = 4 * 2**20  # bytes of weights up to which a checkpoint is stored before its report
-_NEVER_ASKED = "the task does not read sweep.current_trial().checkpoint"
 
 
 def open_session(
@@ -75,6 +74,8 @@ class Reporting:
         self._workspace, self._on_report = workspace, on_report
         self._writer = Writer()
         self._cheap = True
+        self._may_start_over = assignment.step > 0
+        self._offers = False  # an integration takes the checkpoints, and so resumes from them
         self.session = Session(
             trial,
             self.submit,
@@ -106,7 +107,8 @@ class Reporting:
 
     def offer(self, step: int, metrics: Mapping[str, Any], offer: Offer, last: bool) -> bool:
         """Report a step. Its checkpoint is taken if that is cheap, or if the driver wants it."""
-        report = self._describe(step, metrics, last)
+        self._offers, report = True, self._describe(step, metrics, last)
+        step = report.step
         if last or (self._cheap and offer.size <= SMALL):
             return self._send_now(report, offer).go_on
         verdict = self._ask(replace(report, offered=True))
@@ -130,12 +132,28 @@ class Reporting:
     def _describe(self, step: int, metrics: Mapping[str, Any], last: bool) -> m.Step:
         self._on_report()
         self._writer.check()
+        if self._may_start_over and self._starts_over(step):
+            self.session.steps_done, step = 0, 1
+            self.session.trial.step, self.session.trial.checkpoint = 0, None
         if not self._first:
             return m.Step(step, {}, None, last)
         self._workspace.bring_back()
         s, numbers = self.session, plain_metrics(metrics, self._assignment.metric)
         report = m.Step(step, numbers, None, last, s.fit, s.progress, frozenset(s.directions))
         return replace(report, source=s.source, advice=s.advice, stage=s.stage, summary=s.summary)
+
+    @property
+    def _reads_checkpoint(self) -> bool:
+        return getattr(self.session.trial, "asked", True)
+
+    def _starts_over(self, step: int) -> bool:
+        """Agree with the other ranks on whether this resumed attempt trains from the beginning."""
+        self._may_start_over = False
+        # A command may read SWEEP_STEP, which cannot be seen.
+        ignored = not (self._reads_checkpoint or self._assignment.job.settings.sweep.command)
+        if ignored and step > 1 and self._first:
+            print("The task did not read its checkpoint, so it starts at step 1.", file=sys.stderr)
+        return bool(self._link.ask(m.StartsOver(ignored or step == 1 if self._first else None)))
 
     def _send_now(self, report: m.Step, offer: Offer | None) -> m.Verdict:
         return self._send_with(report, *self._take(offer) if offer else (None, 0.0))
@@ -149,13 +167,12 @@ class Reporting:
         )
 
     def _ask(self, report: m.Step) -> m.Verdict:
-        s = self.session
-        doubt = s.unfaithful if getattr(s.trial, "asked", True) else _NEVER_ASKED
-        if doubt == _NEVER_ASKED and report.step == self._assignment.step + 1 > 1:
-            s.warn_unequal(doubt)
+        unfaithful = self.session.unfaithful
+        if not (self._reads_checkpoint or self._offers):
+            unfaithful = "the task does not read sweep.current_trial().checkpoint"
         waiting = m.Waiting(report.step, report.again)
         verdict: m.Verdict = self._link.ask(
-            replace(report, unfaithful=doubt) if self._first else waiting
+            replace(report, unfaithful=unfaithful) if self._first else waiting
         )
         self._cheap = verdict.cheap
         return verdict
