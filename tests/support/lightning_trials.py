@@ -16,6 +16,8 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 from sweep.integrations import lightning
+from sweep.trial.failure import StartOver
+from sweep.trial.messages import DirectionHint
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
 
 
@@ -27,7 +29,9 @@ class Report:
     last: bool
     fit: int | None = None
     progress: float | None = None
-    maximised: dict[str, str] = field(default_factory=dict)
+    directions: frozenset[DirectionHint] = frozenset()
+    stage: bool = False
+    unfaithful: str | None = None
 
 
 @dataclass
@@ -37,7 +41,9 @@ class Attempt:
     stopped: bool = False
     warnings: list[tuple[str, str]] = field(default_factory=list)
     final: dict[str, float] = field(default_factory=dict)
+    final_steps: dict[str, int] = field(default_factory=dict)
     unscored: str | None = None
+    gave_up: str | None = None  # why it asked for an attempt without a checkpoint
 
     @property
     def steps(self):
@@ -55,7 +61,8 @@ def attempt(task, folder, *, stop_at=None, after=None, trial=None, on_report=Non
     def submit(step, metrics, checkpoint, last):
         if checkpoint:
             checkpoint = shutil.copytree(checkpoint, Path(tempfile.mkdtemp(dir=folder), "kept"))
-        known = running.fit, running.progress, {h.metric: h.source for h in running.directions}
+        known = running.fit, running.progress, frozenset(running.directions)
+        known += running.stage, running.unfaithful
         outcome.reports.append(Report(step, dict(metrics), checkpoint, last, *known))
         if on_report:
             on_report(outcome)
@@ -72,9 +79,12 @@ def attempt(task, folder, *, stop_at=None, after=None, trial=None, on_report=Non
         outcome.result = task()
     except TrialStopped:
         outcome.stopped = True
+    except StartOver as reason:
+        outcome.gave_up = str(reason)
     finally:
         set_session(None)
     outcome.final, outcome.unscored = running.final, running.unscored
+    outcome.final_steps = running.final_steps
     return outcome
 
 

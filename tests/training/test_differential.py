@@ -107,22 +107,25 @@ def test_alone_in_a_trial_and_resumed_it_ends_the_same(recipe, tmp_path):
     assert (whole.warnings, whole.unscored) == ([], None)
     assert all("val/loss" in report.metrics for report in whole.reports[-1:])
 
-    # Each attempt keeps one step, and is killed as it reports the next.
     broken = Runs(recipe, tmp_path / "broken")
-    run, warnings = broken.as_trial(killed_at=2), []
+    if recipe.starts_again:
+        assert recipe.starts_again in whole.reports[-1].unfaithful
+        run = broken.as_trial(after=whole.reports[-1])
+        assert (run.result, run.steps, run.warnings) == (whole.result, whole.steps, [])
+        return
+
+    # Each attempt keeps one step, and is killed as it reports the next.
+    run = broken.as_trial(killed_at=2)
     for step in whole.steps:
         run = broken.as_trial(after=run.reports[0], killed_at=step + 2)
-        warnings += run.warnings
-        assert run.steps == whole.steps[step : step + 2]
-        if not recipe.warns:
+        assert (run.steps, run.warnings, run.gave_up) == (whole.steps[step : step + 2], [], None)
+        if not recipe.draws_differ:
             assert list(map(told, run.reports)) == list(map(told, whole.reports[step : step + 2]))
-    if recipe.warns:
-        assert {(kind, recipe.warns in text) for kind, text in warnings} == {("resume", True)}
-    else:
+    if not recipe.draws_differ:
         result, batches_again = run.result
-        assert (result, run.final, warnings) == (alone, whole.final, [])
-        assert (batches_again == batches) is recipe.starts_again
+        assert (result, run.final, run.final_steps) == (alone, whole.final, whole.final_steps)
+        assert batches_again < batches
 
 
 def told(report):
-    return report.metrics, report.last, report.fit, report.progress
+    return report.metrics, report.last, report.fit, report.progress, report.stage

@@ -1,5 +1,7 @@
 """What the integration tells the session besides the metrics: progress, direction and results."""
 
+from copy import deepcopy
+
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -73,7 +75,7 @@ def test_a_hooks_own_report_has_its_fit_and_progress(hook, tmp_path):
     assert told == [(0, 0.5), (0, 1), (1, 0.5), (1, 1), (None, None)]
 
 
-def test_who_says_that_higher_is_better(tmp_path):
+def test_who_says_which_direction_is_better(tmp_path):
     class ErrorRate(torchmetrics.classification.BinaryAccuracy):
         def compute(self):
             return 1 - super().compute()
@@ -86,6 +88,9 @@ def test_who_says_that_higher_is_better(tmp_path):
                     "acc": torchmetrics.Accuracy("binary"),
                     "error": ErrorRate(),
                     "complement": 1 - torchmetrics.Accuracy("binary"),
+                    "mislabelled": type(
+                        "WordInfoPreserved", (torchmetrics.MeanSquaredError,), {}
+                    )(),
                     "mse": torchmetrics.MeanSquaredError(),
                 }
             )
@@ -104,14 +109,112 @@ def test_who_says_that_higher_is_better(tmp_path):
                 pl.callbacks.ModelCheckpoint(monitor="kept", mode="max"),
                 pl.callbacks.ModelCheckpoint(monitor="val/loss"),
                 pl.callbacks.EarlyStopping("watched", mode="max"),
+                pl.callbacks.EarlyStopping("acc"),
             ]
 
-    assert attempt(lambda: fit(Scoring()), tmp_path).reports[0].maximised == {
-        "acc": "BinaryAccuracy.higher_is_better",
-        "val/quality": "BinaryF1Score.higher_is_better",
-        "kept": 'ModelCheckpoint(mode="max")',
-        "watched": 'EarlyStopping(mode="max")',
+    assert attempt(lambda: fit(Scoring()), tmp_path).reports[0].directions == {
+        ("acc", "max", "BinaryAccuracy.higher_is_better"),
+        ("acc", "min", 'EarlyStopping(mode="min")'),
+        ("mse", "min", "MeanSquaredError.higher_is_better"),
+        ("val/quality", "max", "BinaryF1Score.higher_is_better"),
+        ("val/loss", "min", 'ModelCheckpoint(mode="min")'),
+        ("kept", "max", 'ModelCheckpoint(mode="max")'),
+        ("watched", "max", 'EarlyStopping(mode="max")'),
     }
+
+
+class Headed(Model):
+    def __init__(self, backbone=None):
+        super().__init__()
+        self.backbone = backbone or torch.nn.Linear(1, 8)
+        self.layer = torch.nn.Sequential(self.backbone, torch.nn.Linear(8, 1))
+
+
+def worst_checkpoint():
+    """Keeps the first epoch's weights, since the loss falls."""
+    return pl.callbacks.ModelCheckpoint(monitor="val/loss", mode="max")
+
+
+def reset(model, initial, best):
+    for layer in model.layer:
+        layer.reset_parameters()
+    return model
+
+
+def loaded(model, state):
+    model.load_state_dict(state)
+    return model
+
+
+NEXT_MODELS = {
+    "the same module": (True, lambda model, initial, best: model),
+    "a copy of the result": (True, lambda model, *_: loaded(Headed(), model.state_dict())),
+    "its best checkpoint": (True, lambda model, initial, best: Headed.load_from_checkpoint(best)),
+    "a new head": (True, lambda model, *_: Headed(model.backbone)),
+    "a new module": (False, lambda *_: Headed()),
+    "a copy of the start": (False, lambda model, initial, best: deepcopy(initial)),
+    "the start reloaded": (False, lambda model, initial, best: loaded(model, initial.state_dict())),
+    "reset parameters": (False, reset),
+}
+
+
+@pytest.mark.parametrize(("stage", "make"), NEXT_MODELS.values(), ids=NEXT_MODELS)
+def test_a_fit_is_a_stage_if_it_continues_trained_weights(stage, make, tmp_path):
+    def task():
+        initial, keeper = Headed(), worst_checkpoint()
+        fit(model := deepcopy(initial), callbacks=[keeper])
+        fit(make(model, initial, keeper.best_model_path))
+
+    whole = attempt(task, tmp_path)
+    assert [report.stage for report in whole.reports] == [False, False, stage, stage]
+    for report in whole.reports[:3]:
+        rest = attempt(task, tmp_path, after=report)
+        assert [r.stage for r in rest.reports] == [False, False, stage, stage][report.step :]
+
+
+def test_folds_may_share_a_frozen_backbone_or_start_from_one_checkpoint(tmp_path):
+    def frozen():
+        backbone = torch.nn.Linear(1, 8).requires_grad_(False)
+        return [fit(Headed(backbone), max_epochs=1) for _ in range(2)]
+
+    def pretrained():
+        path = fit(Headed(), max_epochs=1).checkpoint_callback.best_model_path
+        for _ in range(2):
+            pl.Trainer(logger=False, max_epochs=2).fit(Headed(), ckpt_path=path)
+
+    assert [r.stage for r in attempt(frozen, tmp_path).reports] == [False, False]
+    assert [r.stage for r in attempt(pretrained, tmp_path).reports] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("options", "given", "step"),
+    [
+        ({}, lambda model, best: {"model": model}, None),
+        ({}, lambda model, best: {"ckpt_path": "best"}, 1),
+        ({"precision": "64-true"}, lambda model, best: {"ckpt_path": "best"}, 1),
+        ({}, lambda model, best: {"model": Model.load_from_checkpoint(best)}, 1),
+        ({}, lambda model, best: {"model": Model()}, 0),
+        ({"max_steps": 20, "val_check_interval": 8}, lambda model, best: {"model": model}, None),
+    ],
+)
+def test_final_metrics_name_the_step_of_their_weights(options, given, step, tmp_path):
+    def task():
+        model, keeper = Model(), worst_checkpoint()
+        trainer = fit(model, callbacks=[keeper], max_epochs=3, **options)
+        trainer.test(**given(model, keeper.best_model_path), verbose=False)
+
+    whole = attempt(task, tmp_path)
+    rest = attempt(task, tmp_path, after=whole.reports[1])
+    assert whole.final_steps == rest.final_steps == ({} if step is None else {"test/loss": step})
+
+
+def test_averaged_weights_in_the_tasks_checkpoint_belong_to_their_step(tmp_path):
+    def task():
+        fit(Model(), callbacks=[pl.callbacks.WeightAveraging(), keeper := worst_checkpoint()])
+        pl.Trainer(logger=False).test(Model.load_from_checkpoint(keeper.best_model_path))
+
+    run = attempt(task, tmp_path)
+    assert (run.final, run.final_steps) == ({"test/loss": run.curve()[0]}, {"test/loss": 1})
 
 
 def test_only_results_after_training_are_final(tmp_path):

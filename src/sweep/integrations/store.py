@@ -9,17 +9,18 @@ fit-0/, fit-1/    the same files from the task's earlier fits, if it made any
 
 import pickle
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sweep.processes.private import at_exit
 from sweep.record.folder import link_or_copy
-from sweep.trial.session import CurrentTrial
+from sweep.trial.session import CurrentTrial, active_session
 
 CHECKPOINT = "checkpoint.ckpt"
 PROGRESS = "progress.pkl"
@@ -35,10 +36,11 @@ class Progress:
     metrics: dict[str, float] = field(default_factory=dict)
     random_states: list[dict[str, Any]] = field(default_factory=list)  # by rank
     # Checkpoints of version 0.1.0 lack the rest.
-    reports: int = 0  # that this fit has made
     origin: tuple[int, int] = (0, 0)  # the epoch and the global step at which it began
     last_epoch_size: int | None = None
-    obstacle: str | None = None  # why the fit cannot go on from here, and must start again
+    obstacle: str | None = (
+        None  # why the fit cannot go on from here, so that the trial starts again
+    )
     parameter_groups: list[Any] = field(default_factory=list)  # by optimizer: names by group
     swapped_schedulers: bool = False
     trainer: int | None = None  # which of the task's Trainers
@@ -46,6 +48,7 @@ class Progress:
     folder: str = ""  # the trial's
     source: str = "lightning"
     readings: dict[str, Any] = field(default_factory=dict)  # the meter's
+    weights: dict[str, Any] = field(default_factory=dict)  # the fields of a `FitHistory`
 
 
 class Store:
@@ -62,22 +65,33 @@ class Store:
 
     def loggers_of(self, trial: CurrentTrial, trainer: int) -> list[Any]:
         """Describe the loggers of this Trainer, as they were at its newest checkpoint."""
-        folders = self._open(trial).glob("fit-*") if trial.checkpoint else ()
+        folders = self._open(trial).glob("fit-*")
         fits = [p for p in map(_read_progress, folders) if p and p.trainer == trainer]
         newest = max(fits, key=lambda progress: progress.fit, default=None)
-        return newest.loggers if newest and not newest.obstacle else []
+        return newest.loggers if newest else []
 
     def _open(self, trial: CurrentTrial) -> Path:
         if self._root is None:
             self._root = Path(tempfile.mkdtemp(prefix=f"sweep-{self._source}-", dir=self._scratch))
             at_exit(partial(shutil.rmtree, self._root, True))
-            # The sweep removes the checkpoint that we resume from once a newer one is reported.
-            progress = trial.checkpoint and _read_progress(trial.checkpoint)
-            if trial.checkpoint and progress and progress.source == self._source:
-                for earlier in trial.checkpoint.glob("fit-*"):
-                    _link(earlier, self._root / earlier.name)
-                _link(trial.checkpoint, self._root / f"fit-{progress.fit}", skip="fit-*")
+            # Reading `trial.checkpoint` would count as resuming from it.
+            folder = vars(trial)["checkpoint"]
+            if folder and (progress := _read_progress(folder)) and progress.source == self._source:
+                self._adopt(trial, progress, self._root)
         return self._root
+
+    def _adopt(self, trial: CurrentTrial, progress: Progress, root: Path) -> None:
+        """Link the checkpoint's files, which the sweep may remove, or start the trial again."""
+        assert trial.checkpoint
+        fits = {folder.name: folder for folder in trial.checkpoint.glob("fit-*")}
+        fits[f"fit-{progress.fit}"] = trial.checkpoint
+        obstacles = (p.obstacle for p in map(_read_progress, fits.values()) if p)
+        if (obstacle := next(filter(None, obstacles), None)) and (session := active_session()):
+            print(f"The trial starts again from its beginning: {obstacle}.", file=sys.stderr)
+            session.steps_done = 0
+            return
+        for name, folder in fits.items():
+            _link(folder, root / name, skip="fit-*")
 
 
 class FitFiles:
@@ -90,7 +104,6 @@ class FitFiles:
         self.state = self.folder / "state.pt"
         self.final = root / f"final-{number}.ckpt"
         self.progress = _read_progress(self.folder)
-        self.resume_from = self.checkpoint if self.progress and not self.progress.obstacle else None
         # A later fit has reported, so the sweep has all the steps of this one.
         self.superseded = any(int(p.name[4:]) > number for p in root.glob("fit-*"))
 
@@ -114,7 +127,10 @@ class FitFiles:
 
 def _read_progress(folder: Path) -> Progress | None:
     path = folder / PROGRESS
-    return Progress(**pickle.loads(path.read_bytes())) if path.exists() else None
+    if not path.exists():
+        return None
+    stored = pickle.loads(path.read_bytes())
+    return Progress(**{f.name: stored[f.name] for f in fields(Progress) if f.name in stored})
 
 
 def _link(source: Path, target: Path, skip: str = "") -> None:

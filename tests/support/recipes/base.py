@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader, TensorDataset
 @dataclass
 class Recipe:
     run: Callable[[], object]  # returns models, tensors and numbers, to be compared
-    warns: str = ""  # a part of the warning, if a resume cannot be exact
-    starts_again: bool = False  # whether a resume may train its first steps again
+    draws_differ: bool = False  # whether a resume goes on with other random numbers
+    starts_again: str = ""  # a part of the reason, if its last checkpoint cannot be resumed
     slow: bool = False  # left to `make test-cluster`
 
 

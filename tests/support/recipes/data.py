@@ -54,7 +54,7 @@ def augmentation_in_a_worker():
     return fit_on(DataLoader(Noisy(), 4, shuffle=True, num_workers=1), **HALVES)
 
 
-@recipe(warns="persistent loader workers")
+@recipe(draws_differ=True)
 def augmentation_in_a_persistent_worker():
     loader = DataLoader(Noisy(), 4, shuffle=True, num_workers=1, persistent_workers=True)
     return fit_on(loader, max_epochs=2)
@@ -140,7 +140,7 @@ def stream_with_a_shuffle_buffer():
     return fit_on(DataLoader(Buffered(random.randrange), 4), max_epochs=2, val_check_interval=2)
 
 
-@recipe(warns="in the same order")
+@recipe(draws_differ=True)
 def stream_that_shares_its_generator_with_dropout():
     stream = Buffered(lambda size: int(torch.randint(size, ())))
     return fit_on(DataLoader(stream, 4), max_epochs=1, val_check_interval=3)
@@ -221,7 +221,7 @@ def random_split_in_setup():
     return fit(Net(), data=[Split()], check_val_every_n_epoch=2, max_epochs=5)
 
 
-@recipe(warns="model.unlabelled")
+@recipe(starts_again="model.unlabelled")
 def second_loader_drawn_by_hand():
     class SemiSupervised(Net):
         def on_train_start(self):

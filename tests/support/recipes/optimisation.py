@@ -214,7 +214,7 @@ def warm_up_by_a_scheduler_that_lightning_does_not_know():
     return fit(Warming())
 
 
-@recipe(starts_again=True)
+@recipe(starts_again="replaced its optimizers")
 def switching_the_optimizer():
     def switch(trainer, model):
         if trainer.current_epoch == 1:
@@ -277,7 +277,7 @@ def compiled_by_inductor():
     return fit(model, max_epochs=2)
 
 
-@recipe(starts_again=True)
+@recipe(starts_again="added, removed or reshaped")
 def magnitude_pruning():
     return fit(Net(), callbacks.ModelPruning("l1_unstructured", amount=0.2))
 

@@ -165,7 +165,7 @@ def best_weights_kept_in_memory():
     return fit(Net(), Keeper())
 
 
-@recipe(starts_again=True)
+@recipe(starts_again="added, removed or reshaped")
 def growing_network():
     class Growing(Net):
         def on_train_epoch_start(self):
@@ -198,7 +198,7 @@ def checkpoint_without_the_backbone():
     return fit(Slim())
 
 
-@recipe(warns="hooks that the run put on the model")
+@recipe(starts_again="hooks on the model")
 def gradient_hook_added_late():
     class Damped(Net):
         def on_train_epoch_end(self):
@@ -341,7 +341,7 @@ def table_of_sample_weights():
     return fit(Weighing())
 
 
-@recipe(warns="model.steps")
+@recipe(starts_again="model.steps")
 def step_counter_from_itertools():
     class Counting(Net):
         def __init__(self):

@@ -50,7 +50,7 @@ def allow_saving_config_again(trainer: Any, trial: CurrentTrial) -> None:
     for callback in trainer.callbacks:
         if devices.named(callback, "SaveConfigCallback"):
             root = trainer.loggers[0].save_dir if trainer.loggers else trainer.default_root_dir
-            if trial.checkpoint or Path(root or ".").absolute().is_relative_to(trial.dir):
+            if vars(trial)["checkpoint"] or Path(root or ".").absolute().is_relative_to(trial.dir):
                 callback.overwrite = True
 
 

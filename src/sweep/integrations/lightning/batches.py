@@ -1,15 +1,10 @@
 """Records how an epoch's batches were drawn, so that a resume can draw the same ones again."""
 
-import pickle
-import zlib
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
-
-import numpy
-import torch
 
 from sweep.integrations.lightning import objects, private, randomness
 from sweep.integrations.lightning.changes import Baseline, Changes
@@ -25,7 +20,6 @@ class Epoch:
     fetches: int = 0
     random_states: dict[int, Any] = field(default_factory=dict)
     loader_states: dict[int, Changes] = field(default_factory=dict)
-    digest: int = 0  # of the last batch
 
 
 class Batches:
@@ -37,6 +31,7 @@ class Batches:
         self._addresses: set[objects.Address] = set()
         self._sizes: list[int] = []
         self._repeating: Epoch | None = None
+        self._has_fetched = False
         self.epoch: Epoch | None = None
 
     def start(self, loader: Any) -> None:
@@ -52,6 +47,13 @@ class Batches:
             self._before(self.epoch, START)
 
     def fetch(self, fetch: Callable[[], Any]) -> Any:
+        if not self._has_fetched:
+            self._has_fetched = True
+            with self._baseline.first_use(self._addresses):
+                return self._recorded(fetch)
+        return self._recorded(fetch)
+
+    def _recorded(self, fetch: Callable[[], Any]) -> Any:
         if (epoch := self.epoch) is None:
             return fetch()
         self._before(epoch, epoch.fetches)
@@ -61,11 +63,10 @@ class Batches:
         if previous > 0 and all(previous % size for size in self._sizes):
             del epoch.random_states[previous]
         epoch.fetches += 1
-        epoch.digest = _digest(batch)
         return batch
 
-    def repeat(self, saved: Epoch) -> bool:
-        """Load and drop the batches that were trained on. False if they were not the same."""
+    def repeat(self, saved: Epoch) -> None:
+        """Load and drop the batches that were trained on."""
         self._repeating = saved
         try:
             private.restart_loaders(self._trainer, new_workers=saved.starts_workers)
@@ -74,7 +75,6 @@ class Batches:
                 while self.epoch.fetches < saved.fetches:
                     private.drop_batch(self._trainer)
             private.forget_fetches(self._trainer)
-            return (self.epoch.fetches, self.epoch.digest) == (saved.fetches, saved.digest)
         finally:
             self._repeating = None
 
@@ -97,21 +97,6 @@ def is_stateful(loader: Any) -> bool:
     return hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
 
 
-def keeps_state(loader: Any, model: Any) -> bool:
-    """Whether loading the first sample draws random numbers or changes the data set."""
-    baseline = Baseline(dict)
-    baseline.add({"loader": (loader.dataset, loader.collate_fn)}, [model])
-    before = pickle.dumps(randomness.capture("cpu"))
-    try:
-        sample = loader.dataset[0]
-        loader.collate_fn(sample if loader.batch_sampler is None else [sample])
-        return baseline.has_changed() or pickle.dumps(randomness.capture("cpu")) != before
-    except Exception:  # a stream, or a data set that works only in a worker
-        return True
-    finally:
-        baseline.revert()
-
-
 def _validates_in_mid_epoch(trainer: Any) -> bool:
     interval = trainer.val_check_interval
     return trainer.enable_validation and not (
@@ -125,13 +110,3 @@ def _sizes(loaders: list[Any]) -> list[int]:
         with suppress(TypeError, NotImplementedError):
             sizes.append(len(loader) if isinstance(loader, Sized) else 0)
     return [size for size in sizes if size]
-
-
-def _digest(batch: Any) -> int:
-    if isinstance(batch, torch.Tensor | numpy.ndarray):
-        return objects.digest(batch, 16) if getattr(batch, "is_cpu", True) else 0
-    if isinstance(batch, Mapping):
-        batch = list(batch.values())
-    if isinstance(batch, list | tuple):
-        return hash(tuple(_digest(part) for part in batch[:4]))
-    return zlib.crc32(repr(batch).encode()) if isinstance(batch, int | float | str) else 0

@@ -1,19 +1,21 @@
 """Runs a task's calls of a Trainer's methods inside a trial."""
 
 import inspect
-import sys
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sweep.integrations.lightning import arguments, devices, loggers, private
 from sweep.integrations.lightning.private import hooks
 from sweep.integrations.store import Store
+from sweep.trial.failure import StartOver
 from sweep.trial.session import OWN, Session
+
+if TYPE_CHECKING:
+    from sweep.integrations.lightning.history import History
 
 Method = Callable[..., Any]
 
@@ -27,9 +29,14 @@ class Calls:
         self._depth = 0  # the calls that are running
         self._asked_for_several = False
         self._final: set[str] = set()
-        # The class of the newest fit's model, and a reference that does not keep it in memory.
-        self._fitted: tuple[type, weakref.ref[Any]] | None = None
-        self._scored: tuple[type, weakref.ref[Any]] | None = None  # the first that was evaluated
+        self._fitted: tuple[type, int] | None = None  # the newest fit's model class, and its fold
+        self._scored: tuple[type, int] | None = None  # the first that was evaluated
+
+    @cached_property
+    def _history(self) -> "History":
+        from sweep.integrations.lightning.history import History  # it imports torch
+
+        return History()
 
     def init(
         self,
@@ -75,40 +82,45 @@ class Calls:
         session.flush()  # an earlier fit may have ended in an error
         for name in self._final:
             session.final.pop(name, None)
+            session.final_steps.pop(name, None)
         call = inspect.signature(wrapped).bind(*args, **kwargs)
         saved = self._store.next_fit(session.trial)
         number = getattr(trainer, "sweep_number", None)
-        listener = _callback(pl, reporter.Reporter)(session, saved, number)
-        if saved.resume_from:
+        listener = _callback(pl, reporter.Reporter)(session, saved, self._history, number)
+        if saved.progress:
             with self._running(trainer):
                 _run_finders_apart(pl, trainer, lambda: wrapped(*args, **kwargs))
-            call.arguments["ckpt_path"] = str(saved.resume_from)
+            call.arguments["ckpt_path"] = str(saved.checkpoint)
             if "weights_only" in call.signature.parameters:
                 call.arguments["weights_only"] = False  # this trial wrote the file
-        elif saved.progress:
-            print(f"Resuming: the fit starts again, as {saved.progress.obstacle}.", file=sys.stderr)
         arguments.allow_saving_config_again(trainer, session.trial)
         session.fit = saved.number
         try:
-            with self._running(trainer, listener), hooks.listening(trainer, listener):
+            with (
+                self._running(trainer, listener),
+                hooks.listening(trainer, listener),
+                listener.cleanup,
+            ):
                 result = wrapped(*call.args, **call.kwargs)
-        except RuntimeError as error:
+        except Exception as error:
             if devices.chose_unused_parameters(trainer.strategy):
                 error.sweep_explicit = True  # type: ignore[attr-defined]
+            if listener.restoring:
+                raise StartOver(f"resuming raised {error!r}") from error
             raise
         finally:
             session.fit = session.progress = None
+            session.stage = False
             session.meter.stop()
         session.flush()
-        self._fitted = type(trainer.lightning_module), weakref.ref(trainer.lightning_module)
+        listener.after_fit(trainer)
+        self._fitted = type(trainer.lightning_module), self._history.folds
         if stand_in := arguments.checkpoint_stand_in(trainer):
             stand_in.best_model_path = str(listener.final_checkpoint(trainer) or "")
-        if saved.resume_from and saved.progress:
-            folders = saved.progress.folder, session.trial.dir
-            for callback in loggers.lost_best_checkpoints(trainer, *folders):
-                lost = f"{callback.best_model_path} is gone, so its last weights stand for its best"
-                session.warn_unequal(lost)
-                callback.best_model_path = str(listener.final_checkpoint(trainer) or "")
+        if saved.progress and (
+            lost := loggers.lost_best_checkpoint(trainer, saved.progress.folder, session.trial.dir)
+        ):
+            raise StartOver(f"its best checkpoint {lost} is gone")
         return result
 
     def evaluate(
@@ -130,10 +142,18 @@ class Calls:
         session.directions.update(results.directions)
         session.final.update(results.values)
         self._final.update(results.values)
+        step = self._history.step_of(results.weights, session.steps_done)
+        if trainer.ckpt_path and devices.is_sharded(trainer.strategy):
+            step = 0  # a rank cannot read such weights
+        for name in results.values:
+            session.final_steps.pop(name, None)
+            if step is not None:
+                session.final_steps[name] = step
         if session.metric and session.metric in results.values and self._fitted:
             self._scored = self._scored or self._fitted
-            if self._scored[0] is self._fitted[0] and self._scored[1] is not self._fitted[1]:
+            if self._scored[0] is self._fitted[0] and self._scored[1] != self._fitted[1]:
                 del session.final[session.metric]  # the last fold's is not the task's
+                session.final_steps.pop(session.metric, None)
                 session.unscored = (
                     f"The task gives {session.metric} for each of several models: return the one "
                     "number to score it by, such as their mean."

@@ -5,6 +5,7 @@ from typing import Any
 from sweep.integrations.lightning import metrics, private, randomness, resume
 from sweep.integrations.lightning.changes import Baseline
 from sweep.integrations.lightning.devices import named
+from sweep.integrations.lightning.history import Digests, digests
 from sweep.trial.messages import DirectionHint
 
 
@@ -14,11 +15,13 @@ class Results:
     def __init__(self) -> None:
         self.values: dict[str, float] = {}
         self.directions: set[DirectionHint] = set()
+        self.weights: Digests = []
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         logged = private.logged(private.current_results(trainer))
         self.directions = metrics.directions(trainer, logged)
         self.values = metrics.reduce(metrics.scalars(trainer), logged, trainer.world_size)
+        self.weights = digests(module)
 
     on_test_end = on_validation_end
 

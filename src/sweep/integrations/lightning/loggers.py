@@ -1,7 +1,6 @@
 """Lets a resumed trial go on in the runs of its loggers, and find its best checkpoint."""
 
 import csv
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +36,8 @@ def reopen(trainer: Any, runs: list[Run]) -> None:
             logger.save()
 
 
-def lost_best_checkpoints(trainer: Any, old_dir: str, new_dir: Path) -> Iterator[Any]:
-    """Yield each ModelCheckpoint whose best file is gone. One that moved with us is followed."""
+def lost_best_checkpoint(trainer: Any, old_dir: str, new_dir: Path) -> str | None:
+    """Name a ModelCheckpoint's best file that is gone. One that has moved is followed."""
     for callback in trainer.checkpoint_callbacks:
         path = str(getattr(callback, "best_model_path", "") or "")
         if not path or "://" in path or hasattr(callback, "sweep_stand_in"):
@@ -46,7 +45,8 @@ def lost_best_checkpoints(trainer: Any, old_dir: str, new_dir: Path) -> Iterator
         if Path(path).is_relative_to(old_dir) and not Path(path).exists():
             callback.best_model_path = path = str(new_dir / Path(path).relative_to(old_dir))
         if trainer.strategy.broadcast(not Path(path).exists()):
-            yield callback
+            return path
+    return None
 
 
 def _resumable(trainer: Any) -> list[Any]:

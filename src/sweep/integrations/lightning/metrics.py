@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from sweep.config.settings import Direction
 from sweep.integrations.lightning import private
 from sweep.integrations.lightning.devices import named
 from sweep.integrations.lightning.private import Logged
@@ -12,8 +13,11 @@ from sweep.trial.messages import DirectionHint
 from sweep.trial.process_group import gather
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {"sum": sum, "min": min, "max": max}
-# torchmetrics gives these `higher_is_better`, though lower is better.
-_MISLABELLED = ("SpectralDistortionIndex", "DaviesBouldinScore")
+# torchmetrics gives these a `higher_is_better` that is wrong, or holds for only a part of them.
+_MISLABELLED = (
+    *("SpectralDistortionIndex", "DaviesBouldinScore", "PerceptualPathLength"),
+    *("WordInfoPreserved", "BinaryFairness", "BinaryGroupStatRates"),
+)
 
 
 def scalars(trainer: Any) -> dict[str, float]:
@@ -37,38 +41,36 @@ def why_missing(trainer: Any, metric: str | None) -> str | None:
 
 
 def directions(trainer: Any, logged: Mapping[str, Logged]) -> set[DirectionHint]:
-    """Name the metrics for which higher is better, each with who says so."""
+    """Give all that the task's metrics and callbacks say about directions, conflicts included."""
     members: dict[str, Any] = {}
     for module in trainer.lightning_module.modules():
         if named(module, "MetricCollection"):  # whose results may be logged as plain numbers
             members |= zip(module.keys(), module.children(), strict=False)  # `items` moves state
     members |= {name: how.metric for name, how in logged.items() if how.metric is not None}
-    found = {
-        name: f"{type(metric).__name__}.higher_is_better"
+    hints = {
+        DirectionHint(name, direction, f"{type(metric).__name__}.higher_is_better")
         for name, metric in members.items()
-        if _says_higher_is_better(metric)
+        if (direction := _direction(metric))
     }
     for callback in trainer.callbacks:
         for kind in ("EarlyStopping", "ModelCheckpoint"):
-            if (
-                named(callback, kind)
-                and getattr(callback, "mode", None) == "max"
-                and callback.monitor
-            ):
-                found[callback.monitor] = f'{kind}(mode="max")'
-    return {DirectionHint(name, "max", source) for name, source in found.items()}
+            if named(callback, kind) and callback.monitor:
+                source = f'{kind}(mode="{callback.mode}")'
+                hints.add(DirectionHint(callback.monitor, callback.mode, source))
+    return hints
 
 
-def _says_higher_is_better(metric: Any) -> bool:
-    """Whether the class that computes it says so. A subclass may compute 1 - accuracy."""
-    if getattr(metric, "higher_is_better", None) is not True or named(metric, *_MISLABELLED):
-        return False
+def _direction(metric: Any) -> Direction | None:
+    """Ask the class that computes the metric. A subclass may compute 1 - accuracy."""
+    higher = getattr(metric, "higher_is_better", None)
+    if not isinstance(higher, bool) or named(metric, *_MISLABELLED):
+        return None
     for kind in type(metric).__mro__:
         if "higher_is_better" in vars(kind) or kind.__module__.startswith("torchmetrics."):
-            return True
+            return "max" if higher else "min"
         if {"compute", "update"} & vars(kind).keys():
             break
-    return False
+    return None
 
 
 def publish(trainer: Any, values: Mapping[str, float]) -> None:

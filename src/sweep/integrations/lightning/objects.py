@@ -1,5 +1,6 @@
 """Finds the mutable objects that a run can reach, and tells what has changed in each."""
 
+import os
 import random
 import sys
 import sysconfig
@@ -23,14 +24,14 @@ Address = tuple[str | int, ...]  # the names and indices that lead to an object
 MAX_ITEMS = 5000  # a longer container is data: it is watched, but its items are not
 PLAIN = (bool, int, float, complex, str, bytes, type(None))
 _GENERATORS = (torch.Generator, random.Random, numpy.random.RandomState, numpy.random.BitGenerator)
-# Their objects stand for something outside the process, which each attempt opens anew.
-_SERVICES = {
+# Packages whose objects are handles: files, connections, locks and the like, which cannot be saved.
+_HANDLE_PACKAGES = {
     *("_thread", "threading", "queue", "socket", "ssl", "subprocess", "multiprocessing"),
     *("concurrent", "logging", "tempfile", "sqlite3", "mmap", "h5py", "lmdb", "fsspec", "filelock"),
     *("tqdm", "rich", "matplotlib", "wandb", "mlflow", "comet_ml", "neptune", "clearml", "aim"),
     *("tensorboard", "tensorboardX", "botocore", "boto3", "requests", "urllib3", "psutil", "ray"),
 }
-_SERVICE_CLASSES = {"Logger", "SummaryWriter", "RemovableHandle", "Profiler", "profile"}
+_HANDLE_CLASSES = {"Logger", "SummaryWriter", "RemovableHandle", "Profiler", "profile"}
 # Their objects are not looked into, unless they are of the classes below.
 _CLOSED = {"torch", "numpy", "pandas", "pyarrow", "hydra", "lightning", "pytorch_lightning"}
 _DATA_CLASSES = {"Dataset", "Sampler", "DataLoader", "LightningDataModule"}
@@ -47,6 +48,8 @@ class Gone:
 
 class Watched:
     """An object's entries as they were at first. Subclasses read and write one kind of object."""
+
+    has_attributes = False  # otherwise it counts as a part of the object that holds it
 
     def __init__(self, target: Any) -> None:
         self.target = target
@@ -72,6 +75,8 @@ class Watched:
 
 
 class _Attributes(Watched):
+    has_attributes = True
+
     def read(self) -> dict[Any, Any]:
         slots = {name: getattr(self.target, name, Gone) for name in _slots(type(self.target))}
         return private.own_attributes({**getattr(self.target, "__dict__", {})} | slots)
@@ -88,6 +93,8 @@ class _Attributes(Watched):
 
 
 class _Class(Watched):
+    has_attributes = True
+
     def read(self) -> dict[Any, Any]:
         items = vars(self.target).items()
         return {k: v for k, v in items if not k.startswith("__") or isinstance(v, FunctionType)}
@@ -102,6 +109,8 @@ class _Class(Watched):
 
 class _Function(Watched):
     """The global and enclosed variables that a function names."""
+
+    has_attributes = True
 
     def _cells(self) -> dict[str, Any]:
         names = self.target.__code__.co_freevars
@@ -146,14 +155,10 @@ class _Items(Watched):
             yield from items.items() if isinstance(items, dict) else enumerate(items)
 
     def changed(self) -> list[Any]:
-        now, first = self.target, self.first[None]
-        equal = len(now) == len(first) and all(map(is_, now, first))
-        if equal and isinstance(now, dict):
-            equal = all(map(is_, now.values(), first.values()))
-        return [] if equal else [None]
+        return [] if same_items(self.target, self.first[None]) else [None]
 
 
-class _Generator(Watched):
+class RandomGenerator(Watched):
     def read(self) -> dict[Any, Any]:
         if isinstance(self.target, numpy.random.BitGenerator):
             return {None: self.target.state}
@@ -271,7 +276,32 @@ def same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and type(a) in PLAIN and a == b)
 
 
-def digest(array: Any, size: int) -> int:
+def same_items(a: Any, b: Any) -> bool:
+    equal = len(a) == len(b) and all(map(is_, a, b))
+    return equal and (not isinstance(a, dict) or all(map(is_, a.values(), b.values())))
+
+
+def is_unset(value: Any) -> bool:
+    """Whether this is what an attribute holds before its first use."""
+    if isinstance(value, dict | list | tuple | set):
+        return all(item is None for item in (value.values() if isinstance(value, dict) else value))
+    return value is None or value is False or value is Gone
+
+
+def holds_only_handles(value: Any, depth: int = 3) -> bool:
+    """Whether this is a handle, or handles in containers and in objects that add only names."""
+    if value is None or is_handle(type(value)):
+        return True
+    if isinstance(value, dict | list | tuple):
+        items = list(value.values() if isinstance(value, dict) else value)
+    elif attributes := getattr(value, "__dict__", None):
+        items = [v for v in attributes.values() if not isinstance(v, str | bool | os.PathLike)]
+    else:
+        return False
+    return depth > 0 and all(holds_only_handles(item, depth - 1) for item in items)
+
+
+def digest(array: Any, size: int, *, as_float: bool = False) -> int:
     """Hash about `size` values of an array, equally on any device. 0 if they cannot be read."""
     try:
         flat = (array.detach() if torch.is_tensor(array) else array).squeeze()
@@ -280,6 +310,7 @@ def digest(array: Any, size: int) -> int:
         flat = flat.reshape(-1)
         flat = flat[:: max(1, len(flat) // size) | 1]
         if torch.is_tensor(flat):
+            flat = flat.float() if as_float and flat.is_floating_point() else flat
             flat = flat.cpu().clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy()
         return zlib.crc32(repr(flat.tolist()).encode() if flat.dtype == object else flat.tobytes())
     except (RuntimeError, ValueError, TypeError):  # sparse, lazy, or on the meta device
@@ -292,11 +323,11 @@ def holds_data(kind: type) -> bool:
 
 
 @_by_class
-def is_service(kind: type) -> bool:
+def is_handle(kind: type) -> bool:
     """Whether objects of this class are files, connections, threads or the like."""
     return issubclass(kind, IOBase) or any(
-        _package(base) in _SERVICES
-        or (base.__name__ in _SERVICE_CLASSES and _package(base) in _CLOSED)
+        _package(base) in _HANDLE_PACKAGES
+        or (base.__name__ in _HANDLE_CLASSES and _package(base) in _CLOSED)
         for base in kind.__mro__
     )
 
@@ -307,7 +338,7 @@ def _watcher(kind: type) -> type[Watched] | None:
         return None
     for kinds, watcher in (
         ((torch.Tensor, numpy.ndarray), Array),
-        (_GENERATORS, _Generator),
+        (_GENERATORS, RandomGenerator),
         (dict, _Keys),
         ((list, deque, set), _Items),
         (FunctionType, _Function),
@@ -317,7 +348,7 @@ def _watcher(kind: type) -> type[Watched] | None:
             return watcher
     if _package(kind) == "pandas" and kind.__name__ in ("DataFrame", "Series"):
         return _Table
-    if is_service(kind) or _is_ours(kind.__module__):
+    if is_handle(kind) or _is_ours(kind.__module__):
         return None
     library = _package(kind) in _CLOSED or (
         _package(kind) in sys.stdlib_module_names and _package(kind) != "__main__"

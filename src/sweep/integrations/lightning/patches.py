@@ -5,7 +5,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from sweep.integrations.lightning import prepare
 from sweep.integrations.lightning.calls import Calls
 from sweep.integrations.lightning.private import hooks
 from sweep.trial.session import active_session
@@ -37,6 +36,8 @@ def apply(pl: ModuleType) -> None:
         def wrapper(wrapped: Callable[..., Any], trainer: Any, args: Any, kwargs: Any) -> Any:
             if (session := active_session()) is None:
                 return wrapped(*args, **kwargs)
+            # A copied or unpickled model has not been through its `__init__`.
+            hooks.lock_prepare_data(pl, [*args, *kwargs.values()])
             return handler(_calls, pl, session, wrapped, trainer, args, kwargs)
 
         return wrapper
@@ -44,8 +45,8 @@ def apply(pl: ModuleType) -> None:
     hooks.wrap_trainer(pl, {name: routed(handler) for name, handler in _HANDLERS.items()})
     hooks.hook_loops(pl)
     hooks.leave_signals_alone(pl)
-    hooks.decorate_prepare_data(pl, prepare.locked)
-    hooks.patch_loggers(pl)
+    hooks.lock_prepare_data_of_new_objects(pl)
+    hooks.reserve_logger_versions(pl)
 
 
 def apply_to_tracker(module: ModuleType) -> None:

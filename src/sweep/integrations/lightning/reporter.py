@@ -2,7 +2,9 @@
 
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,11 +20,13 @@ from sweep.integrations.lightning import (
     schedule,
 )
 from sweep.integrations.lightning.devices import is_sharded
+from sweep.integrations.lightning.history import FitHistory, History, digests
+from sweep.integrations.lightning.private import hooks
 from sweep.integrations.lightning.resume import FitState
 from sweep.integrations.lightning.saver import Saver
 from sweep.integrations.store import FitFiles, Progress
 from sweep.trial.process_group import gather
-from sweep.trial.session import Offer, Session, Write
+from sweep.trial.session import Offer, Session, TrialStopped, Write
 
 
 class Reporter:
@@ -32,12 +36,14 @@ class Reporter:
     then the task's own hooks, callbacks and schedulers have all run.
     """
 
-    def __init__(self, session: Session, files: FitFiles, trainer_number: int | None) -> None:
+    def __init__(
+        self, session: Session, files: FitFiles, history: History, trainer_number: int | None
+    ) -> None:
         self._session, self._trial, self._files = session, session.trial, files
-        self._trainer_number = trainer_number
+        self._history, self._trainer_number = history, trainer_number
+        self._weights: FitHistory | None = None
         self._steps = session.steps_done
-        self._resumed = resumed = files.progress if files.resume_from else None
-        self._reports = resumed.reports if resumed else 0
+        self._resumed = resumed = files.progress
         self._origin = resumed.origin if resumed else (0, 0)
         self._last_epoch_size = resumed.last_epoch_size if resumed else None
         self._scored = bool(resumed and session.awaited in resumed.metrics)
@@ -45,6 +51,9 @@ class Reporter:
         self._just_validated = self._due = False
         self._sanity_steps = 0
         self._validation: dict[str, float] = {}
+        self._sanity_check = ExitStack()
+        self.cleanup = ExitStack()  # to close when `fit` has returned
+        self.restoring = False  # whether an error may come from the resume, and not from the task
         self.saver = Saver(session, files)
 
     def after_loading(self, trainer: Any) -> None:
@@ -54,10 +63,44 @@ class Reporter:
     def after_setup(self, trainer: Any) -> None:
         if trainer.state.fn == "fit":  # and not a `test` that one of its hooks calls
             self._state = FitState(self._session, self._files, trainer)
+            if self._resumed:
+                self.restoring = True
+                self._begin_history(trainer)
             self._session.directions.update(metrics.directions(trainer, {}))
             self._session.meter.watch(
                 lambda: trainer.lightning_module, is_sharded(trainer.strategy)
             )
+
+    def _begin_history(self, trainer: Any) -> None:
+        if self._resumed and self._resumed.weights:
+            self._weights = self._history.resume(self._resumed.weights)
+        else:
+            self._weights = self._history.begin(digests(trainer.lightning_module))
+        self._session.stage = self._weights.stage
+
+    def on_sanity_check_start(self, trainer: Any, module: Any) -> None:
+        self._sanity_check.enter_context(self._state.sanity_check())
+
+    def on_sanity_check_end(self, trainer: Any, module: Any) -> None:
+        self._sanity_check.close()
+
+    def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
+        if isinstance(exception, TrialStopped):
+            for logger in trainer.loggers:
+                self.cleanup.enter_context(hooks.finishing_as_success(logger))
+
+    def after_fit(self, trainer: Any) -> None:
+        if self._weights:
+            self._history.end(digests(trainer.lightning_module), trainer.global_step)
+
+    def saving(
+        self, trainer: Any, checkpoint: Mapping[str, Any], path: str
+    ) -> AbstractContextManager[None]:
+        """Note a checkpoint that the task saves inside, since it may load these weights later."""
+        if self._weights:
+            weights = digests(trainer.lightning_module, checkpoint.get("state_dict"))
+            self._weights.add(weights, trainer.global_step)
+        return self.saver.watching(trainer, checkpoint, path)
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         if self._resumed and self._resumed.swapped_schedulers:
@@ -92,7 +135,9 @@ class Reporter:
 
     def after_start(self, trainer: Any) -> None:
         self._state.after_start()
-        if self._resumed and not self._resumes_mid_epoch:
+        if not self._resumed:
+            self._begin_history(trainer)
+        elif not self._resumes_mid_epoch:
             self._state.restore()
         self._session.meter.start(self._resumed.readings if self._resumed else None)
 
@@ -191,7 +236,7 @@ class Reporter:
         self._report(trainer, mid_epoch=False)
 
     def _report(self, trainer: Any, *, mid_epoch: bool) -> None:
-        self._due = False
+        self._due = self.restoring = False
         if self._is_silent():
             return
         session, ranks = self._session, self._trial.world_size
@@ -202,20 +247,20 @@ class Reporter:
         self._scored = self._scored or session.awaited in (*values, *session.meter.names)
         if not self._scored:
             session.unscored = metrics.why_missing(trainer, session.awaited) or session.unscored
-        self._reports += 1
-        if self._files.progress and self._reports <= self._files.progress.reports:
-            session.meter.start()
-            return  # the fit has started again, and the sweep has this step
         finished = not mid_epoch and schedule.is_finished(trainer)
         last = finished or (
             schedule.validates(trainer)
             and not schedule.validates_again(trainer, mid_epoch=mid_epoch)
         )
         share = schedule.share_done(trainer, self._origin, self._last_epoch_size)
-        self._steps += 1
         session.progress = None
         obstacle = next(filter(None, gather(self._state.obstacle(), ranks)), None)
+        if not (obstacle or finished) and self._state.between_reloads():
+            obstacle = "its loaders were made in an earlier epoch"
         session.unfaithful = obstacle or session.unfaithful
+        history, weights = self._weights, digests(trainer.lightning_module)
+        assert history
+        history.add_report(weights, trainer.global_step, session.steps_done + 1)
 
         def take() -> Write | None:
             with randomness.kept(self._trial.device):
@@ -227,7 +272,6 @@ class Reporter:
                     validation_interval=trainer.val_check_batch,
                     metrics=values,
                     random_states=gather(randomness.capture(self._trial.device), ranks),
-                    reports=self._reports,
                     origin=self._origin,
                     last_epoch_size=self._last_epoch_size,
                     obstacle=obstacle,
@@ -237,9 +281,11 @@ class Reporter:
                     loggers=[] if self._trial.rank else loggers.describe(trainer),
                     folder=str(self._trial.dir),
                     readings=session.meter.state(),
+                    weights={name: copy(value) for name, value in vars(history).items()},
                 )
                 return self.saver.take(trainer, self._state, progress)
 
         size = max(gather(self._state.size(), ranks))
         session.meter.share_peak(partial(gather, world_size=ranks))
         session.report(values, Offer(take, size), last, share)
+        self._steps = session.steps_done

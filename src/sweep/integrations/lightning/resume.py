@@ -3,16 +3,18 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
 import torch
 
 from sweep.integrations.lightning import metrics, objects, private, randomness, schedule
-from sweep.integrations.lightning.batches import Batches, is_stateful, keeps_state
-from sweep.integrations.lightning.changes import Anchors, Baseline, Changes
+from sweep.integrations.lightning.batches import Batches, is_stateful
+from sweep.integrations.lightning.changes import Anchors, Baseline, Changes, loss
 from sweep.integrations.lightning.devices import is_sharded, named
 from sweep.integrations.store import FitFiles
+from sweep.trial.failure import StartOver
 from sweep.trial.process_group import gather
 from sweep.trial.session import Session
 
@@ -67,7 +69,6 @@ class FitState:
         self._settings = private.settings(trainer)
         self._hooks = 0
         self._saved: Changes | None = None
-        self._doubts: dict[str, None] = {}
         self.batches = Batches(self._baseline, trainer)
 
     def _anchors(self) -> Anchors:
@@ -89,6 +90,10 @@ class FitState:
         if own and not self._sharded:
             self._baseline.add_whole(own, [self._model])
 
+    def sanity_check(self) -> AbstractContextManager[None]:
+        """A resume skips it, and so does not open what it opens."""
+        return self._baseline.first_use()
+
     def before_training(self) -> None:
         self._optimizers = list(self._trainer.optimizers)
         self._schedulers = [config.scheduler for config in self._trainer.lr_scheduler_configs]
@@ -98,7 +103,7 @@ class FitState:
         self._hooks = private.count_hooks(self._model)
 
     def obstacle(self) -> str | None:
-        """Say why Lightning could not load a checkpoint of this moment, if it could not."""
+        """Say why the fit could not go on from a checkpoint of this moment, if it could not."""
         if [*map(id, self._optimizers)] != [*map(id, self._trainer.optimizers)]:
             return "the run replaced its optimizers"
         now = _layout(self._model)
@@ -106,17 +111,18 @@ class FitState:
             first, last = self._layout.get(name), now.get(name)
             if not (first and last and first[0] == last[0] and first[1] in (None, last[1])):
                 return f"the run added, removed or reshaped {name}"
+        if private.count_hooks(self._model) > self._hooks:
+            return "the run put hooks on the model"
         return None
 
     def size(self) -> int:
         """Estimate the bytes of the model's weights."""
         return sum(4 * shape.numel() for _, shape in self._layout.values() if shape)
 
-    def shortfall(self, ranks: list[Changes]) -> str | None:
-        """Say what a resume from these changes is already known to lack."""
-        if self._sharded:
-            return "the attributes of a sharded model are not restored"
-        return next((f"it cannot restore {name}" for each in ranks for name in each.lost), None)
+    def between_reloads(self) -> bool:
+        """Whether the loaders date from an earlier epoch, so that a resume cannot make them."""
+        age = self._trainer.current_epoch - private.last_reloads(self._trainer)[0]
+        return bool(0 < age < self._trainer.reload_dataloaders_every_n_epochs)
 
     def parameter_groups(self) -> list[list[list[str | None]]]:
         names = {id(parameter): name for name, parameter in self._model.named_parameters()}
@@ -163,10 +169,7 @@ class FitState:
         if mid_epoch:
             extra["epoch_sums"] = dict(private.training_results(trainer))
             extra["batches"] = self.batches.epoch
-        changes = self._baseline.save(extra)
-        if private.count_hooks(self._model) > self._hooks:
-            changes.lost.append("hooks that the run put on the model")
-        return _gather_changes(changes, self._session.trial.world_size)
+        return _gather_changes(self._baseline.save(extra), self._session.trial.world_size)
 
     def swapped_schedulers(self) -> bool:
         now = [id(config.scheduler) for config in self._trainer.lr_scheduler_configs]
@@ -176,6 +179,8 @@ class FitState:
         """Make the loaders as the first attempt did, or as the last reload did."""
         trainer, progress = self._trainer, self._files.progress
         assert progress
+        if (ranks := len(progress.random_states)) != self._session.trial.world_size:
+            print(f"Resuming with the state of the first of {ranks} workers.", file=sys.stderr)
         self._saved = self._read()
         if had_sanity_check:
             with randomness.kept(self._session.trial.device):
@@ -212,7 +217,7 @@ class FitState:
             metrics.publish(trainer, progress.metrics)
         if trial.rank < len(progress.random_states):
             randomness.restore(progress.random_states[trial.rank], trial.device)
-        self._warn()
+        self._saved = None
 
     def _restore_loaders(self, extra: dict[str, Any]) -> None:
         trainer, progress = self._trainer, self._files.progress
@@ -221,32 +226,22 @@ class FitState:
         validation = self._val_loader.flattened if self._val_loader is not None else []
         if every := trainer.reload_dataloaders_every_n_epochs:
             private.set_last_reloads(trainer, extra["reloads"])
-            if 0 < trainer.current_epoch - extra["reloads"][0] < every:
-                self._doubt("its loaders were made again between two reloads")
-        for loader in training + (validation if extra["has_validated"] else []):
-            if getattr(loader, "persistent_workers", False):
-                if not any(loader is other for other in training):
-                    iter(loader)  # starting its workers draws a number
-                if keeps_state(loader, self._model):
-                    self._doubt("its persistent loader workers lost their random states")
-        if progress.mid_epoch and not all(map(is_stateful, training)):
-            same = len(progress.random_states) == self._session.trial.world_size
-            if epoch := same and not any(map(is_stateful, training)) and extra.get("batches"):
-                print(f"Resuming: passing over {epoch.fetches} batches.", file=sys.stderr)
-            if not (epoch and self.batches.repeat(epoch)):
-                self._doubt("its loader did not give the epoch's batches in the same order")
+        for loader in validation if extra["has_validated"] else []:
+            if getattr(loader, "persistent_workers", False) and not any(
+                loader is other for other in training
+            ):
+                iter(loader)  # starting its workers draws a number
+        same_ranks = len(progress.random_states) == self._session.trial.world_size
+        if same_ranks and (epoch := extra.get("batches")) and not any(map(is_stateful, training)):
+            print(f"Resuming: passing over {epoch.fetches} batches.", file=sys.stderr)
+            self.batches.repeat(epoch)
         self._saved = self._read()  # iterating has changed the loaders, and what they refer to
         extra.update(self._apply(loaders_exist=not every))
 
     def _read(self) -> Changes | None:
-        trial, progress = self._session.trial, self._files.progress
-        assert progress
-        if not self._files.state.exists():
-            if not progress.finished:
-                self._doubt("its checkpoint holds only what Lightning saves")
+        trial = self._session.trial
+        if not self._files.state.exists():  # version 0.1.0 saved only what Lightning does
             return None
-        if self._sharded:
-            self._doubt("the attributes of a sharded model are not restored")
 
         def place(storage: Any, location: str) -> Any:
             on_cpu = "cpu" in (location, trial.device)
@@ -257,11 +252,10 @@ class FitState:
             )
 
         ranks = torch.load(self._files.state, map_location=place, weights_only=False)
+        if reason := loss([Changes(**each) for each in ranks]):
+            raise StartOver(reason)
         own = Changes(**ranks[0])
-        if len(ranks) != trial.world_size:
-            if not progress.finished:
-                self._doubt(f"it had {len(ranks)} workers and now has {trial.world_size}")
-        elif trial.rank:
+        if trial.rank and len(ranks) == trial.world_size:
             shared, own = own.tensors, Changes(**ranks[trial.rank])
             own.tensors = [shared[i] if t is None else t for i, t in enumerate(own.tensors)]
         return own
@@ -270,26 +264,7 @@ class FitState:
         if self._saved is None:
             return {}
         self._weights = dict(_tensors(self._model))
-        try:
-            extra, missing = self._baseline.apply(self._saved, self._trainer.strategy.root_device)
-        except Exception as error:  # the task's code may have changed since
-            self._doubt(f"its saved state could not be loaded ({error})")
-            return {}
-        missing = [name for name in missing if loaders_exist or "_dataloader." not in name]
-        if names := [*self._saved.lost, *missing]:
-            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-            self._doubt(f"it could not restore {', '.join(names[:3])}{more}")
-        return extra
-
-    def _doubt(self, reason: str) -> None:
-        self._doubts[reason] = None
-
-    def _warn(self) -> None:
-        trial = self._session.trial
-        doubts = dict.fromkeys(d for r in gather(self._doubts, trial.world_size) for d in r)
-        self._saved = None
-        if doubts:
-            self._session.warn_unequal("; ".join(doubts))
+        return self._baseline.apply(self._saved, self._trainer.strategy.root_device, loaders_exist)
 
 
 def _tensors(model: Any) -> Iterator[tuple[str, Any]]:

@@ -13,6 +13,8 @@ from typing import Any, BinaryIO, NamedTuple
 import torch
 
 from sweep.integrations.lightning import objects, private
+from sweep.integrations.lightning.changes import loss
+from sweep.integrations.lightning.devices import is_sharded
 from sweep.integrations.lightning.resume import FitState
 from sweep.integrations.store import FitFiles, Progress
 from sweep.trial.meter import PEAK_MEMORY
@@ -22,7 +24,7 @@ from sweep.trial.snapshot import Snapshot, reserve
 _PICKLING_ERRORS = (pickle.PicklingError, AttributeError, TypeError)
 
 
-class _Theirs(NamedTuple):
+class _TaskCheckpoint(NamedTuple):
     """A checkpoint that the task has written itself."""
 
     path: str
@@ -37,7 +39,7 @@ class Saver:
         self.unpicklable = self._prepared = False
         self.saved_at: int | None = None  # the global step of the newest checkpoint
         self._dumped: dict[str, Any] | None = None  # while a strategy writes ours
-        self._theirs: _Theirs | None = None
+        self._theirs: _TaskCheckpoint | None = None
         self._copied: set[str] = set()
 
     def prepare(self, trainer: Any) -> None:
@@ -66,7 +68,9 @@ class Saver:
         yield
         if trainer.is_global_zero and private.saves_plainly(trainer):
             with suppress(Exception):  # a URL, or weights only
-                self._theirs = _Theirs(path, _stamp(path), trainer.global_step, _bulk(checkpoint))
+                self._theirs = _TaskCheckpoint(
+                    path, _stamp(path), trainer.global_step, _bulk(checkpoint)
+                )
 
     def take(self, trainer: Any, state: FitState, progress: Progress) -> Write | None:
         """Take the checkpoint, on every rank. Rank 0 gets a way to write it later."""
@@ -88,11 +92,14 @@ class Saver:
         self.saved_at = trainer.global_step
         if not (ranks := state.save(checkpoint, mid_epoch=progress.mid_epoch)):
             return None
-        self._session.unfaithful = state.shortfall(ranks) or progress.obstacle
+        progress.obstacle = progress.obstacle or loss(ranks)
         try:
             snapshots[files.state] = Snapshot([vars(changes) for changes in ranks])
-        except (RuntimeError, *_PICKLING_ERRORS):  # a resume says what it lacks
-            self._session.unfaithful = "its checkpoint holds only what Lightning saves"
+        except (RuntimeError, *_PICKLING_ERRORS) as error:
+            progress.obstacle = f"its state could not be saved ({error})"
+        self._session.unfaithful = progress.obstacle
+        if is_sharded(trainer.strategy):
+            self._session.unfaithful = "the attributes of a sharded model are not restored"
 
         @contextmanager
         def write() -> Iterator[Path]:

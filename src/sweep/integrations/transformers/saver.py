@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from sweep import patching
-from sweep.integrations.lightning.changes import Anchors, Baseline, Changes
+from sweep.integrations.lightning.changes import Anchors, Baseline, Changes, loss
 from sweep.integrations.store import FitFiles, Progress
 from sweep.record.folder import link_or_copy
+from sweep.trial.failure import StartOver
 from sweep.trial.process_group import gather
 from sweep.trial.session import Session, Write
 from sweep.trial.snapshot import Staging
@@ -42,26 +43,21 @@ class Saver:
         return sum(4 * p.numel() for p in model.parameters() if p.requires_grad or not adapter)
 
     def begin(self) -> None:
-        """Give a resumed fit's callbacks their state, and warn of what it lacks."""
+        """Give a resumed fit's callbacks their state, or start the trial again."""
         self._baseline.mark_started()
-        if not (progress := self._files.progress):
+        if not self._files.progress:
             return
-        trial, doubts = self._session.trial, [progress.obstacle] if progress.obstacle else []
-        ranks = torch.load(self._files.state, map_location="cpu", weights_only=False)
-        if len(ranks) != trial.world_size:
-            doubts.append(f"it had {len(ranks)} workers and now has {trial.world_size}")
+        args = self._trainer.args
         try:
-            changes = Changes(**ranks[trial.rank % len(ranks)])
-            extra, missing = self._baseline.apply(changes, self._trainer.args.device)
+            stored = torch.load(self._files.state, map_location="cpu", weights_only=False)
+            ranks = [Changes(**each) for each in stored]
+            extra = self._baseline.apply(ranks[self._session.trial.rank % len(ranks)], args.device)
         except Exception as error:  # the task's code may have changed since
-            extra, missing = {}, [f"its callbacks ({error})"]
-        doubts += [f"it could not restore {name}" for name in missing]
-        if self._trainer.args.load_best_model_at_end and not os.path.isdir(
-            extra.get("best") or "."
-        ):
-            doubts.append(f"{extra['best']} is gone, and was its best")
-        if doubts:
-            self._session.warn_unequal("; ".join(doubts))
+            raise StartOver(f"resuming raised {error!r}") from error
+        if reason := loss(ranks):
+            raise StartOver(reason)
+        if args.load_best_model_at_end and not os.path.isdir(extra["best"] or "."):
+            raise StartOver(f"its best checkpoint {extra['best']} is gone")
 
     def take(self, progress: Progress) -> Write | None:
         """Take the checkpoint, on every rank. The model is written now, by its own method."""
@@ -83,10 +79,9 @@ class Saver:
         generators = {path.name: path.read_bytes() for path in folder.glob("rng_state*")}
         changes = self._baseline.save({"best": trainer.state.best_model_checkpoint})
         ranks = gather((generators, vars(changes)), trial.world_size)
-        lost = [f"it cannot restore {name}" for _, each in ranks for name in each["lost"]]
+        progress.obstacle = loss(Changes(**each) for _, each in ranks)
         inexact = self.random_data and progress.mid_epoch and not progress.finished
-        progress.obstacle = _RANDOM_DATA if inexact else next(iter(lost), None)
-        self._session.unfaithful = progress.obstacle
+        self._session.unfaithful = _RANDOM_DATA if inexact else progress.obstacle
         progress.readings = self._session.meter.state()
         if trial.rank:
             staged.discard()

@@ -1,15 +1,15 @@
 """Every patch of Lightning and of the trackers that its loggers use."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from importlib import import_module
 from inspect import isfunction, signature
 from types import ModuleType
 from typing import Any
 
 from sweep import patching
+from sweep.integrations.lightning import prepare
 from sweep.trial.session import TrialStopped, active_session
 
 Method = Callable[..., Any]
@@ -38,8 +38,8 @@ def listening(trainer: Any, listener: Any) -> Iterator[None]:
 
 
 def _listeners(trainer: Any) -> list[Any]:
-    """Finders empty the list of callbacks while they train, so their runs are not heard."""
-    return [ear for t, ear in _listening if t is trainer and any(c is ear for c in t.callbacks)]
+    """Finders empty the list of callbacks while they train, so their runs are ignored."""
+    return [each for t, each in _listening if t is trainer and any(c is each for c in t.callbacks)]
 
 
 def hook_loops(pl: ModuleType) -> None:
@@ -87,7 +87,7 @@ def hook_loops(pl: ModuleType) -> None:
             for trainer, listener in _listening:
                 if trainer.strategy is strategy:
                     path = os.path.abspath(given["filepath"])
-                    stack.enter_context(listener.saver.watching(trainer, given["checkpoint"], path))
+                    stack.enter_context(listener.saving(trainer, given["checkpoint"], path))
             wrapped(*args, **kwargs)
 
     fit_loop = patching.require(pl.loops, "_FitLoop")
@@ -106,40 +106,35 @@ def hook_loops(pl: ModuleType) -> None:
     patching.wrap(pl.utilities.CombinedLoader, "__next__", fetch)
 
 
-def decorate_prepare_data(pl: ModuleType, decorator: Callable[[Method], Method]) -> None:
+def lock_prepare_data(pl: ModuleType, owners: Iterable[Any]) -> None:
     """Decorate the method in the user's classes, so that the task's own calls are covered too."""
     base = pl.core.hooks.DataHooks
 
-    def decorate(hooks: Any) -> None:
-        kind = next((k for k in type(hooks).__mro__ if "prepare_data" in vars(k)), base)
+    for hooks in filter(lambda each: isinstance(each, base), owners):
+        kind = next(k for k in type(hooks).__mro__ if "prepare_data" in vars(k))
         method = vars(kind)["prepare_data"]
         if kind is not base and isfunction(method) and not hasattr(method, "sweep_decorated"):
-            patching.replace(kind, "prepare_data", decorator(method))
+            patching.replace(kind, "prepare_data", prepare.locked(method))
             vars(kind)["prepare_data"].sweep_decorated = True
 
-    def wrapper(wrapped: Method, owner: Any, args: Any, kwargs: Any) -> None:
-        if active_session() and isinstance(owner, base):
-            decorate(owner)
-        elif active_session():  # a copied or unpickled object has not been through __init__
-            decorate(owner.trainer.datamodule)
-            decorate(owner.trainer.lightning_module)
+
+def lock_prepare_data_of_new_objects(pl: ModuleType) -> None:
+    def init(wrapped: Method, owner: Any, args: Any, kwargs: Any) -> None:
+        if active_session():
+            lock_prepare_data(pl, [owner])
         wrapped(*args, **kwargs)
 
-    connector = patching.require(pl.trainer.connectors.data_connector, "_DataConnector")
-    patching.wrap(base, "__init__", wrapper)
-    patching.wrap(connector, "prepare_data", wrapper)
+    patching.wrap(pl.core.hooks.DataHooks, "__init__", init)
 
 
-def patch_loggers(pl: ModuleType) -> None:
-    """End a pruned trial's runs as finished, and give no two trials the same version."""
+def finishing_as_success(logger: Any) -> AbstractContextManager[None]:
+    """Keep Lightning from marking the run of a pruned or paused trial as failed."""
+    finalize = logger.finalize
+    return patching.replaced(logger, "finalize", lambda _: finalize("success"))
 
-    def interrupt(wrapped: Method, _: Any, args: Any, kwargs: Any) -> None:
-        trainer, exception = args
-        with ExitStack() as stack:
-            for logger in trainer.loggers if isinstance(exception, TrialStopped) else ():
-                finish = partial(lambda finalize, _: finalize("success"), logger.finalize)
-                stack.enter_context(patching.replaced(logger, "finalize", finish))
-            wrapped(*args, **kwargs)
+
+def reserve_logger_versions(pl: ModuleType) -> None:
+    """Give no two trials the same version."""
 
     def next_version(wrapped: Method, logger: Any, args: Any, kwargs: Any) -> int:
         version, session = wrapped(*args, **kwargs), active_session()
@@ -151,7 +146,6 @@ def patch_loggers(pl: ModuleType) -> None:
             version += 1
         return version
 
-    patching.wrap(pl.trainer.call, "_interrupt", interrupt)
     for kind in (pl.loggers.CSVLogger, pl.loggers.TensorBoardLogger):
         patching.wrap(kind, "_get_next_version", next_version)
 
