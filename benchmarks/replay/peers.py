@@ -9,10 +9,10 @@ import numpy as np
 from benchmarks.replay.simulate import ASHA
 from benchmarks.replay.tasks import Task
 
-from sweep.record.events import Reported
 from sweep.policy.base import Action, Continue, Decision, Pause, Repeat, Start, State, Wait
 from sweep.policy.history import observe
 from sweep.policy.rungs import Rungs
+from sweep.record.events import Reported
 from sweep.search.base import Observation, Params
 from sweep.space import Choice, Space
 

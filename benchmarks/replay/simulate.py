@@ -14,15 +14,15 @@ from benchmarks.replay.workers import WithoutCheckpoints, Workers
 from sweep.config.compose.build import job_from_dict
 from sweep.config.settings import PrunerSettings
 from sweep.driver.provenance import driver_started
-from sweep.policy.build import make_policy, async_searcher_factory
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
 from sweep.engine.recorder import Clocks
 from sweep.placement.planner import plan
+from sweep.policy.base import Action, Scheduler, Start, State, Wait
+from sweep.policy.build import async_searcher_factory, make_policy
 from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import SweepState
-from sweep.policy.base import Action, Scheduler, Start, State, Wait
 
 ASHA = PrunerSettings(grace=2, factor=3)
 UNTIMED = "-untimed"  # after a name: not told the budget, nor what trials cost
@@ -168,7 +168,8 @@ def _results(
         regrets=[regret for _, regret in answers],
         spent=[sum(t.running_seconds(time) for t in state.trials) / unit for time, _ in answers],
         trials=len(state.study.members),
-        repeats=len(state.study.members) - len({tuple(sorted(t.params.items())) for t in state.trials}),
+        repeats=len(state.study.members)
+        - len({tuple(sorted(t.params.items())) for t in state.trials}),
         busy=trained / (workers * seconds),
         trained=trained / unit,
         thinking=thinking,

@@ -135,15 +135,21 @@ def test_auto_stops_or_goes_on_otherwise_and_says_why(drive, circumstances, opti
     assert reason in summary(driver.journal.folder, load_state(driver.journal.folder))
 
 
-def test_auto_pauses_no_more_once_a_resume_has_differed(drive):
-    driver = drive(**ADAPTIVE)
-    driver.engine.warnings.warn("resume", "Trial 0 was resumed and may differ.")
+def test_a_trial_that_cannot_resume_starts_again_at_no_cost_and_none_is_paused_after_it(drive):
+    driver = drive(pruner="adaptive", sweep={"trials": 12, "retries": 1})
+    driver.report(driver.begin().number, 1, 0.0)
+    driver.end(0, "lost")
+    assert driver.begin().step == 1
+    driver.end(0, "start_over", cause="its iterator is lost")
+    assert (driver.begin().step, driver.report(0, 1, 9.0)) == (0, True)
+    assert (driver.state.trials[0].score, driver.state.trials[0].lost_attempts) == (9.0, 1)
+    driver.end(0)
     driver.sweep(falling)
-    assert len(turns(driver.state)) == 12 and "resume" in driver.state.refused_pauses
+    assert not any(attempt.paused for trial in driver.state.trials for attempt in trial.attempts)
+    assert "resume" in driver.state.refused_pauses
 
 
-def test_true_pauses_at_any_cost_and_puts_its_doubt_beside_the_winner(drive):
+def test_true_pauses_at_any_cost(drive):
     driver = drive(pruner=PROMOTING, sweep={"trials": 4}, **GRID)
     driver.sweep(falling, start=60, unfaithful="it forgets")
     assert (0, 1) in turns(driver.state)
-    assert "it forgets" in driver.warnings()["resume"]

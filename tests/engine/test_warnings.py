@@ -33,6 +33,6 @@ def test_what_trials_warn_of_outlives_the_driver_and_is_said_once(drive):
     driver = drive()
     driver.begin()
     for text in ["a", "a", *"bcdefgh"]:
-        driver.engine.hear(0, m.Warned("resume", text))
+        driver.engine.hear(0, m.Warned("no_gpu", text))
     driver.kill()
     assert [each["text"] for each in drive().state.warnings] == list("abcde")

@@ -67,9 +67,10 @@ def test_it_is_widened_steered_and_confirmed(folder, tmp_path, without_ray):
 
 
 @pytest.mark.parametrize("folder", [1], indirect=True)
-def test_a_task_that_ignores_its_checkpoint_is_named(folder, tmp_path, without_ray):
+def test_a_task_that_ignores_its_checkpoint_starts_again(folder, tmp_path, without_ray):
     (tmp_path / "small_task.py").write_text(
         "import sweep\ndef fit(cfg):\n    sweep.report({'val/loss': cfg.x})"
     )
-    output = Project(tmp_path).here("resume", folder)
-    assert "Trial 3 was resumed after step 1" in output and "does not read" in output
+    Project(tmp_path).here("resume", folder)
+    assert [report.step for report in sweep.load(folder).trials[3].reports] == [1]
+    assert "did not read its checkpoint" in (folder / "trials/0003/output.log").read_text()

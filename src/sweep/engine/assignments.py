@@ -27,10 +27,15 @@ class Assignments:
         self._variables = {n: os.environ[n] for n in job.environment_names if n in os.environ}
 
     def make(
-        self, trial: Trial, plan: Plan, libraries: tuple[str, ...], probe: bool = False
+        self,
+        trial: Trial,
+        plan: Plan,
+        libraries: tuple[str, ...],
+        probe: bool = False,
+        afresh: bool = False,
     ) -> Assignment:
         options, cluster = self._job.settings.sweep, self._job.settings.cluster
-        point = None if probe else self._resume_point(trial)
+        point = None if probe or afresh else self._resume_point(trial)
         own = self._state.own_reports
         point = None if own and point and point.source else point
         source = (point.source or OWN) if point else OWN if own else None

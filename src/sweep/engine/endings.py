@@ -24,6 +24,7 @@ class Endings:
         self._recorder, self._state = recorder, recorder.journal.state
         self._health, self._warnings = health, warnings
         self.set_aside: dict[int, str] = {}  # by trial: the output folder to clear for a retry
+        self.starting_over: set[int] = set()  # the trials that cannot go on from their checkpoints
 
     def stop_if_fatal(self, run: Attempt, outcome: Outcome) -> None:
         """Stop the sweep for a fault of its set-up. One point may stop it once at most."""
@@ -42,6 +43,9 @@ class Endings:
         trained = is_trained(trial, self._state.most_fits)
         if outcome.kind == "returned" and not broke_off:
             self.complete(trial, outcome, "early_exit" if outcome.cause else None)
+        elif outcome.kind == "start_over" and run.assignment.checkpoint:
+            self.starting_over.add(trial.number)
+            self._recorder.observer.notice(f"Trial {trial.number} starts again: {outcome.cause}")
         elif outcome.kind == "lost":
             if trial.lost_attempts >= self._options.retries:
                 cause = f"{outcome.cause}, after {trial.lost_attempts} retries (sweep.retries)"

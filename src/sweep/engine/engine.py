@@ -65,7 +65,7 @@ class Engine:
         self._health = health = Health(state, options.max_initial_failures, options.retries)
         self._settling = Settling(job, recorder)
         self._endings = Endings(job, recorder, health, warnings, self._settling)
-        self._pausing = Pausing(job.settings.pruner, recorder, warnings)
+        self._pausing = Pausing(job.settings.pruner, recorder)
         self._runs: dict[int, Attempt] = {}
         self.decisions = Decisions(job, recorder, policy, health, self._pausing, self._runs)
         self._verdicts = Verdicts(recorder, policy, self._endings, self._pausing)
@@ -168,7 +168,9 @@ class Engine:
             )
             run = Attempt(self._assignments.make(trial, self.plan, self.libraries, probe=True))
         elif work:
-            assignment = self._assignments.make(work, self.plan, self.libraries)
+            afresh = work.number in self._endings.starting_over
+            self._endings.starting_over.discard(work.number)
+            assignment = self._assignments.make(work, self.plan, self.libraries, afresh=afresh)
             aside = self._endings.set_aside.pop(work.number, None)
             run = Attempt(replace(assignment, set_aside=aside), work.worked, assigned=self.awake())
         else:
@@ -344,6 +346,7 @@ class Engine:
             kind: m.OutcomeKind = "failed" if run.workers else "lost"
             cause = f"{outcome.cause}, holding {held}" if run.workers else outcome.cause
             run.outcome = outcome = replace(outcome, kind=kind, cause=cause, used_output=None)
+        self._pausing.may_resume &= outcome.kind != "start_over"
         self._endings.settle(run, trial, outcome)
         self._review_ending(trial)
 

@@ -5,7 +5,6 @@ from collections import deque
 from sweep.config.settings import PrunerSettings
 from sweep.engine.attempts import Attempt
 from sweep.engine.recorder import Recorder
-from sweep.engine.warning_log import WarningLog
 from sweep.policy.base import GoOn, Pause
 from sweep.policy.keeping import held_by_paused, room_for_paused
 from sweep.record import events as ev
@@ -16,12 +15,12 @@ _REMEMBERED = 20
 
 
 class Pausing:
-    def __init__(self, settings: PrunerSettings, recorder: Recorder, warnings: WarningLog) -> None:
-        self._settings, self._recorder, self._warnings = settings, recorder, warnings
+    def __init__(self, settings: PrunerSettings, recorder: Recorder) -> None:
+        self._settings, self._recorder = settings, recorder
         self._state = recorder.journal.state
         self._firsts: deque[float] = deque(maxlen=_REMEMBERED)  # from a slot to a first report
         self._laters: deque[float] = deque(maxlen=_REMEMBERED)  # from there to the second
-        self._warned = False
+        self.may_resume = True  # until a trial has had to start again
 
     @property
     def restart(self) -> float | None:
@@ -41,7 +40,6 @@ class Pausing:
     def allows(self, run: Attempt, step: Step, pause: Pause) -> bool:
         """Say whether to pause the trial at this report. The reason not to is journalled."""
         state, restart, name = self._state, self.restart, f"trial {run.assignment.number}"
-        unfaithful = step.unfaithful
         if not self._settings.pauses:
             return False
         if not state.driver.keep_unfinished:
@@ -50,19 +48,11 @@ class Pausing:
             return self._refuse("checkpoint", f"{name} saved no checkpoint at step {step.step}")
         if pause.otherwise == GoOn() and held_by_paused(state.trials) + 2 > room_for_paused(state):
             return False  # it is too good to be the one that is given up for want of room
+        if not self.may_resume or (step.unfaithful and self._settings.pause is not True):
+            why = step.unfaithful or "one had to start again"
+            return self._refuse("resume", f"{name} may not resume faithfully, as {why}")
         if self._settings.pause is True:
-            if unfaithful and not self._warned:
-                self._warned = True
-                self._warnings.warn(
-                    "resume",
-                    "Under pruner.pause=true, a trial that goes on after a pause may differ from "
-                    f"an unbroken run: {unfaithful}.",
-                )
             return True
-        if not unfaithful and any(each["kind"] == "resume" for each in state.warned):
-            unfaithful = "another did not"
-        if unfaithful:
-            return self._refuse("resume", f"{name} may not resume faithfully, as {unfaithful}")
         if restart is None:
             return False
         if restart > MOST_OF_A_RUNG * (rung := run.pace * pause.steps):

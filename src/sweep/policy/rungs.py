@@ -147,7 +147,9 @@ class FixedRungs:
         objective, study, trials = record.objective, record.study, record.trials
 
         def newest(some: Sequence[Trial]) -> list[list[float]]:
-            others = (t for t in reversed(some) if t.number != own.number and t.repeat == own.repeat)
+            others = (
+                t for t in reversed(some) if t.number != own.number and t.repeat == own.repeat
+            )
             able = (t for t in others if not objective.constraints or study.point(t.point).feasible)
             found = (_losses_at(objective, trial, *places) for trial in able)
             return list(islice(filter(None, found), MOST_RIVALS))

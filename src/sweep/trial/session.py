@@ -151,14 +151,6 @@ class Session:
             self.source, self.steps_done = source, 0
         return self.source == source
 
-    def warn_unequal(self, reason: str) -> None:
-        if self.trial.rank == 0:
-            self.warn(
-                "resume",
-                f"Trial {self.trial.number} was resumed after step {self.trial.step} and may "
-                f"differ from an unbroken run: {reason}.",
-            )
-
     def report(
         self,
         metrics: Mapping[str, Any],
