@@ -28,8 +28,20 @@ def test_replay_repeats_a_trial_here_and_the_leaders_with_new_seeds(tmp_path, wi
 
     output = project.here("replay", project.dir, "--seeds", 2, "--top", 2)
     again = load_state(Folder(project.dir / "replays/seeds-1")).trials
-    assert [(t.params["x"], t.seed) for t in again] == [(0.1, 2), (0.1, 3), (0.9, 2), (0.9, 3)]
+    again.sort(key=lambda trial: trial.point)
+    new = [100_003, 100_004]
+    assert [(t.params["x"], t.seed) for t in again] == [(x, s) for x in (0.1, 0.9) for s in new]
     assert {t.status for t in again} == {"completed"}
     mean = re.search(r"^ +1 +\S+ +(\S+) +\S+ +2 +x=0.9$", output, re.MULTILINE)[1]
     assert float(mean) == pytest.approx((again[2].score + again[3].score) / 2, rel=1e-4)
     assert project.status() == before
+
+
+@pytest.mark.slow
+def test_new_seeds_run_every_fold(tmp_path, without_ray):
+    options = {"trials": 1, "repeats": 2, "repeat_key": "fold"}
+    project = Project(tmp_path, task="train.fit", fold=0, sweep=options)
+    (tmp_path / "train.py").write_text("def fit(cfg):\n    return [0.25, 0.75][cfg.fold]")
+    project.run_here()
+    output = project.here("replay", project.dir, "--seeds", 2)
+    assert re.search(r"^ +0 +0.5 +0.5 +0 +2 +x=", output, re.MULTILINE), output

@@ -135,3 +135,41 @@ def test_confirming_on_folds_counts_the_one_that_the_config_had(drive, own, furt
     driver.sweep(lambda params: [0.0])
     assert [trial.extra["fold"] for trial in driver.state.trials[1:]] == further
     assert driver.state.best.score == (3.0 if own else 0.0)
+
+
+def test_the_repeats_of_one_point_fill_the_slots(drive):
+    driver = drive(slots=4, sweep={"trials": 1, "repeats": 4})
+    assert driver.engine.plan.concurrency == driver.engine.slots_wanted == 4
+
+
+def test_seeds_run_every_fold_and_are_the_same_for_all_points(drive):
+    options = {"repeats": 2, "repeat_key": "fold", "seeds": 2, "trials": 2}
+    driver = drive(pruner="none", x=None, fold=0, seed=7, sweep=options)
+    driver.sweep(folded)
+    runs = [(t.extra["fold"], t.seed, t.extra["seed"]) for t in driver.state.trials]
+    assert runs == [(0, 0, 0), (1, 0, 0), (0, 1, 1), (1, 1, 1)] * 2
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_a_warm_start_knows_each_point_by_all_its_folds(drive, tmp_path, repeats):
+    scores = {"lucky": [0.1, 0.9, 0.8], "steady": [0.3, 0.3, 0.3]}
+    config = {"space": {"x": [*scores, "new"]}, "searcher": "grid", "x": None, "fold": 0}
+    options = {"repeats": 3, "repeat_key": "fold", "trials": 2}
+    earlier = drive(name="earlier", pruner="none", sweep=options, **config)
+    earlier.sweep(lambda params: [scores[params["x"]][params["fold"]]])
+    options |= {"warm_start": str(tmp_path / "earlier"), "repeats": repeats}
+    lucky, steady = (min(seen.losses) for seen in drive(sweep=options, **config).searcher.history)
+    assert lucky - steady == pytest.approx(0.3)
+
+
+def test_repeats_that_were_stopped_for_a_failure_run_again_with_its_retry(drive):
+    config = {"slots": 2, "pruner": "none", "sweep": {"trials": 1, "repeats": 2}}
+    driver = drive(**config)
+    driver.begin(), driver.begin()
+    driver.end(0, "failed")
+    assert not driver.report(1, 1, 0.5)
+    driver.end(1, "stopped")
+    assert [trial.reason for trial in driver.state.trials] == ["error", "race"]
+    again = drive.answer("sweep.retry_failed=true")
+    again.sweep(lambda params: [0.5])
+    assert again.state.best.score == 0.5

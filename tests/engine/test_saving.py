@@ -139,3 +139,14 @@ def test_the_best_keep_their_scored_step_through_slow_writes_and_kills(drive, se
     for trial in driver.state.study.ranking()[: options["keep_best"]]:
         assert driver.checkpoint_step(trial) == trial.best_report.step
         assert Path(driver.job.dir, trial.best_report.checkpoint).is_dir()
+
+
+@pytest.mark.parametrize(("size", "taken"), [(0.5, [1]), (2.0, [1, 2, 3])])
+def test_under_a_constraint_only_what_could_be_kept_is_taken(drive, size, taken):
+    driver = drive(pruner="none", sweep={"keep_best": 1, "constraints": ["size < 1"]})
+    driver.run({"val/loss": 0.1, "size": size})
+    rank = Rank(driver, cost=100)
+    for loss in (0.9, 0.8, 0.7):
+        rank.offer(loss)
+        rank.store()
+    assert rank.taken == taken

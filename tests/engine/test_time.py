@@ -112,3 +112,17 @@ def test_a_resume_starts_nothing_while_a_trial_may_still_run_on_another_host(dri
     assert driver.begin(host=driver.state.driver.host).number == int(ended)
     driver.kill()
     assert drive().engine.assign()
+
+
+def test_a_resume_keeps_the_automatic_stall_limit(drive):
+    driver = drive()
+    driver.begin()
+    driver.work(0, 200)
+    driver.report(0, 1, 0.5)
+    driver.kill()
+    driver = drive()
+    driver.begin()
+    driver.work(0, 3900)
+    assert not driver.engine.must_halt(0)
+    driver.work(0, 200)
+    assert driver.engine.must_halt(0) and driver.state.trials[0].reason == "timeout"

@@ -143,7 +143,7 @@ class FixedRungs:
         own: Trial,
         places: tuple[_Place, _Place],
     ) -> list[list[float]]:
-        """Give the losses of the newest trials that ran the same repeat and meet the constraints."""
+        """Give the losses of the newest feasible trials that ran the same repeat."""
         objective, study, trials = record.objective, record.study, record.trials
 
         def newest(some: Sequence[Trial]) -> list[list[float]]:
