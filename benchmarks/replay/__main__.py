@@ -100,7 +100,7 @@ def run_once(args: argparse.Namespace, name: str, task: tasks.Task, seed: int) -
 
 
 def source_digest() -> str:
-    root, parts = Path(sweep.__file__).parent, ("search", "schedule", "engine", "objective")
+    root, parts = Path(sweep.__file__).parent, ("search", "policy", "engine", "study")
     sources = sorted(path for part in parts for path in root.glob(f"{part}/*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 

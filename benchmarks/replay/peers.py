@@ -1,4 +1,4 @@
-"""Other projects' searchers as schedulers: default settings, and told what Tune would tell them."""
+"""Other projects' searchers as policies: default settings, and told what Tune would tell them."""
 
 import contextlib
 import io
@@ -9,19 +9,19 @@ import numpy as np
 from benchmarks.replay.simulate import ASHA
 from benchmarks.replay.tasks import Task
 
-from sweep.record.events import Reported
-from sweep.policy.base import Action, Continue, Decision, Pause, Repeat, Start, State, Wait
+from sweep.policy.base import Continue, Decision, GoOn, Pause, Policy, Start, Stop, View, Wait, Work
 from sweep.policy.history import observe
-from sweep.policy.rungs import Rungs
+from sweep.policy.rungs import FixedRungs
+from sweep.record.events import Reported
 from sweep.search.base import Observation, Params
 from sweep.space import Choice, Space
 
 
-class Peer:
+class Peer(Policy):
     """Asks a peer for a point when a slot is free, and stops trials by the product's ASHA."""
 
     def __init__(self) -> None:
-        self._rungs = Rungs(ASHA)
+        self._rungs = FixedRungs(ASHA)
         self._running: list[int] = []
 
     def suggest(self, number: int) -> Params | None:
@@ -31,21 +31,22 @@ class Peer:
     def finish(self, number: int, trial: Observation) -> None:
         """Tell the peer that a trial has ended. In a pool, its point is not the one suggested."""
 
-    def demand(self, state: State) -> int:
-        return min(state.slots, state.record.driver.trials - len(state.record.trials))
+    def demand(self, view: View) -> int:
+        return min(view.slots, view.record.driver.trials - len(view.record.trials))
 
-    def next(self, state: State) -> Action:
-        trials = state.record.trials
+    def next(self, view: View) -> Work:
+        trials = view.record.trials
         for number in [number for number in self._running if trials[number].finished]:
             self._running.remove(number)
-            self.finish(number, observe(state.record, trials[number]))
-        if not self.demand(state) or (params := self.suggest(len(trials))) is None:
+            self.finish(number, observe(view.record, trials[number]))
+        if not self.demand(view) or (params := self.suggest(len(trials))) is None:
             return Wait()
         self._running.append(len(trials))
         return Start(_plain(params))
 
-    def judge(self, state: State, report: Reported) -> Decision:
-        return self._rungs.judge(state.record, report)
+    def judge(self, view: View, report: Reported) -> Decision:
+        standing = self._rungs.standing(view.record, report)
+        return standing.verdict if standing else GoOn()
 
 
 def _domains(space: Space, library, integer_end: int) -> dict:
@@ -142,26 +143,26 @@ class AskedOptuna(Optuna):
             name, task, seed, workers, study, **limits if "constraints" in options else {}
         )
 
-    def demand(self, state: State) -> int:
-        return state.slots
+    def demand(self, view: View) -> int:
+        return view.slots
 
-    def next(self, state: State) -> Action:
-        record = state.record
+    def next(self, view: View) -> Work:
+        record = view.record
         for point in list(self._asked):
             if missing := record.study.missing_repeats(point):
-                return Repeat(point, missing[0])
+                return Start(record.trials[point].params, missing[0], point)
             result = record.study.point(point)
             if all(run.finished for run in result.runs):
                 self._asked[point].set_user_attr("excesses", result.excesses)
                 self._study.tell(self._asked.pop(point), result.losses)
         return Start(_plain(self.suggest(len(record.trials))))
 
-    def judge(self, state: State, report: Reported) -> Decision:
+    def judge(self, view: View, report: Reported) -> Decision:
         if not self._prunes or report.last:
-            return "go_on"
+            return GoOn()
         asked = self._asked[report.trial]
-        asked.report(state.record.objective.value(report), report.step)
-        return "stop" if asked.should_prune() else "go_on"
+        asked.report(view.record.objective.value(report), report.step)
+        return Stop() if asked.should_prune() else GoOn()
 
 
 class SyneCqr(Peer):
@@ -193,14 +194,14 @@ class SyneCqr(Peer):
         self._scheduler.on_trial_add(self._trials[-1])
         return config
 
-    def judge(self, state: State, report: Reported) -> Decision:
-        result = {"loss": state.record.objective.value(report), "step": report.step}
-        self._trials[report.trial].config = state.record.trials[report.trial].params
+    def judge(self, view: View, report: Reported) -> Decision:
+        result = {"loss": view.record.objective.value(report), "step": report.step}
+        self._trials[report.trial].config = view.record.trials[report.trial].params
         answer = self._scheduler.on_trial_result(self._trials[report.trial], result)
-        return "stop" if answer == "STOP" else "go_on"
+        return Stop() if answer == "STOP" else GoOn()
 
 
-class SynePromoting:
+class SynePromoting(Policy):
     """Syne Tune's MOBSTER or Hyper-Tune, which pause every trial at every rung."""
 
     def __init__(self, name: str, task: Task, seed: int, workers: int) -> None:
@@ -224,21 +225,21 @@ class SynePromoting:
         )
         self._trials, self._running, self._done = [], set(), False
 
-    def demand(self, state: State) -> int:
-        return 0 if self._done else state.slots
+    def demand(self, view: View) -> int:
+        return 0 if self._done else view.slots
 
-    def next(self, state: State) -> Action:
+    def next(self, view: View) -> Work:
         from syne_tune.backend.trial_status import Trial
 
-        trials = state.record.trials
+        trials = view.record.trials
         for number in [number for number in self._running if trials[number].ended_badly]:
             self._running.remove(number)
             self._scheduler.on_trial_error(self._trials[number])
         suggestion = None if self._done else self._scheduler.suggest(len(trials))
         if suggestion and not suggestion.spawn_new_trial_id:
             number = suggestion.checkpoint_trial_id
-            return Continue(number) if number in state.waiting else Wait()
-        if suggestion is None or len(trials) == state.record.driver.trials:
+            return Continue(number) if number in view.waiting else Wait()
+        if suggestion is None or len(trials) == view.record.driver.trials:
             self._done = True
             return Wait()
         self._running.add(len(trials))
@@ -246,10 +247,10 @@ class SynePromoting:
         self._scheduler.on_trial_add(self._trials[-1])
         return Start(_plain(suggestion.config))
 
-    def judge(self, state: State, report: Reported) -> Decision:
-        result = {"loss": state.record.objective.value(report), "step": report.step}
+    def judge(self, view: View, report: Reported) -> Decision:
+        result = {"loss": view.record.objective.value(report), "step": report.step}
         answer = self._scheduler.on_trial_result(self._trials[report.trial], result)
-        return {"CONTINUE": "go_on", "STOP": "stop", "PAUSE": Pause(1, "stop")}[answer]
+        return {"CONTINUE": GoOn(), "STOP": Stop(), "PAUSE": Pause(1, Stop())}[answer]
 
 
 def _plain(params: Params) -> Params:

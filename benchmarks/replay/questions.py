@@ -40,7 +40,7 @@ class Front(_Paced):
         self._whole = self._volume(np.column_stack([self._losses, self._paces]))
 
     def regret(self, state: SweepState) -> float:
-        points = [state.study.point(trial.number).losses for trial in state.study.front()]
+        points = [point.losses for point in state.study.front_points()]
         return 1 - self._volume(np.reshape(points, (-1, 2))) / self._whole
 
     def _volume(self, points: np.ndarray) -> float:

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 from benchmarks.replay.questions import Question
@@ -12,17 +13,18 @@ from benchmarks.replay.tasks import Pool, Task
 from benchmarks.replay.workers import WithoutCheckpoints, Workers
 
 from sweep.config.compose.build import job_from_dict
+from sweep.config.job import Job
 from sweep.config.settings import PrunerSettings
 from sweep.driver.provenance import driver_started
-from sweep.policy.build import make_policy, async_searcher_factory
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
 from sweep.engine.recorder import Clocks
 from sweep.placement.planner import plan
+from sweep.policy.base import Policy, Start, View, Wait, Work, Wrapper
+from sweep.policy.build import async_searcher_factory, make_policy, wrapped
 from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import SweepState
-from sweep.policy.base import Action, Scheduler, Start, State, Wait
 
 ASHA = PrunerSettings(grace=2, factor=3)
 UNTIMED = "-untimed"  # after a name: not told the budget, nor what trials cost
@@ -74,21 +76,19 @@ class _Thinking:
         return self._thinker.answer() if self._cluster.now >= self._cluster.thought_until else None
 
 
-class _InTask:
-    """Wraps a scheduler: keeps its points within a pool, and charges for a peer's thinking."""
+class _InTask(Wrapper):
+    """Keeps a policy's points within a pool, and charges for a peer's thinking."""
 
-    def __init__(self, scheduler: Scheduler, task: Task, thinking: _Thinking | None) -> None:
-        self._scheduler, self._task, self._thinking = scheduler, task, thinking
+    def __init__(self, inner: Policy, job: Job, task: Task, thinking: _Thinking | None) -> None:
+        super().__init__(inner, job)
+        self._task, self._thinking = task, thinking
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._scheduler, name)
-
-    def next(self, state: State) -> Action:
-        choose = self._scheduler.next
-        action = self._thinking.charged(choose, state) if self._thinking else choose(state)
+    def next(self, view: View) -> Work:
+        choose = self.inner.next
+        action = self._thinking.charged(choose, view) if self._thinking else choose(view)
         if not (isinstance(action, Start) and isinstance(self._task, Pool)):
             return action
-        point = self._task.nearest(action.params, [trial.params for trial in state.record.trials])
+        point = self._task.nearest(action.params, [trial.params for trial in view.record.trials])
         return Start(point) if point else Wait()
 
 
@@ -113,7 +113,7 @@ def simulate(
     budget: float | None,
     seed: int,
     searcher: str = "random",
-    peer: Scheduler | None = None,
+    peer: Policy | None = None,
     trials: int | None = None,
     question: Question | None = None,
 ) -> Run:
@@ -124,6 +124,10 @@ def simulate(
     options = {
         "seed": seed,
         "trials": trials,
+        "metric": "loss",
+        "direction": "min",
+        "score": "best",
+        "smooth": 1,
         "max_time": None if searcher.endswith(UNTIMED) else seconds,
         **(question.options if question else {}),
     }
@@ -139,11 +143,11 @@ def simulate(
         started = driver_started(job)
         started.time = cluster.now
         journal.append(started)
-        scheduler = peer or make_policy(job, thinking, journal.state)
-        scheduler = _InTask(scheduler, task, thinking if peer else None)
+        policy = wrapped(peer, job) if peer else make_policy(job, thinking, journal.state)
+        policy = _InTask(policy, job, task, thinking if peer else None)
         slots = plan(cluster.nodes(), job.settings)
         clocks = Clocks(lambda: cluster.now, lambda: cluster.now)
-        engine = Engine(job, journal, slots, scheduler, watcher, clocks=clocks)
+        engine = Engine(job, journal, slots, policy, watcher, clocks=clocks)
         cluster.serve(Dispatcher(engine, cluster), seconds or math.inf)
     end = seconds or cluster.now
     return _results(journal.state, task, workers, end, thinking.seconds, watcher.regrets)
@@ -160,7 +164,8 @@ def _results(
     (top, median, unit), value = task.reference, state.objective.value
     scored = (r for trial in state.trials for r in trial.reports if value(r) is not None)
     reports = sorted(scored, key=lambda report: report.time)
-    records = state.objective.records(reports)
+    lowest = [math.inf, *accumulate(map(value, reports), min)]
+    records = [r for r, before in zip(reports, lowest, strict=False) if value(r) < before]
     answers = answers or [(r.time, (value(r) - top) / (median - top)) for r in records]
     trained = sum(trial.running_seconds(seconds) for trial in state.trials)
     return Run(
@@ -168,7 +173,8 @@ def _results(
         regrets=[regret for _, regret in answers],
         spent=[sum(t.running_seconds(time) for t in state.trials) / unit for time, _ in answers],
         trials=len(state.study.members),
-        repeats=len(state.study.members) - len({tuple(sorted(t.params.items())) for t in state.trials}),
+        repeats=len(state.study.members)
+        - len({tuple(sorted(t.params.items())) for t in state.trials}),
         busy=trained / (workers * seconds),
         trained=trained / unit,
         thinking=thinking,

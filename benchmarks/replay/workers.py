@@ -35,7 +35,7 @@ class Workers:
     def __init__(self, task: Task, size: int, measure: Measure | None = None) -> None:
         self._measure = measure or (lambda work, loss, pace: {work.metric: loss})
         self.now = 0.0
-        self.thought_until = 0.0  # when the scheduler's current thinking ends
+        self.thought_until = 0.0  # when the policy's current thinking ends
         self.starts_wait = False  # for that thinking, as under a peer
         self._task, self._size = task, size
         self._names = map(str, count())

@@ -94,8 +94,6 @@ def test_a_hard_kinds_winners_start_outside_the_best_third(replay, kind):
 
 def test_a_fronts_regret_is_the_share_of_volume_missed(replay):
     task = SimpleNamespace(steps=1, sample=np.array([[0, 1, 4, 5, 6], [3, 2, 4, 5, 6]]))
-    result = {0: SimpleNamespace(losses=[1, 2]), 1: SimpleNamespace(losses=[9, 0])}
-    state = SimpleNamespace(
-        front=lambda: [SimpleNamespace(number=n) for n in result], result=result.get
-    )
+    points = [SimpleNamespace(losses=[1, 2]), SimpleNamespace(losses=[9, 0])]
+    state = SimpleNamespace(study=SimpleNamespace(front_points=lambda: points))
     assert replay("questions").Front(task, 0).regret(state) == pytest.approx(1 / 7)
