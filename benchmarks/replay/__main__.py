@@ -11,7 +11,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.replay import figures, tasks
+from benchmarks.replay import figures, lost_best, pools, tasks
 from benchmarks.replay.peers import ASKED_PEERS, PEERS, AskedOptuna
 from benchmarks.replay.questions import FOLDS, QUESTIONS
 from benchmarks.replay.simulate import OURS, UNTIMED, Run, simulate
@@ -27,15 +27,17 @@ OLDER_SYNE = ("syne-mobster", "syne-hypertune")  # see requirements.txt
 def arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[tasks.Task]]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.replay", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds a folder for each suite")
-    parser.add_argument("--suite", choices=tasks.SUITES, default="lcbench")
+    parser.add_argument("--suite", choices=pools.KINDS, help="lcbench; with --lost-best, all")
+    parser.add_argument("--lost-best", action="store_true", help="how often pruning loses the best")
+    parser.add_argument("--no-progress", action="store_true", help="with --lost-best: report none")
     parser.add_argument("--question", choices=QUESTIONS, help="ask more than the best score")
     parser.add_argument(
         "--searchers", nargs="+", choices=[*ANY_PEER, *OURS, f"gp{UNTIMED}", f"hebo{UNTIMED}"]
     )
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, help="3; with --lost-best, 200 sweeps a cell")
     parser.add_argument("--tasks", type=int, help="only the first so many")
     parser.add_argument("--only", metavar="ID,ID", help="these tasks: any of LCBench's 34")
-    parser.add_argument("--workers", type=int, default=4)
+    parser.add_argument("--workers", type=int, help="4; with --lost-best, 1 and 4")
     limit = parser.add_mutually_exclusive_group()
     limit.add_argument("--budget", type=float, help="of time, in median full trainings")
     limit.add_argument("--trials", type=int, help="a budget of trials, and none of time")
@@ -43,11 +45,16 @@ def arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[tasks.Ta
     parser.add_argument("--plot", type=Path, help="write regret over time to this image")
     parser.add_argument("--json", type=Path, help="write each run's reports to this file")
     args = parser.parse_args(argv)
-    if not (args.data / args.suite).is_dir():
-        parser.error(f"{args.data} has no folder {args.suite}; see docs/search-benchmark.md")
+    args.kinds = [args.suite] if args.suite else pools.KINDS if args.lost_best else ["lcbench"]
+    for kind in args.kinds:
+        if not (args.lost_best if kind in pools.HARD else (args.data / kind).is_dir()):
+            parser.error(f"{args.data} has no folder {kind}; see docs/search-benchmark.md")
     for name in ("seeds", "tasks", "workers", "budget", "trials"):
         if (value := getattr(args, name)) is not None and value <= 0:
             parser.error(f"--{name} must be above zero")
+    if args.lost_best:
+        return args, []
+    args.suite, args.seeds, args.workers = args.kinds[0], args.seeds or 3, args.workers or 4
     if args.plot and args.trials:
         parser.error("--plot needs a budget of time: drop --trials")
     if args.question and (args.suite != "lcbench" or args.trials):
@@ -107,6 +114,12 @@ def source_digest() -> str:
 
 def main(argv: list[str] | None = None) -> None:
     args, chosen = arguments(argv)
+    if args.lost_best:
+        workers = [args.workers] if args.workers else [1, 4]
+        sizes = args.seeds or 200, args.trials or 20
+        for line in lost_best.table(args.data, args.kinds, workers, *sizes, not args.no_progress):
+            print(line, flush=True)
+        return
     results: figures.Results = {name: [] for name in args.searchers}
     reports = []
     for seed in range(args.seeds):

@@ -1,5 +1,6 @@
 import importlib
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -90,6 +91,34 @@ def test_a_hard_kinds_winners_start_outside_the_best_third(replay, kind):
     [(_, curves)] = replay("pools").pools(DATA, kind)
     first, last = np.array(curves)[:, [0, -1]].T
     assert np.median(first[last.argsort()[:30]]) > np.quantile(first, 1 / 3)
+
+
+def test_a_lost_best_point_and_the_steps_saved_are_counted(replay):
+    lost_best, steps = replay("lost_best"), np.arange(9)
+    curves = [2.0 - 0 * steps, 3.0 - steps / 4, np.where(steps < 2, 4, np.nan)]
+    assert lost_best.replay(curves, 1, {"grace": 1}) == (2, (9 + 1 + 1) / (9 + 9 + 3))
+    assert lost_best.replay(curves, 4, {}) == (1, 1)
+    assert lost_best.measure([curves], 6, 3, 1, {"grace": 1})[0] > 0
+
+
+def test_the_hard_kinds_need_no_data(replay, tmp_path, capsys):
+    argv = [str(tmp_path), "--lost-best", "--suite", "slow starters win", "--workers", "1"]
+    replay("__main__").main([*argv, "--seeds", "4"])
+    row = capsys.readouterr().out.splitlines()[-1]
+    default, textbook = map(float, re.findall(r"([\d.]+)%", row))
+    assert default < textbook
+
+
+def test_the_winners_benchmark_tells_a_wrong_winner(replay, capsys):
+    winners = importlib.import_module("benchmarks.winners")
+    winners.main(["--seeds", "1", "--curves", "fast starters win", "--ways", "folds with a key"])
+    assert "| all | 1 | 100.0% | 0 | 0 | 0 | 0 |" in capsys.readouterr().out
+    case = winners.Case("slow starters win", "each epoch", 0)
+    assert winners.outcome(case, pruner={"grace": 1}) == "best was cut"
+    options = case.config()["sweep"] | {"direction": "min" if case.accuracy else "max"}
+    assert winners.outcome(case, sweep=options, pruner="none") == "misranked"
+    case.metric = "figure"
+    assert winners.outcome(case) == "asked"
 
 
 def test_a_fronts_regret_is_the_share_of_volume_missed(replay):

@@ -18,7 +18,8 @@ from sweep.study.point import Point, dominates
 
 FEWEST_FINISHED = 3
 LEAST_AGREEMENT = 0.5  # between the orders at a rung and at the end, from -1 to 1
-_MOST_FINISHED, _MOST_RIVALS = 30, 60  # the newest, so that a decision's cost does not grow
+# Only the newest count, so that a decision's cost does not grow with the sweep.
+_MOST_FINISHED, _MOST_RIVALS, _MOST_RUNS = 30, 60, 300
 _MOST_RUNGS = 64
 _ROUNDING = 1e-9
 
@@ -30,7 +31,7 @@ class Evidence(NamedTuple):
 
     finished: int
     agreement: float  # of the objective that agrees least
-    leaders: list[Losses]  # how the best of them stood there
+    leaders: list[tuple[Losses, Losses]]  # the best one, or the front: there, and at its end
 
     @property
     def is_earned(self) -> bool:
@@ -64,8 +65,12 @@ class EarnedRungs:
         if not self._longest or record.objective.value(report) is None:
             return None
         share_of, before = self._position(record, trial), trial.curve.last(report.step - 1)
-        share, rung = share_of(report), self._rung(report, share_of)
-        if share > 0.99 or rung == (self._rung(before.report, share_of) if before else 0):
+        share, rung = share_of(report), self._rung(share_of(report))
+        # A first report may have been made before any training, and shows no pace.
+        if not before or report.progress == 0 or share > 0.99:
+            return None
+        judged = before is not trial.curve.whole.values[0] and before.report.progress != 0
+        if rung <= (self._rung(share_of(before.report)) if judged else 0):
             return None
         step = max(math.ceil(self.shares[rung - 1] * self._longest - _ROUNDING), 1)
         ahead = self.shares[rung] if rung < len(self.shares) else 1.0
@@ -76,13 +81,15 @@ class EarnedRungs:
         evidence, own = self.evidence(record, share), self._losses_at(record, trial, share)
         if own is None or not evidence.is_earned:
             return None
-        others = (t for t in reversed(among or record.trials) if _is_rival(record, t, trial))
-        found = (self._losses_at(record, other, share) for other in others)
+        others = islice(reversed(among or record.trials), _MOST_RUNS)
+        found = (self._losses_at(record, t, share) for t in others if _is_rival(record, t, trial))
         rivals = list(islice(filter(None, found), _MOST_RIVALS))
-        ahead, behind = place_among(own, rivals, self._settings.factor)
-        # A trial that stands as one of the best did is never cut.
-        if sum(dominates(leader, own) for leader in evidence.leaders) < 2:
+        # Spare a trial that stands as the leader did, or would pass it by gaining as much again.
+        halfway = self._losses_at(record, trial, min(share / 2, share_of(before.report))) or own
+        hoped = [now - max(then - now, 0) for then, now in zip(halfway, own, strict=True)]
+        if not any(dominates(at, own) and dominates(end, hoped) for at, end in evidence.leaders):
             return standing._replace(field=max(len(rivals) + 1, math.ceil(self._settings.factor)))
+        ahead, behind = place_among(own, rivals, self._settings.factor)
         return standing._replace(
             ahead=ahead, field=len(rivals) + 1, verdict=Stop() if behind else GoOn()
         )
@@ -92,7 +99,7 @@ class EarnedRungs:
         if share not in self._evidence:
             study = record.study
             leading = (p for p in study.closed(study.ranked()) if p.trial.status == "completed")
-            leaders = dict.fromkeys([*islice(leading, 2), *study.closed_front()[:_MOST_FINISHED]])
+            leaders = dict.fromkeys([*islice(leading, 1), *study.closed_front()[:_MOST_FINISHED]])
             ends, early = {}, {}
             for point in [*islice(_finished(record), _MOST_FINISHED), *leaders]:
                 losses = self._losses_at(record, record.trials[point.number], share)
@@ -102,7 +109,10 @@ class EarnedRungs:
                 agreement([(early[p][which], ends[p][which] or 0.0) for p in early], which > 0)
                 for which in range(len(record.objective.metrics))
             )
-            known = [early[point] for point in leaders if point in early]
+            lasts = (
+                (p, self._losses_at(record, record.trials[p.number], math.inf)) for p in leaders
+            )
+            known = [(early[point], last) for point, last in lasts if last and point in early]
             self._evidence[share] = Evidence(len(early), min(agreements), known)
         return self._evidence[share]
 
@@ -133,14 +143,11 @@ class EarnedRungs:
             else max(report.progress, report.step / cap)
         )
 
-    def _rung(self, report: Reported, share_of: Callable[[Reported], float]) -> int:
-        # Without its progress, a first report may have been made before any training.
-        if report.progress == 0 or (report.progress is None and report.step == 1):
-            return 0
-        return bisect_right(self.shares, share_of(report) + _ROUNDING)
+    def _rung(self, share: float) -> int:
+        return bisect_right(self.shares, share + _ROUNDING)
 
     def _losses_at(self, record: SweepState, trial: Trial, share: float) -> Losses | None:
-        """Give a trial's losses at its first report from a share on, unless it never got there."""
+        """Give a trial's losses up to its first report from a share on, if it got that far."""
         objective, values = record.objective, trial.curve.whole.values
         share_of = self._position(record, trial)
         index = bisect_left(values, share - _ROUNDING, key=lambda each: share_of(each.report))
@@ -148,10 +155,12 @@ class EarnedRungs:
             if not values or trial.status != "completed":
                 return None
             index -= 1  # it stopped itself early
-        value = values[index].value
+        value, report = values[index]
         if self._smooths:
             value = trial.curve.recent_mean(index + 1, min(index // 4 + 1, 200))
-        found = trial.values_at(values[index].report.step) if objective.others else {}
+        elif objective.rule != "last":
+            value, report = trial.curve.best(report.step) or values[index]
+        found = trial.values_at(report.step) if objective.others else {}
         losses = objective.losses(found | {objective.metric: value})
         return None if None in losses else [loss or 0.0 for loss in losses]
 
@@ -165,13 +174,9 @@ def agreement(pairs: Sequence[tuple[float, float]], may_be_level: bool = False) 
 
 def _finished(record: SweepState) -> Iterator[Point[Trial]]:
     """Go through the points that have completed all their repeats, the newest first."""
-    study = record.study
-    points = (study.point(record.trials[number].point) for number in reversed(record.completed))
-    seen: set[int] = set()
-    for point in points:
-        if point.whole and None not in point.losses and point.number not in seen:
-            seen.add(point.number)
-            yield point
+    newest = (record.trials[number].point for number in reversed(record.completed[-_MOST_RUNS:]))
+    points = map(record.study.point, dict.fromkeys(newest))
+    return (point for point in points if point.whole and None not in point.losses)
 
 
 def _is_rival(record: SweepState, other: Trial, own: Trial) -> bool:
