@@ -194,6 +194,30 @@ def test_a_lucky_batch_never_wins(drive, order):
     assert driver.state.best.score == min(steady)  # a smooth curve keeps its values
 
 
+@pytest.mark.parametrize(
+    ("saves", "batch", "smoothed"),
+    [
+        (lambda values: len(values) % 30 == 0, False, True),
+        (lambda values: True, True, True),
+        (lambda values: True, False, False),
+        (lambda values: values[-1] == min(values), False, False),
+    ],
+    ids=["now and then", "with each batch", "with each evaluation", "when it improves"],
+)
+def test_only_checkpoints_of_its_best_values_keep_a_stream_raw(drive, saves, batch, smoothed):
+    driver, rng = drive(pruner="none"), random.Random(0)
+    values = [rng.gauss(0, 1) ** 2 for _ in range(60)]
+    driver.begin()
+    for step, value in enumerate(values, 1):
+        driver.report(0, step, value, checkpoint=saves(values[:step]), batch=batch)
+    driver.end(0)
+    best = driver.state.best
+    assert best.score > 0.3 if smoothed else best.score == min(values)
+    assert best.best_report.step == (60 if smoothed else values.index(min(values)) + 1)
+    assert driver.journal.folder.size(best.best_report.checkpoint)[0] == 1
+    assert ("the checkpoint is the last one" in told(driver)) == smoothed
+
+
 def test_a_short_part_of_a_dense_stream_does_not_win(drive):
     driver = drive(pruner={"grace": 2})
     stream(driver, [0.5] * 50)

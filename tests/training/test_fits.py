@@ -9,6 +9,7 @@ import transformers as hf
 from support.lightning_trials import regression
 from support.loops import DATA, Net, weight
 from support.steps import recorded
+from sweep.trial.failure import StartOver
 from sweep.trial.session import TrialStopped
 
 pytestmark = pytest.mark.slow
@@ -117,6 +118,26 @@ def library(request):
         return (made := Fabric(accelerator="cpu")).setup, made.log_dict
 
     return build
+
+
+def test_a_loop_tells_its_batches_from_its_evaluations(tmp_path, library):
+    with recorded(tmp_path, "loss") as (session, _):
+        offers = []
+        session.offer = lambda step, metrics, offer, last: offers.append(offer.batch) or True
+        prepare, log = library()
+        model = prepare(Net())
+        for training in (True, False):
+            model.train(training)
+            log({"loss": 1.0})
+    assert offers == [True, False]
+
+
+def test_a_checkpoint_that_the_trainer_cannot_load_starts_the_trial_again(tmp_path):
+    with recorded(tmp_path, "eval_score", stop_at=1) as (_, steps), pytest.raises(TrialStopped):
+        trainer(tmp_path).train()
+    (steps[0].checkpoint / "optimizer.pt").write_bytes(b"of another version")
+    with recorded(tmp_path, "eval_score", after=steps), pytest.raises(StartOver, match="resuming"):
+        trainer(tmp_path).train()
 
 
 def loop(library, start=(0, 0), fresh=True):

@@ -21,6 +21,21 @@ def fit(model, **options):
     return trainer
 
 
+@pytest.mark.parametrize(
+    ("losses", "smooths", "value"),
+    [([3, 1] * 3 + [4, 0], True, 2), ([3, 1] * 3 + [4, 0], False, 0), (range(8, 0, -1), True, 1)],
+    ids=["noisy", "as the user says", "smooth"],
+)
+def test_an_epochs_last_batch_is_not_its_score(tmp_path, losses, smooths, value):
+    class Batches(Model):
+        def training_step(self, batch, index):
+            self.log("train/loss", float(losses[index] + self.current_epoch))
+            return self.loss(batch)
+
+    run = attempt(lambda: fit(Batches()), tmp_path, metric="train/loss", smooths=smooths)
+    assert run.curve("train/loss") == [value, value + 1]
+
+
 class Stream(Model):
     def train_dataloader(self):
         class Batches:

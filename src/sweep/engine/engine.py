@@ -314,6 +314,7 @@ class Engine:
         )
         report.size, report.source = step.size, None if step.source == OWN else step.source
         report.progress = step.progress
+        report.of_weights = bool(step.checkpoint or step.offered or step.again) and not step.batch
         place_report(trial, report, step.fit, step.stage)
         if step.checkpoint:
             run.cost, run.saved_at = step.cost, run.worked

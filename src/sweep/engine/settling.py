@@ -123,8 +123,7 @@ class Settling:
             # Under a cap on steps, other trials will not get to return anything.
             capped = self._job.settings.pruner.max_steps
             score = rules.score_of(trial.with_report(None, returned=None) if capped else trial)
-        dense = len(trial.curve.longest.values) >= DENSE and not trial.resume_point
-        self._settle(score=score, dense=dense)
+        self._settle(score=score, dense=len(trial.curve.stream) >= DENSE)
 
     def _settle(self, **fields: object) -> None:
         self._recorder.record(ev.Settled(**fields, time=self._recorder.now()))  # type: ignore[arg-type]

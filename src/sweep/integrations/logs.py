@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sweep.integrations.weights import Weights
+from sweep.study.names import is_held_out
 from sweep.trial.metrics import plain_numbers
 from sweep.trial.session import Offer, Session, Write, active_session, current_trial
 
@@ -175,7 +176,9 @@ class Logs:
                     staged.add(f"model-{index}.pt" if index else "model.pt", model.state_dict())
             return staged.write
 
-        return Offer(take, sum(4 * p.numel() for model in models for p in model.parameters()))
+        size = sum(4 * p.numel() for model in models for p in model.parameters())
+        training = all(model.training for model in models)
+        return Offer(take, size, training and not is_held_out(self._session.awaited or ""))
 
 
 def current_logs() -> Logs | None:

@@ -45,6 +45,7 @@ class Curve:
         self.names: set[str] = set()  # of all that has been reported
         self.seen = 0  # reports
         self.longest = Fit()
+        self._weighed = 0  # how many of the whole's records are `of_weights`
         self._sum = Fraction()  # exact, or one huge early loss would drown all later ones
 
     def add(self, reports: Iterable[Reported]) -> None:
@@ -84,6 +85,11 @@ class Curve:
     def has_folds(self) -> bool:
         return len(self.folds) > 2 or len(self.trainings(by_fold=True)) > 1
 
+    @property
+    def stream(self) -> list[Value]:
+        """The values that may need smoothing: none if its best ones mostly have checkpoints."""
+        return [] if 2 * self._weighed > len(self.whole.records) else self.longest.values
+
     def recent_mean(self, end: int, most: int) -> float:
         """Give the mean, as reported, of up to `most` values before index `end`."""
         values = self.as_reported(self.whole.values[max(end - most, 0) : end])
@@ -107,6 +113,7 @@ class Curve:
             each.values.append(entry)
             if len(fit.values) >= window and (not each.records or self._beats(entry, each.best)):
                 each.records.append(entry)
+                self._weighed += each is self.whole and report.of_weights
         if len(fit.values) > len(self.longest.values):
             self.longest = fit
 
@@ -134,6 +141,14 @@ def noise_window(values: Sequence[float]) -> int:
     steps = [(after - before) / size for before, after in pairwise(late)]
     variance = sum(max(-a * b, 0) for a, b in pairwise(steps)) / len(steps)
     return max(int(min(variance / TOLERANCE**2, len(values) // 4)), 1)
+
+
+def without_luck(batches: Sequence[float]) -> float:
+    """Sum up the values of single batches: the last if they go one way, else a late mean."""
+    if len({after > before for before, after in pairwise(batches) if after != before}) < 2:
+        return batches[-1]
+    late = batches[-max(len(batches) // 4, DENSE) :]
+    return sum(value / len(late) for value in late)
 
 
 def _newest(values: list[Value], until: float) -> Value | None:

@@ -141,6 +141,10 @@ def listed_direction(name: str) -> Direction | None:
     return None if higher == cost else "max" if higher else "min"
 
 
+def is_held_out(name: str) -> bool:
+    return bool(re.search("(?i)val|dev|test", name))
+
+
 def is_quality(name: str) -> bool:
     return bool(_words(name).intersection(LOWER + HIGHER))
 

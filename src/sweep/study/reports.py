@@ -45,6 +45,7 @@ class Reported(Event, tag="reported"):
     size: tuple[int, int] | None = None  # the checkpoint's files and bytes
     source: str | None = None  # None: the task's own call, or Lightning
     fold: float | None = None  # the same for fits that train the same weights; None: unknown
+    of_weights: bool = False  # it measures weights of which a checkpoint was given or offered
 
 
 class Returned(Struct, frozen=True, omit_defaults=True):

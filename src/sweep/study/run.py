@@ -1,7 +1,6 @@
 """One run of a point: its reports, and the score that the objective gives them."""
 
 import math
-import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ from typing import Any, Self
 
 from sweep.config.settings import Direction
 from sweep.study.curve import DENSE, Curve, noise_window
-from sweep.study.names import COUNTERS, listed_direction
+from sweep.study.names import COUNTERS, is_held_out, listed_direction
 from sweep.study.objective import Objective
 from sweep.study.reports import Metrics, Reason, Reported, Returned, Status
 from sweep.study.scores import Score, Scored, kind_of_score, mean
@@ -19,7 +18,6 @@ BAD_ENDINGS = frozenset({"diverged", "failed", "timed_out"})
 UNFINISHED = frozenset({"pending", "running", "paused", "interrupted"})
 MOST_SOURCES = 8  # metrics whose best step is kept in case the task returns a value from there
 _MOST_RECENT = 50  # reports whose mean breaks a tie
-_HELD_OUT = re.compile(r"(?i)val|dev|test")
 
 
 @dataclass(slots=True)
@@ -101,7 +99,7 @@ class Run:
         """The number of reports in the running mean that scores it."""
         if self.objective.smooth != "auto":
             return self.objective.smooth
-        values = () if self.resume_point else self.curve.longest.values
+        values = self.curve.stream
         if len(values) < DENSE:
             return 1
         # While it runs, the window is chosen anew only when the stream has doubled.
@@ -135,7 +133,11 @@ class Run:
         kind, curve = self._kind, self.smoothed
         if not curve.fits or (kind.unfinished == "unranked" and self.status != "completed"):
             return None
-        return kind.of(curve)
+        scored = kind.of(curve)
+        if scored and self.resume_point and curve.window > 1 and self.objective.smooth == "auto":
+            # The window grows with the stream, so its best step was not known in time.
+            return Scored(scored.value, [self.resume_point])
+        return scored
 
     @property
     def score(self) -> float | None:
@@ -214,7 +216,7 @@ class Run:
     def _possible_sources(self) -> list[Curve]:
         """List the curves of other metrics, at whose best step the task may take its score."""
         objective, curves = self.objective, []
-        names = sorted(self.curve.names - COUNTERS, key=lambda n: (not _HELD_OUT.search(n), n))
+        names = sorted(self.curve.names - COUNTERS, key=lambda n: (not is_held_out(n), n))
         for name in names[:MOST_SOURCES]:
             # A name may add a direction, and never takes the sweep's own away.
             ways: set[Direction] = {

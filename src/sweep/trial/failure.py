@@ -37,11 +37,11 @@ class StartOver(BaseException):
 
 def from_exception(error: BaseException, trial_dir: Path) -> Outcome:
     if isinstance(error, StartOver):
-        cause = error.__cause__ and from_exception(error.__cause__, trial_dir)
-        if cause and cause.kind != "failed":  # such as a full disk, which is not the checkpoint's
-            return cause
+        root = from_exception(error.__cause__, trial_dir) if error.__cause__ else None
+        if root and root.kind != "failed":  # such as a full disk, which is not the checkpoint's
+            return root
         print(f"The trial starts again from its beginning: {error}.", file=sys.stderr)
-        return Outcome("start_over", str(error), cause.traceback if cause else None)
+        return Outcome("start_over", str(error), root.traceback if root else None)
     if isinstance(error, UsageError):
         return Outcome("misconfigured", str(error))
     text = str(error).strip()

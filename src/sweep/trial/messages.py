@@ -149,6 +149,7 @@ class Step:
     advice: str = ""  # to give if the metric does not come
     stage: bool = False  # its fit goes on with the weights of the fit before, and so is no fold
     summary: Summary | None = None  # which of the metric's values the task's code says counts
+    batch: bool = False  # as in `Offer`
 
 
 @dataclass(frozen=True)

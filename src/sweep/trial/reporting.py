@@ -76,11 +76,13 @@ class Reporting:
         self._cheap = True
         self._may_start_over = assignment.step > 0
         self._offers = False  # an integration takes the checkpoints, and so resumes from them
+        objective = planned_objective(assignment.job)
         self.session = Session(
             trial,
             self.submit,
             metric=assignment.metric,
-            other_metrics=planned_objective(assignment.job).measured[1:],
+            other_metrics=objective.measured[1:],
+            smooths=objective.smooth == "auto",
             mode=assignment.mode,
             find_unused_parameters=assignment.find_unused_parameters,
             steps_done=assignment.step,
@@ -107,7 +109,7 @@ class Reporting:
     def offer(self, step: int, metrics: Mapping[str, Any], offer: Offer, last: bool) -> bool:
         """Report a step. Its checkpoint is taken if that is cheap, or if the driver wants it."""
         self._offers, report = True, self._describe(step, metrics, last)
-        step = report.step
+        step, report = report.step, replace(report, batch=offer.batch)
         if last or (self._cheap and offer.size <= SMALL):
             return self._send_now(report, offer).go_on
         verdict = self._ask(replace(report, offered=True))

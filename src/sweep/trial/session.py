@@ -70,6 +70,7 @@ class Offer:
     # Called on every rank. What it gives rank 0 may run in a thread, while training goes on.
     take: Callable[[], Write | None]
     size: int  # about the bytes of the weights, and the same on every rank
+    batch: bool = False  # the step's metrics are of training batches, and no measure of the weights
 
 
 @dataclass
@@ -111,6 +112,7 @@ class Session:
     scratch: Path | None = None  # a local folder, for files that are never changed
     claims: Path | None = None  # a folder that all trials see, where they claim others
     other_metrics: tuple[str, ...] = ()  # of the sweep's further objectives and its constraints
+    smooths: bool = True  # the values of single batches are averaged, under `sweep.smooth=auto`
     _parts: dict[object, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -30,6 +30,12 @@ def scalars(trainer: Any) -> dict[str, float]:
     return numbers
 
 
+def is_per_batch(trainer: Any, metric: str) -> bool:
+    """Say whether the metric is one number that is logged for single training batches."""
+    how = private.logged(private.training_results(trainer)).get(metric)
+    return metric in scalars(trainer) and (not how.per_epoch if how else metric.endswith("_step"))
+
+
 def why_missing(trainer: Any, metric: str | None) -> str | None:
     """Say why a metric that the task logs is not among the scalars."""
     if metric in trainer.callback_metrics:

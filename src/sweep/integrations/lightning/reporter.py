@@ -2,6 +2,7 @@
 
 import math
 import traceback
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from copy import copy
@@ -25,8 +26,11 @@ from sweep.integrations.lightning.private import hooks
 from sweep.integrations.lightning.resume import FitState
 from sweep.integrations.lightning.saver import Saver
 from sweep.integrations.store import FitFiles, Progress
+from sweep.study.curve import without_luck
 from sweep.trial.process_group import gather
 from sweep.trial.session import Offer, Session, TrialStopped, Write
+
+MOST_BATCHES = 4000  # whose values are held for one report
 
 
 class Reporter:
@@ -51,6 +55,8 @@ class Reporter:
         self._just_validated = self._due = False
         self._sanity_steps = 0
         self._validation: dict[str, float] = {}
+        self._per_batch = None if session.smooths else False  # None until the metric is logged
+        self._batches: deque[Any] = deque(maxlen=MOST_BATCHES)  # tensors, so that no GPU waits
         self._sanity_check = ExitStack()
         self.cleanup = ExitStack()  # to close when `fit` has returned
         self.restoring = False  # whether an error may come from the resume, and not from the task
@@ -178,6 +184,7 @@ class Reporter:
 
     def after_batch(self, trainer: Any) -> None:
         self.saver.prepare(trainer)
+        self._note_batch(trainer)
         if not self._just_validated:
             return
         self._just_validated = False
@@ -185,6 +192,13 @@ class Reporter:
             metrics.publish(trainer, self._validation)
         if not private.epoch_is_over(trainer) and not self._metric_comes_at_epoch_end(trainer):
             self._report(trainer, mid_epoch=True)
+
+    def _note_batch(self, trainer: Any) -> None:
+        metric = self._session.awaited
+        if metric and self._per_batch is not False and metric in trainer.callback_metrics:
+            self._per_batch = self._per_batch or metrics.is_per_batch(trainer, metric)
+            if self._per_batch:
+                self._batches.append(torch.as_tensor(trainer.callback_metrics[metric]).clone())
 
     def after_epoch(self, trainer: Any) -> None:
         self._last_epoch_size = private.batches_done(trainer)[0]
@@ -243,6 +257,9 @@ class Reporter:
         logged = private.logged(private.training_results(trainer))
         session.directions.update(metrics.directions(trainer, logged))
         rest = {k: v for k, v in metrics.scalars(trainer).items() if k not in self._validation}
+        if self._batches and session.awaited in rest:
+            rest[session.awaited] = without_luck([float(each) for each in self._batches])
+        self._batches.clear()
         values = metrics.reduce(rest, logged, ranks) | self._validation
         self._scored = self._scored or session.awaited in (*values, *session.meter.names)
         if not self._scored:

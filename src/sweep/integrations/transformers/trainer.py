@@ -19,6 +19,8 @@ from sweep.config.settings import Direction
 from sweep.integrations.store import FitFiles, Progress, Store
 from sweep.integrations.transformers.saver import Saver
 from sweep.integrations.weights import Weights
+from sweep.study.curve import without_luck
+from sweep.trial.failure import StartOver
 from sweep.trial.messages import DirectionHint
 from sweep.trial.process_group import gather
 from sweep.trial.session import Offer, Session, active_session
@@ -90,10 +92,15 @@ def _train(wrapped: Method, trainer: Any, args: Any, kwargs: Any) -> Any:
     if files.progress:
         call.arguments["resume_from_checkpoint"] = str(files.folder)
     session.fit = files.number
+    fit = _Fit(session, trainer, files)
     try:
         with ExitStack() as stack:
-            _Fit(session, trainer, files).listen(stack)
+            fit.listen(stack)
             result = wrapped(*call.args, **call.kwargs)
+    except Exception as error:
+        if files.progress and not fit.begun:
+            raise StartOver(f"resuming raised {error!r}") from error
+        raise
     finally:
         session.fit, session.stage = None, False
         session.meter.stop()
@@ -146,7 +153,7 @@ class _Fit(TrainerCallback):
         self._session, self._trainer, self._files = session, trainer, files
         self._saver = Saver(session, trainer, files)
         self._evaluated: dict[str, Any] = {}
-        self._begun = self._epoch_ended = self._has_reported = False
+        self.begun = self._epoch_ended = self._has_reported = False
         self._logs = self._fetches = 0
         sharded = trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled
         session.meter.watch(lambda: trainer.model, sharded)
@@ -181,8 +188,8 @@ class _Fit(TrainerCallback):
         return (0 if ended else epochs, *rest)
 
     def _begin(self) -> None:
-        if not self._begun:  # after `eval_on_start`, which is no step
-            self._begun, self._evaluated = True, {}
+        if not self.begun:  # after `eval_on_start`, which is no step
+            self.begun, self._evaluated = True, {}
             self._logs = len(self._trainer.state.log_history)
             self._saver.begin()
             resumed = self._files.progress
@@ -215,6 +222,8 @@ class _Fit(TrainerCallback):
         session, state = self._session, self._trainer.state
         logs, self._logs = state.log_history[self._logs :], len(state.log_history)
         values = {k: v for log in logs for k, v in log.items() if k != "step"}
+        if session.smooths and (losses := [log["loss"] for log in logs if "loss" in log]):
+            values["loss"] = without_luck(losses)
         values = _with_aliases(values | {"epoch": state.epoch, **evaluated}, session.watched)
         if not evaluated and not session.advice:
             session.advice = "The Trainer made no evaluation. Give it an eval_strategy."
