@@ -123,7 +123,7 @@ def library(request):
 def test_a_loop_tells_its_batches_from_its_evaluations(tmp_path, library):
     with recorded(tmp_path, "loss") as (session, _):
         offers = []
-        session.offer = lambda step, metrics, offer, last: offers.append(offer.batch) or True
+        session.offer = lambda step, metrics, offer, last: offers.append(session.batch) or True
         prepare, log = library()
         model = prepare(Net())
         for training in (True, False):

@@ -18,6 +18,12 @@ def test_numbers_of_any_kind_become_floats_and_the_rest_is_left_out():
     assert (plain_result(np.array([3]), None), plain_result("done", None)) == (3.0, None)
 
 
+def test_a_fold_may_have_a_name():
+    names = ["2", "Fold_3", "site a", "site b", "site a", "1/5", "1/6"]
+    folds = [plain_metrics({"fold": name}, None)["fold"] for name in names]
+    assert (folds[:2], folds[2], len(set(folds))) == ([2, 3], folds[4], 6)
+
+
 def test_the_metric_itself_must_be_a_number():
     with pytest.raises(TypeError, match="a must be a single number"):
         plain_metrics({"a": [1, 2]}, "a")

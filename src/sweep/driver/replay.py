@@ -28,12 +28,11 @@ from sweep.record.location import open_folder
 from sweep.record.objective import objective_of
 from sweep.record.state import SweepState, Trial
 from sweep.study.completion import completion
-from sweep.study.rules import place_report
 from sweep.trial import environment
-from sweep.trial.messages import Outcome
-from sweep.trial.metrics import plain_metrics, plain_result
-from sweep.trial.reporting import with_findings
-from sweep.trial.session import OWN, CurrentTrial, Session, TrialStopped, set_session
+from sweep.trial.messages import OWN, Outcome
+from sweep.trial.metrics import plain_result
+from sweep.trial.reporting import step_of, with_findings
+from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
 from sweep.views.text import params_text, printable
 
 _KEPT = ".steps"  # checkpoints that may yet go with the score
@@ -91,12 +90,7 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
 
     def submit(step: int, metrics: Mapping[str, Any], checkpoint: Path | None, last: bool) -> bool:
         path = f"{_KEPT}/{step}" if checkpoint else None
-        numbers = plain_metrics(metrics, metric)
-        report = ev.Reported(trial.number, step, numbers, path, last, time=0)
-        report.progress = session.progress
-        place_report(again, report, session.fit, session.stage)
-        report.source = None if session.source == OWN else session.source
-        note(report)
+        note(replace(step_of(session, step, metrics, last), checkpoint=path).as_report(again, 0))
         if checkpoint and path:
             files.put(checkpoint, path)
             needed = in_use(again)
@@ -111,6 +105,7 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
     session = Session(
         current, submit, job.settings.sweep.metric, other_metrics=objective.measured[1:]
     )
+    session.smooths = objective.smooth == "auto"
     command = bool(job.settings.sweep.command)
     session.source = "pattern" if job.settings.sweep.pattern else None
     if state.own_reports:

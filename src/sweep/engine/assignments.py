@@ -9,8 +9,7 @@ from sweep.record.checkpoints import damage
 from sweep.record.events import Reported
 from sweep.record.folder import Folder
 from sweep.record.state import SweepState, Trial
-from sweep.trial.messages import Assignment
-from sweep.trial.session import OWN
+from sweep.trial.messages import OWN, Assignment
 
 
 class Assignments:

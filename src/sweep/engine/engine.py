@@ -26,9 +26,7 @@ from sweep.processes.tree import FENCE
 from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import Trial
-from sweep.study.rules import place_report
 from sweep.trial import messages as m
-from sweep.trial.session import OWN
 
 _SAY_SILENT_AFTER = 1800.0
 _HEARTBEAT = 7.5  # seconds
@@ -309,13 +307,7 @@ class Engine:
             self._pausing.note_step(run, self.awake())
         run.silent, run.heard = 0.0, self.awake()
         self._note_working(run)
-        report = ev.Reported(
-            trial.number, step.step, step.metrics, step.checkpoint, step.last, time=self._now()
-        )
-        report.size, report.source = step.size, None if step.source == OWN else step.source
-        report.progress = step.progress
-        report.of_weights = bool(step.checkpoint or step.offered or step.again) and not step.batch
-        place_report(trial, report, step.fit, step.stage)
+        report = step.as_report(trial, self._now())
         if step.checkpoint:
             run.cost, run.saved_at = step.cost, run.worked
         if hint := self._health.note_report(report, step.advice):

@@ -138,6 +138,7 @@ class Logs:
         offer = (
             self._offer(models, _Position(step, self._first_step, self._fit)) if models else None
         )
+        session.batch = all(m.training for m in models) and not is_held_out(session.awaited or "")
         session.report(row, offer, source=source, fit=self._fit or None)
 
     def _is_repeat(self, step: int | None) -> bool:
@@ -176,9 +177,7 @@ class Logs:
                     staged.add(f"model-{index}.pt" if index else "model.pt", model.state_dict())
             return staged.write
 
-        size = sum(4 * p.numel() for model in models for p in model.parameters())
-        training = all(model.training for model in models)
-        return Offer(take, size, training and not is_held_out(self._session.awaited or ""))
+        return Offer(take, sum(4 * p.numel() for model in models for p in model.parameters()))
 
 
 def current_logs() -> Logs | None:

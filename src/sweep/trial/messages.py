@@ -6,8 +6,12 @@ from typing import Any, Literal, NamedTuple
 from sweep.config.job import Job
 from sweep.config.settings import Direction
 from sweep.record.events import GpuUse, Metrics, Worker
+from sweep.study.reports import Reported
+from sweep.study.rules import place_report
+from sweep.study.run import Run
 
 PROBE = -1
+OWN = "task"  # the source of its calls of `report`, and of Lightning's reports
 File = tuple[str, str]  # a host, or "" for a disk that all share; and a path
 
 
@@ -149,7 +153,16 @@ class Step:
     advice: str = ""  # to give if the metric does not come
     stage: bool = False  # its fit goes on with the weights of the fit before, and so is no fold
     summary: Summary | None = None  # which of the metric's values the task's code says counts
-    batch: bool = False  # as in `Offer`
+    batch: bool = False  # the metric is of training batches, and no measure of the weights
+
+    def as_report(self, trial: Run, time: float) -> Reported:
+        """Give the journal's form of it, placed among the trial's fits."""
+        report = Reported(trial.number, self.step, self.metrics, self.checkpoint, time=time)
+        report.last, report.progress = self.last, self.progress
+        report.size, report.source = self.size, None if self.source == OWN else self.source
+        report.of_weights = bool(self.checkpoint or self.offered or self.again) and not self.batch
+        place_report(trial, report, self.fit, self.stage)
+        return report
 
 
 @dataclass(frozen=True)

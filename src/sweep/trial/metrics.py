@@ -1,6 +1,8 @@
 """Turns what a task reports or returns into plain numbers."""
 
 import math
+import re
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -35,7 +37,7 @@ def plain_numbers(values: Mapping[str, Any], metric: str | None, joint: str = "/
     for name, value in _flat(values, joint):
         if name != metric and (len(metrics) >= MAX_METRICS or len(name) > MAX_NAME_LENGTH):
             continue
-        number = _number(value)
+        number = _fold(value) if name == "fold" and isinstance(value, str) else _number(value)
         if number is not None:
             metrics[name] = number if math.isfinite(number) else None
         elif name == metric and value is not None:
@@ -65,6 +67,12 @@ def _flat(values: Mapping[Any, Any], joint: str, prefix: str = "") -> Iterator[t
         yield f"{prefix}{name}", value
         if isinstance(value, dict):
             yield from _flat(value, joint, f"{prefix}{name}{joint}")
+
+
+def _fold(name: str) -> float:
+    """Number a named fold alike in every attempt: 2 for "fold_2", and else by its checksum."""
+    match = re.fullmatch(r"(?i)(?:fold)?[ _-]?([0-9]{1,9})", name)
+    return float(match[1] if match else zlib.crc32(ascii(name).encode()))
 
 
 def _number(value: Any) -> float | None:

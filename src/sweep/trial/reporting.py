@@ -39,6 +39,13 @@ def warn(link: Link, kind: str, text: str) -> None:
     link.send(m.Warned(kind, text))
 
 
+def step_of(s: Session, step: int, metrics: Mapping[str, Any], last: bool) -> m.Step:
+    """Put a report together with what the session knows of it."""
+    numbers, hints = plain_metrics(metrics, s.metric), frozenset(s.directions)
+    report = m.Step(step, numbers, None, last, s.fit, s.progress, hints, advice=s.advice)
+    return replace(report, source=s.source, stage=s.stage, summary=s.summary, batch=s.batch)
+
+
 def with_findings(outcome: m.Outcome, session: Session) -> m.Outcome:
     """Add what a process has learnt beside its reports, once its checkpoints are stored."""
     if not session.stopped:  # or the driver has all that it needs
@@ -109,7 +116,7 @@ class Reporting:
     def offer(self, step: int, metrics: Mapping[str, Any], offer: Offer, last: bool) -> bool:
         """Report a step. Its checkpoint is taken if that is cheap, or if the driver wants it."""
         self._offers, report = True, self._describe(step, metrics, last)
-        step, report = report.step, replace(report, batch=offer.batch)
+        step = report.step
         if last or (self._cheap and offer.size <= SMALL):
             return self._send_now(report, offer).go_on
         verdict = self._ask(replace(report, offered=True))
@@ -139,9 +146,7 @@ class Reporting:
         if not self._first:
             return m.Step(step, {}, None, last)
         self._workspace.bring_back()
-        s, numbers = self.session, plain_metrics(metrics, self._assignment.metric)
-        report = m.Step(step, numbers, None, last, s.fit, s.progress, frozenset(s.directions))
-        return replace(report, source=s.source, advice=s.advice, stage=s.stage, summary=s.summary)
+        return step_of(self.session, step, metrics, last)
 
     @property
     def _reads_checkpoint(self) -> bool:

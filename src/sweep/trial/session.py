@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sweep.trial.aggregate import Aggregate
-from sweep.trial.messages import DirectionHint, Summary
+from sweep.trial.messages import OWN, DirectionHint, Summary
 from sweep.trial.meter import NAMES, Meter
 
 T = TypeVar("T")
-OWN = "task"  # the source of its calls of `report`, and of Lightning's reports
 _SUMMARIES: dict[str, Summary] = {"min": "min", "max": "max"}
 
 
@@ -70,7 +69,6 @@ class Offer:
     # Called on every rank. What it gives rank 0 may run in a thread, while training goes on.
     take: Callable[[], Write | None]
     size: int  # about the bytes of the weights, and the same on every rank
-    batch: bool = False  # the step's metrics are of training batches, and no measure of the weights
 
 
 @dataclass
@@ -91,6 +89,7 @@ class Session:
     fit: int | None = None  # which of the task's fits is running, from 0
     progress: float | None = None  # the share of that fit which is done; holds for one report
     stage: bool = False  # that fit goes on with the weights of the one before
+    batch: bool = False  # the metric is of training batches, and no measure of the weights
     summary: Summary | None = None  # which of the metric's values counts
     directions: set[DirectionHint] = field(default_factory=set)
     final: dict[str, Any] = field(default_factory=dict)  # metrics that came after training
@@ -175,7 +174,7 @@ class Session:
                     self.stopped = not self._send(self.steps_done + 1, metrics, checkpoint, last)
             finally:
                 self.fit = running
-            self.steps_done, self.progress = self.steps_done + 1, None
+            self.steps_done, self.progress, self.batch = self.steps_done + 1, None, False
         if self.stopped:
             raise self.stop
 

@@ -12,7 +12,8 @@ from sweep.integrations.lightning import arguments, devices, loggers, private
 from sweep.integrations.lightning.private import hooks
 from sweep.integrations.store import Store
 from sweep.trial.failure import StartOver
-from sweep.trial.session import OWN, Session
+from sweep.trial.messages import OWN
+from sweep.trial.session import Session
 
 if TYPE_CHECKING:
     from sweep.integrations.lightning.history import History
