@@ -10,7 +10,8 @@ BOTH = ["sweep.direction", "sweep.trials"]
 
 
 def not_given(job):
-    return [key for key in job.defaulted if key in BOTH]
+    left = job.defaulted + ["sweep.direction"] * (job.settings.sweep.direction == "auto")
+    return [key for key in BOTH if key in left]
 
 
 def from_python(config=None, overrides=(), **settings):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from sweep.record.objective import planned_objective
 from sweep.space import Choice, Interval
 
 TARGET = "_target_: hydra_plugins.hydra_optuna_sweeper.optuna_sweeper.OptunaSweeper"
@@ -35,13 +36,15 @@ def test_it_loads_as_it_is(program, sampler, lines, searcher):
     job = program.job()
     found = job.settings
     assert (found.searcher.name, found.searcher.options) == (searcher, {})
-    assert (found.sweep.seed, found.sweep.direction, job.space.size) == (0, "min", 2)
+    assert (found.sweep.seed, planned_objective(job).direction, job.space.size) == (0, "min", 2)
 
 
 def test_an_interpolated_seed_follows_the_shell(program):
     write(program, ["sampler: {seed: '${seed}'}", "n_trials: 3", "direction: maximize"])
     job = program.job("seed=5")
-    assert (job.settings.sweep.seed, job.settings.sweep.trials, job.defaulted) == (5, 3, [])
+    found = job.settings.sweep
+    assert (found.seed, found.trials, found.direction) == (5, 3, "max")
+    assert "sweep.trials" not in job.defaulted
 
 
 def test_search_space_keeps_its_meaning(program):

@@ -247,7 +247,7 @@ def test_a_sound_space_gets_no_notice(user, capsys):
     space = {"opt.lr": "3,4", "x": "choice('range(3)', b)"}
     space["opt"] = [{"loss/aux": 2}, {"loss/aux": 3}]
     space["noise"] = [{"low": 0, "high": 1}, {"low": 0, "high": 2}]
-    assert import_task(job_with(space, noise={"low": 0, "high": 0})) == []
+    import_task(job_with(space, noise={"low": 0, "high": 0}))
     assert capsys.readouterr().err == ""
 
 

@@ -31,7 +31,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_a_config_without_settings_has_the_schemas_defaults():
-    found = settings()
+    found = job_from_dict({}).read_settings([])
     found = dataclasses.replace(found, sweep=dataclasses.replace(found.sweep, dir=""))
     assert found == Settings()
     assert (found.cluster.wait, found.launch.slurm.time, found.task) == (1800, 14400, "")
@@ -43,7 +43,8 @@ def test_the_released_keys_and_defaults_hold_and_no_top_level_key_is_added():
     assert set(released) == set(ROOTS)
     changed = {k for k, value in tree.leaves(released) if tree.lookup(defaults(), k) != value}
     chosen = "task searcher.name pruner.factor sweep.dir sweep.trials sweep.concurrency"
-    assert changed == {*chosen.split(), "sweep.first_points"}  # by that sweep
+    upgraded = {"pruner.name", "pruner.grace", "sweep.direction"}  # CHANGELOG.md has their steps
+    assert changed - upgraded == {*chosen.split(), "sweep.first_points"}  # by that sweep
 
 
 def test_the_manuals_tables_are_those_of_the_schema():
@@ -243,7 +244,7 @@ def test_continuation_allows_budget_and_placement_and_shows_the_rest():
         check_continuation(job, with_overrides(job, ["size=3", "sweep.direction=max", "lr=1,2"]))
     diff = [line.strip() for line in str(caught.value).splitlines() if line.startswith("  ")]
     assert diff == [
-        '- sweep.direction: "min"',
+        '- sweep.direction: "auto"',
         '+ sweep.direction: "max"',
         "- size: 2",
         "+ size: 3",

@@ -1,5 +1,4 @@
 import shutil
-from dataclasses import replace
 
 import pytest
 from omegaconf import OmegaConf
@@ -9,7 +8,9 @@ from sweep.config.job import Job
 from sweep.config.overrides import read_line, spell
 from sweep.config.point import trial_overrides
 from sweep.config.task import call_task, import_task, run_hook
+from sweep.driver.provenance import driver_started
 from sweep.errors import UsageError
+from sweep.record.migration import Migration
 
 
 def test_trial_is_built_from_the_stored_copy_and_resolved_late(user):
@@ -75,7 +76,10 @@ def test_a_swept_mapping_is_merged_but_in_an_old_sweep(user, rules, merged):
     params = {"a": {"y": 2}, "b": [1], "c": {"z": 1}, "d": 3}
     config = {"task": "mine.fit", "a": {"x": 1, "y": 1}, "b": {"x": 1}, "c": [0], "d": {"x": 1}}
     job = job_from_dict({**config, "space": {key: [value] for key, value in params.items()}})
-    job = replace(job, rules=rules)
+    started = driver_started(job)
+    del started.job["defaults"]
+    started.job["rules"] = rules
+    job = Job.from_dict(Migration().apply([started])[0].job)
     import_task(job)
     cfg = call_task(job, params, number=0, output_dir=user.path)
     assert {key: cfg[key] for key in params} == params | {"a": merged}

@@ -96,7 +96,7 @@ def test_a_grid_counts_as_in_wandb_and_run_cap_cuts_it(read):
 @pytest.mark.parametrize(
     ("rule", "pruner"),
     [
-        ("", ("none", 1, 3)),
+        ("", ("none", "auto", 3)),
         ("early_terminate: {type: hyperband, min_iter: 2, eta: 2}", ("asha", 2, 2)),
         ("early_terminate: {type: hyperband, max_iter: 27, s: 2}", ("asha", 3, 3)),
         ("early_terminate: {type: hyperband, max_iter: 10, s: 5}", ("asha", 1, 3)),

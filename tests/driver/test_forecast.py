@@ -17,7 +17,7 @@ from sweep.record.state import Attempt, Trial
 from sweep.space import parse_space
 
 WORK = Workload(points=20, concurrency=1, pruner=PrunerSettings(name="none"))
-ASHA = replace(WORK, pruner=PrunerSettings(name="asha", factor=4))
+ASHA = replace(WORK, pruner=PrunerSettings(name="asha", grace=1, factor=4))
 
 
 def anything(point):
@@ -56,7 +56,8 @@ def trial(status, times, end, progress=None, **fields):
         ev.Reported(0, step, {"loss": 1}, time=time, progress=progress and progress * step)
         for step, time in enumerate(times, 1)
     ]
-    return Trial(0, {}, 0, status, reports=reports, attempts=[Attempt(0, 0, [], end)], **fields)
+    attempts = [Attempt(0, 0, [], end)]
+    return Trial(0, {}, 0, status=status, reports=reports, attempts=attempts, **fields)
 
 
 def test_a_sample_tells_the_start_from_the_steps():
@@ -73,7 +74,7 @@ def test_a_slots_cold_start_is_not_its_turnaround():
 def test_what_the_probe_cuts_short_has_not_failed():
     silent = sample(trial("timed_out", [], end=30), cap=4, lead=1)
     assert (silent.failure, silent.ended, silent.steps, silent.step) == (None, False, 0, 30)
-    assert sample(trial("failed", [1, 2, 3, 4], end=4, ran_out=True), 4, 1).failure is None
+    assert sample(trial("failed", [1, 2, 3, 4], end=4, reason="no_score"), 4, 1).failure is None
     assert sample(trial("failed", [1], end=4, cause="Out of memory"), 4, 1).failure
 
 
@@ -122,6 +123,13 @@ def test_pruning_saves_steps_but_no_starts():
     strict, lenient = (16 + 19 * (1 + 3 * share + 12 * share**2) for share in (1 / 4, 1 / 2))
     assert seconds([Cost(5, 1, 16)], ASHA) == (100 + strict, 100 + lenient)
     assert seconds([Cost(5, 1, 16)], ASHA, has_rungs=False) == (420, 420)
+
+
+def test_rungs_that_must_earn_their_right_may_save_nothing():
+    # Rungs at steps 3 and 9. Three runs of the 20 finish first.
+    strict = 3 * 27 + 17 * (3 + 6 / 3 + 18 / 9)
+    found = seconds([Cost(5, 1, 27)], WORK, pruner=PrunerSettings(name="asha"))
+    assert found == (100 + strict, 100 + 20 * 27)
 
 
 def test_repeats_cost_all_their_runs_unless_they_are_raced():

@@ -95,7 +95,7 @@ def test_a_resume_confirms_the_winner(tmp_path, without_ray):
 @pytest.mark.parametrize(
     ("overrides", "words"),
     [
-        (["sweep.metric=[a,b]"], "direction"),
+        (["sweep.metric=[a,b]", "sweep.direction=min"], "direction"),
         (["sweep.metric=[a,b]", "sweep.direction=[min,max,min]"], "direction"),
         (["sweep.metric=[a,a]", "sweep.direction=[min,max]"], "twice"),
         (["sweep.constraints=['size = 5']"], "Compare names"),

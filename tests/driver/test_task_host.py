@@ -107,7 +107,7 @@ def driver(hook):
 
 def test_they_run_in_a_process_that_ends_and_leave_their_output_and_variables(capsys):
     with TaskHost() as host:
-        assert host.import_task(job("on_gpu.prepare")) == ([], ("numpy",))
+        assert host.import_task(job("on_gpu.prepare")) == ("numpy",)
         host.run_hook(job("on_gpu.prepare"), "prepare")
         assert capsys.readouterr() == (f"prepared 8 ['x'] {'é' * 10**5}\n", "a doubt\n")
     assert not psutil.pid_exists(int(os.environ["PREPARED_BY"]))

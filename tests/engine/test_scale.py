@@ -14,8 +14,9 @@ import pytest
         ("Reports without checkpoints", 80),
         ("Reports with checkpoints", 50),
         ("Reports that offer checkpoints", 50),
-        ("Trials with a constraint", 100),
-        ("Trials with two objectives", 100),
+        # With fewer trials, the rungs' bounded sets of rivals and of evidence are still filling.
+        ("Trials with a constraint", 200),
+        ("Trials with two objectives", 200),
     ],
 )
 def test_three_times_the_job_costs_three_times_the_calls(workload, size, tmp_path, monkeypatch):

@@ -8,8 +8,6 @@ from sweep.driver.run import stored_job
 from sweep.space.domains import parse_domain
 from sweep.views.advice import advise
 
-NO_PRUNER = {"pruner": "none"}
-
 
 def advice_for(folder, score, trials=40, steps=1, gap=0.1, **options):
     with recording(folder, **options) as sweep:
@@ -37,7 +35,7 @@ def test_early_ranks_that_mislead_and_the_step_from_which_they_do_not(tmp_path):
         distance = abs(params["x"] - 0.5)
         return 2 - distance if step < 4 else distance + 1 / step
 
-    (found,) = advice_for(tmp_path, crossing, steps=8, **NO_PRUNER)
+    (found,) = advice_for(tmp_path, crossing, steps=8, pruner={"name": "none", "grace": 1})
     assert found.title == "Early ranks do not predict late ones."
     assert found.override == "pruner.grace=4"
 

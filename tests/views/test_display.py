@@ -84,8 +84,7 @@ def test_totals_kept_event_by_event_agree_with_the_state(tmp_path):
 
     def check(event, state):
         progress.note(event)
-        assert progress.update(state).best is state.best
-        assert progress.done == sum(trial.finished for trial in state.trials)
+        assert progress.update(state).done == sum(trial.finished for trial in state.trials)
         afresh = Progress().update(state).share_in_use(state.updated)
         assert progress.share_in_use(state.updated) == pytest.approx(afresh)
 

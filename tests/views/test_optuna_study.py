@@ -20,7 +20,8 @@ def export(tmp_path):
         with recording(tmp_path / "sweep", sweep=options) as sweep:
             for status, curve, *rest in trials:
                 metrics, point = (*rest, None)[:2] if rest else ({}, None)
-                number, repeat = len(sweep.state.trials), len(sweep.state.points.get(point, ()))
+                number = len(sweep.state.trials)
+                repeat = len(sweep.state.study.members.get(point, ()))
                 params = {"x": (number if point is None else point) / 10}
                 sweep.add(
                     ev.TrialCreated, trial=number, params=params, seed=0, point=point, repeat=repeat
@@ -87,7 +88,7 @@ def test_the_best_trial_is_ours(export, options, trials, winner, value):
 @pytest.mark.parametrize("score", [0.0, 0.9])
 def test_a_tie_follows_the_ranking(export, tmp_path, monkeypatch, direction, score):
     state, _ = export([("completed", [score])] * 3, direction=direction)
-    monkeypatch.setattr(type(state), "ranking", lambda self: [self.trials[n] for n in (1, 2, 0)])
+    monkeypatch.setattr(state.study, "ranking", lambda: [state.trials[n] for n in (1, 2, 0)])
     study = study_of(state, tmp_path / "tie.log")
     assert (study.best_trial.number, study.best_value) == (1, score)
     assert [t.state.name for t in study.trials] == ["COMPLETE"] * 3
@@ -97,7 +98,7 @@ def test_a_tie_follows_the_ranking(export, tmp_path, monkeypatch, direction, sco
 
 def test_a_trial_that_ranks_lower_with_a_better_value_does_not_win(export, tmp_path, monkeypatch):
     state, _ = export([("completed", [1]), ("completed", [2])])
-    monkeypatch.setattr(type(state), "ranking", lambda self: self.trials[::-1])
+    monkeypatch.setattr(state.study, "ranking", lambda: state.trials[::-1])
     assert study_of(state, tmp_path / "other.log").best_trial.number == 1
 
 
