@@ -1,10 +1,11 @@
 """Has a release run sweeps, and keeps what it leaves when its driver is killed.
 
-    unshare --uts python tests/formats/record.py RELEASE/src format-2 [defaults]
+    unshare --uts python tests/formats/record.py RELEASE/src format-2 [defaults | small]
 
 The sweeps of `research/` give format-2-cli, format-2-plugin and format-2-run, and in
 format-2-unbroken.json their trials when nothing stops them. Those of `defaults/` run without Ray,
-and give format-2-defaults. It needs root, to give the host a neutral name.
+and give format-2-defaults, as small_task.py gives format-2 itself. It needs root, to give the host
+a neutral name.
 """
 
 import json
@@ -31,6 +32,11 @@ COMMANDS = {
     + " ".join(f"hydra.sweeper.{setting}" for setting in SWEEPER),
     "run": "script.py {}",
 }
+SMALL = (
+    "task=small_task.fit +x=choice(1,2,5,7,9) searcher=grid pruner.grace=1 pruner.factor=2 "
+    "sweep.dir=small sweep.trials=5 sweep.concurrency=1 sweep.on_nan=stop "
+    "sweep.first_points=[{x:2},{x:5},{x:9},{x:1}]"
+)
 PLAIN = "searcher=grid pruner=none +x=0,1,2 task=plain."
 DEFAULTS = {
     "first-report-prunes": "searcher=grid +x=0,1,2 task=plain.slow_starter",
@@ -106,9 +112,19 @@ def research(launch, prefix):
     (HERE / f"{prefix}-unbroken.json").write_text(json.dumps(unbroken) + "\n")
 
 
-def defaults(launch, prefix):
+def without_ray(launch):
     shutil.copy(HERE.parent / "support/without_ray.py", launch / ".venv")
-    start = ["python", ".venv/without_ray.py", "-m", "sweep"]
+    return ["python", ".venv/without_ray.py", "-m", "sweep"]
+
+
+def small(launch, prefix):
+    shutil.copy(HERE / "small_task.py", launch)
+    kill_when_held(launch, [*without_ray(launch), *SMALL.split()])
+    shutil.copytree(launch / "small", HERE / prefix, ignore=UNFIT)
+
+
+def defaults(launch, prefix):
+    start = without_ray(launch)
     for name in DEFAULTS:
         kill_when_held(launch, [*start, *arguments(name, name)])
         kept = shutil.copytree(launch / name, HERE / f"{prefix}-defaults" / name, ignore=BULK)
@@ -122,10 +138,11 @@ def main(source, prefix, kind="research"):
         sys.exit("Run this under `unshare --uts`, as it renames the host.")
     socket.sethostname("localhost")
     sys.path.insert(0, source)
-    launch = shutil.copytree(HERE / kind, Path("/tmp", kind))
+    files = "research" if kind == "small" else kind
+    launch = shutil.copytree(HERE / files, Path("/tmp", files))
     try:
         install(launch, Path(source).resolve())
-        {"research": research, "defaults": defaults}[kind](launch, prefix)
+        {"research": research, "defaults": defaults, "small": small}[kind](launch, prefix)
     finally:
         shutil.rmtree(launch)
 
