@@ -30,7 +30,8 @@ def compare(name: str, seed: int) -> str:
     """Probe, then sweep, and give a row of the table."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = Folder(Path(temporary, "sweep"))
-        arguments = [*SWEEPS[name].split(), f"sweep.seed={seed}", f"sweep.dir={folder}"]
+        arguments = [*SWEEPS[name].split(), "pruner.grace=1"]
+        arguments += [f"sweep.seed={seed}", f"sweep.dir={folder}"]
         script = ["--", sys.executable, "forecast_tasks.py"]
         arguments += script if name == "boosting" else [f"task=forecast_tasks.{name}"]
         command, began = [sys.executable, "-m", "sweep"], time.monotonic()
