@@ -33,8 +33,8 @@ def report():
 
 @hydra.main(version_base="1.3", config_path=None)
 def main(cfg):
-    if cfg.end == "returned":
-        return 1
+    if cfg.end in ("returned", "exit_code"):
+        return 3 if cfg.end == "returned" else 1
     sweep.report({"loss": 2})
     if cfg.end == "thread":
         return threading.Thread(target=after_the_task, args=[report]).start()
@@ -60,7 +60,7 @@ def main(cfg):
 if __name__ == "__main__":
 """
 GOOD = ["returned", "zero", "bare", "hard", "thread", "idle_thread", "pools"]
-BAD = ["one", "error", "subclass", "signal", "signal_hard"]
+BAD = ["exit_code", "one", "error", "subclass", "signal", "signal_hard"]
 
 
 def swept(folder, script, *arguments):
@@ -79,9 +79,9 @@ def endings(folder, last_lines, ends):
 
 def test_a_task_that_ends_well_is_scored_by_its_reports(tmp_path):
     trials = endings(tmp_path, "sys.exit(main())", GOOD + BAD)
-    assert {end: (trials[end].status, trials[end].score) for end in GOOD} == dict.fromkeys(
-        GOOD, ("completed", 1)
-    )
+    assert {end: (trials[end].status, trials[end].score) for end in GOOD} == {
+        end: ("completed", 3 if end == "returned" else 1) for end in GOOD
+    }
     assert {end: trials[end].status for end in BAD} == dict.fromkeys(BAD, "failed")
 
 
@@ -202,7 +202,8 @@ main()
 def test_job_callbacks_see_a_pruned_trial_end(tmp_path):
     (tmp_path / "hooks.py").write_text(CALLBACK)
     lines = ["+hydra.callbacks.tell._target_=hooks.Tell", "hydra.sweeper.metric=loss"]
-    trials, output = swept(tmp_path, PRUNED, *GRID, *lines, "hydra.sweeper.n_jobs=1", "+x=1,2")
+    lines += ["hydra.sweeper.pruner.grace=1", "hydra.sweeper.n_jobs=1"]
+    trials, output = swept(tmp_path, PRUNED, *GRID, *lines, "+x=1,2")
     assert [trial.status for trial in trials] == ["completed", "pruned"]
     assert "ended 2 COMPLETED" in output
 

@@ -13,7 +13,7 @@ def test_replay_repeats_a_trial_here_and_the_leaders_with_new_seeds(tmp_path, wi
     points = [{"x": 0.1}, {"x": 0.9}]
     project = Project(
         tmp_path,
-        pruner="asha",
+        pruner={"name": "asha", "grace": 1},
         acts={f"{trial}:1": "noise" for trial in range(4)},
         sweep={"trials": 2, "first_points": points, "concurrency": 1},
     )

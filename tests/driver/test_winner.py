@@ -62,7 +62,7 @@ def test_lightning_folds_are_scored_by_their_mean_and_replay_agrees(tmp_path):
         return sum(t.callback_metrics.get("val/x", x) for t, x in zip(trainers, folds)) / 2
     """
     study = Study(tmp_path, code, LIGHTNING)
-    output = study.sweep("+luck=0.4,0.125", "sweep.metric=val/x")
+    output = study.sweep("+luck=0.4,0.125", "sweep.metric=val/x", "sweep.direction=min")
     best = study.result.best
     assert (best.params, best.score, best.final) == ({"luck": 0.125}, 0.5625, {"test/x": 7})
     assert "overrides the reports" in output and "Warning" not in output
@@ -88,23 +88,20 @@ def test_a_long_lightning_trial_is_not_pruned_by_a_short_one(tmp_path, swept, op
         train(behind_at_first, {options})
     """
     study = Study(tmp_path, code, LIGHTNING)
-    study.sweep(swept, "sweep.metric=val/x")
+    study.sweep(swept, "sweep.metric=val/x", "sweep.direction=min", "pruner.grace=1")
     result = study.result
     assert (result.best.params, result.best.status) == ({"n": winner}, "completed")
     assert result.warnings == []
 
 
-def test_a_checkpoint_callback_that_maximises_stops_the_sweep_until_it_is_told(tmp_path):
+def test_a_checkpoint_callback_gives_the_direction(tmp_path):
     code = """
     def fit(cfg):
         keeper = pl.callbacks.ModelCheckpoint(monitor="val/x", mode="max")
         train(lambda _: cfg.x, max_epochs=1, callbacks=[keeper])
     """
     study = Study(tmp_path, code, LIGHTNING)
-    output = study.sweep("+x=0.25,0.75", "sweep.metric=val/x", status=2)
-    assert f"resume {study.dir} sweep.direction=max" in output
-    assert study.result.trials[0].reports == []
-    study.here("resume", study.dir, "sweep.direction=max")
+    study.sweep("+x=0.25,0.75", "sweep.metric=val/x")
     assert (study.result.best.score, study.result.warnings) == (0.75, [])
 
 
@@ -209,5 +206,5 @@ def test_nested_metrics_and_progress_reach_the_journal(tmp_path):
             sweep.report({"val": {"loss": loss, "name": "x"}}, progress=epoch / cfg.epochs)
     """
     study = Study(tmp_path, code)
-    study.sweep("+epochs=3,9")
+    study.sweep("+epochs=3,9", "pruner.grace=1")
     assert (study.result.best.score, study.result.warnings) == (pytest.approx(0.1), [])

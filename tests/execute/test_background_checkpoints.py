@@ -17,7 +17,7 @@ def steps_in(checkpoint):
 def test_the_winner_has_its_scored_step_and_a_pruned_trial_stops(tmp_path, without_ray, mode):
     options = {"first_points": [{"x": 0.1}, {"x": 0.9}], "trials": 2, "concurrency": 1}
     project = Project(tmp_path, task="support.torch_tasks.large", steps=6, sweep=options)
-    output = project.run_here("pruner=asha", *mode)
+    output = project.run_here("pruner=asha", "pruner.grace=1", *mode)
     status = project.status()
     assert [len(trial["reports"]) for trial in status["trials"]] == [6, 1]
     assert (status["best"]["step"], steps_in(status["best"]["checkpoint"])) == (3, [3])

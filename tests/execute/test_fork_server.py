@@ -18,7 +18,7 @@ def fit(cfg):
     held = [name for name in ("harmless", "greedy", "later") if name in sys.modules]
     with open(cfg.side_log, "a") as log:
         print(json.dumps([held, cuda.has_started(), os.getppid()]), file=log)
-    return 1.0
+    return 0.5
 """
 
 

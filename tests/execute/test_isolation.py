@@ -48,7 +48,9 @@ def cluster(two_nodes):
 def test_two_workers_wait_for_one_node_and_give_everything_back_when_pruned(cluster, tmp_path):
     points = [{"x": x} for x in (0.1, 0.5, 0.6)]
     sweep = {"trials": 3, "first_points": points, "concurrency": 1}
-    project = Project(tmp_path, pruner="asha", sweep=sweep, acts={"0:1": "all_reduce"})
+    project = Project(
+        tmp_path, pruner={"name": "asha", "grace": 1}, sweep=sweep, acts={"0:1": "all_reduce"}
+    )
     busy = [occupy(node) for node in cluster.node_ids]
     with project.started(*project.arguments(on(cluster), *DDP)) as driver:
         read_until(driver, "Waiting for other work")

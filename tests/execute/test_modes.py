@@ -21,7 +21,7 @@ def steps_of(project, trial):
 def test_single_mode_prunes_at_the_step_and_ignores_edits(tmp_path):
     project = Project(
         tmp_path,
-        pruner="asha",
+        pruner={"name": "asha", "grace": 1},
         searcher="grid",
         space={"x": [0.2, 0.9, 0.1]},
         sweep={"first_points": [{"x": 0.2}, {"x": 0.9}], "concurrency": 1, "keep_best": 1},

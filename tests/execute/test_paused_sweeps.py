@@ -4,7 +4,7 @@ import pytest
 
 from support.project import Project
 
-PROMOTING = {"name": "asha", "pause": True}
+PROMOTING = {"name": "asha", "grace": 1, "pause": True}
 GRID = {"searcher": "grid", "space": {"x": [0.1, 0.3, 0.2, 0.4]}, "pruner": PROMOTING, "steps": 5}
 FORGETFUL = """
 import tempfile, pathlib, sweep
@@ -49,7 +49,7 @@ def test_a_task_that_never_reads_its_checkpoint_is_not_paused(tmp_path):
 
 @pytest.mark.ray
 def test_adaptive_pauses_on_a_real_ray(tmp_path):
-    pruner = {"name": "adaptive", "pause": True}
+    pruner = {"name": "adaptive", "grace": 1, "pause": True}
     project = Project(tmp_path, pruner=pruner, searcher="gp", steps=9, sweep={"baseline": False})
     output = project.run("sweep.trials=10", "cluster.cpus=2")
     trials = check_each_step_ran_once(project)

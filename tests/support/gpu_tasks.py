@@ -40,4 +40,4 @@ def overfill(cfg):
         square @ square
     elif cfg.x == "stream":
         torch.cuda.Stream()
-    return 1.0
+    return 0.5

@@ -153,7 +153,7 @@ def train_calls(cfg):
         server=os.getppid(),
         main=threading.current_thread() is threading.main_thread(),
     )
-    return 1.0
+    return 0.5
 
 
 def idle_on_gpu(cfg):

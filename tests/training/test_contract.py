@@ -64,7 +64,7 @@ def check_the_winner(project, library):
 
 @pytest.mark.parametrize("mode", [(), DDP], ids=["single", "two ranks"])
 def test_it_reports_prunes_and_keeps_the_scored_checkpoint(tmp_path, without_ray, library, mode):
-    project = project_for(library, tmp_path, [0.1, 0.9], pruner="asha")
+    project = project_for(library, tmp_path, [0.1, 0.9], pruner={"name": "asha", "grace": 1})
     project.run_here(*mode)
     ranks = 2 if mode else 1
     assert list(map(len, curves(project, library))) == [4, 1]
@@ -96,7 +96,7 @@ def test_it_pauses_and_goes_on(tmp_path, without_ray, library):
     points = [0.1, 0.9, 0.5]
     whole = project_for(library, tmp_path / "whole", points)
     paused = project_for(
-        library, tmp_path / "paused", points, pruner={"name": "asha", "pause": True}
+        library, tmp_path / "paused", points, pruner={"name": "asha", "grace": 1, "pause": True}
     )
     whole.run_here(), paused.run_here()
     best = paused.status()["trials"][0]
