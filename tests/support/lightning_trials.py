@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from sweep.integrations import lightning
 from sweep.trial.failure import StartOver
-from sweep.trial.messages import DirectionHint
+from sweep.trial.messages import OWN, DirectionHint
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
 
 
@@ -71,6 +71,7 @@ def attempt(task, folder, *, stop_at=None, after=None, trial=None, on_report=Non
     step, checkpoint = (after.step, after.checkpoint) if after else (0, None)
     current = CurrentTrial(dir=folder / "trial", step=step, checkpoint=checkpoint, **trial or {})
     running = Session(current, submit, steps_done=step, **{"metric": "val/loss", **session})
+    running.source = running.source or OWN  # other tests have patched this process's trackers
     running.warn = lambda *warning: outcome.warnings.append(warning)
     set_session(running)
     try:

@@ -27,6 +27,7 @@ for epoch in range(3):
     {}
 """
 GRID = ["+x=0.1,0.9", "searcher=grid", "sweep.first_points=[{x:0.1}]", "sweep.concurrency=1"]
+GRID += ["pruner.grace=1"]
 
 
 def sweep(root, script, *arguments, command=(sys.executable, "train.py"), status=0):
@@ -148,6 +149,7 @@ def test_the_other_styles(tmp_path, without_ray, style, words):
         "+on=true",
         f"sweep.args={style}",
         "sweep.pattern=(1)",
+        "sweep.direction=min",
     ]
     assert sweep(tmp_path, script, *arguments).side("seen")[0]["words"] == words
 
@@ -173,7 +175,7 @@ main()
 
 def test_sweep_run_takes_a_command(tmp_path, without_ray):
     options = {"command": "echo", "args": "spaced", "pattern": r"--x (\d)", "dir": tmp_path / "out"}
-    assert run(space={"x": [2, 1]}, **options).best.score == 1
+    assert run(space={"x": [2, 1]}, direction="min", **options).best.score == 1
 
 
 def test_it_resumes_from_the_checkpoint_in_its_environment(tmp_path, without_ray):

@@ -224,6 +224,10 @@ def time_notes(progress: Progress, now: float) -> list[str]:
     return notes
 
 
+def headline(state: SweepState) -> str:
+    return "Sweep stopped to ask" if state.questions else f"Sweep {state.state}"
+
+
 def best_text(progress: Progress) -> str:
     best = progress.state.best
     if progress.state.questions:

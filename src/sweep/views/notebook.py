@@ -48,7 +48,8 @@ def result_html(state: SweepState) -> str:
         .render(
             text=text,
             state=state,
-            head=f"Sweep {state.state}: {lines.counts_text(progress)}. {lines.best_text(progress)}",
+            head=f"{lines.headline(state)}: {lines.counts_text(progress)}. "
+            + lines.best_text(progress),
             leaders=ranking[:LEADERS],
             keys=list(dict.fromkeys(key for trial in ranking[:LEADERS] for key in trial.params)),
             dots=dots,

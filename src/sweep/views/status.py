@@ -117,7 +117,7 @@ def _trial_entry(folder: Folder, state: SweepState, trial: Trial, keeps: bool) -
 
 def status_lines(folder: Folder, state: SweepState, everything: bool = False) -> list[str]:
     progress, now = Progress().update(state), time.time()
-    text = [f"Sweep {state.state}: {lines.clock_text(progress, now)}"]
+    text = [f"{lines.headline(state)}: {lines.clock_text(progress, now)}"]
     tally = "; ".join(filter(None, [lines.counts_text(progress), lines.usage_text(progress, now)]))
     text += [f"  {printable(line)}" for line in (tally, *(state.cause or "").splitlines()) if line]
     text += [f"  {note}" for note in lines.time_notes(progress, now) + lines.pause_notes(state)]

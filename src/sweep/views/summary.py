@@ -15,7 +15,7 @@ from sweep.views.winner import command_text, overrides_line
 def summary(folder: Folder, state: SweepState) -> str:
     progress, now = Progress().update(state), state.updated
     tally = [lines.counts_text(progress), lines.usage_text(progress, now)]
-    text = [f"Sweep {state.state}: {lines.clock_text(progress, now)}"]
+    text = [f"{lines.headline(state)}: {lines.clock_text(progress, now)}"]
     if any(tally):
         text.append(f"  {'; '.join(filter(None, tally))}")
     text += [f"  {note}" for note in lines.time_notes(progress, now) + lines.pause_notes(state)]
