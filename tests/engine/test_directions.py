@@ -5,6 +5,7 @@ import pytest
 from sweep.errors import Question, UsageError
 from sweep.record.journal import load_state
 from sweep.trial.messages import DirectionHint
+from sweep.views.summary import summary
 
 
 def says(metric, direction):
@@ -49,7 +50,9 @@ def test_else_it_asks_before_it_ranks_and_loses_nothing(drive, metric, hints, wh
     driver.begin()
     with pytest.raises(Question, match=rf"(?s){why}.*resume .* sweep.direction=max"):
         driver.report(0, 1, 0.5, name=metric, directions=hints)
-    assert load_state(driver.journal.folder).best is None
+    state = load_state(driver.journal.folder)
+    assert state.best is None
+    assert summary(driver.journal.folder, state).startswith("Sweep stopped to ask")
     again = drive.answer("sweep.direction=max")
     assert again.begin().step == 1
     again.report(0, 2, 0.7, name=metric, directions=hints)
