@@ -56,7 +56,8 @@ class _QuickJob(Job):
 
 
 def draw_setup(seed: int, folder: Path, rng: Random) -> Setup:
-    (job, options), steps = _job(seed % JOBS, folder), rng.randint(2, 5)
+    grace = "auto" if seed // JOBS % 2 else 1
+    (job, options), steps = _job(seed % JOBS, grace, folder), rng.randint(2, 5)
     flaws = ["raises", "raises", "crashes", "hogs", "hogs", "diverges", "refuses"]
     flaws += ["hangs"] * bool(options.trial_timeout or options.stall_timeout != "auto")
     flaws += ["crawls"] * bool(options.trial_timeout)
@@ -85,7 +86,7 @@ def draw_setup(seed: int, folder: Path, rng: Random) -> Setup:
 
 
 @cache
-def _job(number: int, folder: Path) -> tuple[Job, SimpleNamespace]:
+def _job(number: int, grace: int | str, folder: Path) -> tuple[Job, SimpleNamespace]:
     pick = Random(f"job {number}").choice
     options = {
         "trials": pick([2, 4, 6, 8, 10]),
@@ -113,7 +114,7 @@ def _job(number: int, folder: Path) -> tuple[Job, SimpleNamespace]:
         "task": "simulated.fit",
         "space": {"x": f"range(0, {POINTS})"},
         "searcher": pick(["grid", "random"]),
-        "pruner": {"name": name, "grace": 1, "factor": 2, "pause": pause},
+        "pruner": {"name": name, "grace": grace, "factor": 2, "pause": pause},
         "isolation": pick(["gpu", "gpu", "node"]),
         "resources": {"gpus": 1},
         "sweep": options | (both if front else {"metric": "val/loss"}),

@@ -32,6 +32,12 @@ def test_the_invariants_hold_under_random_faults(schedule, folder):
     assert [fault for fault in common if not any(n.startswith(fault) for n in +counts)] == []
 
 
+def test_they_hold_under_earned_rungs(schedule, folder):
+    first = importlib.import_module("benchmarks.simulation.setup").JOBS
+    counts, violations = schedule.play_all(range(first, first + 30), folder)
+    assert violations == {} and counts["trials pruned"]
+
+
 @pytest.mark.parametrize(
     ("module", "name", "value", "violation"),
     [

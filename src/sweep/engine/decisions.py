@@ -85,9 +85,9 @@ class Decisions:
                 event = ev.TrialEnded(number, "pruned", reason=reason, time=now)
             case p.DropPoint(number, reason):
                 event = ev.PointDropped(number, reason, time=now)
-            case p.Rerun(number, keep):
+            case p.Rerun(number):
                 self._waiting.append(number)
-                event = ev.TrialReset(number, keep, time=now)
+                event = ev.TrialReset(number, keep=False, time=now)
         self._record(*along_with, event)
 
     @property

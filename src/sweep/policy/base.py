@@ -84,7 +84,6 @@ class Rerun:
     """Forget a trial's ending, and queue it again."""
 
     trial: int
-    keep: bool = False  # its reports, so that it goes on from its checkpoint
 
 
 @dataclass(frozen=True)

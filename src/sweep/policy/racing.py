@@ -10,7 +10,6 @@ from sweep.policy.base import (
     DropPoint,
     GoOn,
     Policy,
-    Rerun,
     Start,
     Stop,
     View,
@@ -38,7 +37,6 @@ class Racing(Wrapper):
         self._whole_first = FEWEST_FINISHED if pruner.grace == "auto" else 1
         self._due: list[Start] = []
         self._as_of: object = None
-        self._opened = False
 
     def demand(self, view: View) -> int:
         return len(self._repeats(view)) + self.inner.demand(view)
@@ -54,9 +52,6 @@ class Racing(Wrapper):
 
     def review(self, view: View) -> Iterator[Change]:
         study = view.record.study
-        if not self._opened:  # the repeats that were stopped for a failure which is now retried
-            self._opened = True
-            yield from [Rerun(t.number) for t in study.runs if _is_wanted_again(study, t)]
         if study.objective.repeats > 1 and self._races:
             yield from [DropPoint(point, "race") for point in self._beaten(study)]
         yield from self.inner.review(view)
@@ -109,13 +104,6 @@ class Racing(Wrapper):
         for point in racing:
             if _is_infeasible(point, sample) or any(_is_behind(point, p, sample) for p in leaders):
                 yield point.number
-
-
-def _is_wanted_again(study: Study[Trial], trial: Trial) -> bool:
-    if trial.reason != "race" or trial.point in study.dropped:
-        return False
-    ended = (run for run in study.point(trial.point).runs if run.finished)
-    return all(run.status == "completed" or run.reason == "race" for run in ended)
 
 
 def _is_spared(study: Study[Trial], point: int) -> bool:

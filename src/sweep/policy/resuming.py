@@ -67,7 +67,8 @@ def retries(
 ) -> list[ev.Event]:
     """Reset the failed trials: on request, with no result at all, or if they may be blameless.
 
-    They go on from their checkpoints, unless the config has `changed`.
+    So too the repeats that were stopped for those failures. All go on from their checkpoints,
+    unless the config has `changed`.
     """
     everyone = asked or not state.study.scored
     mended = "sweep.score" in state.questions and not answered  # so its exit codes are no scores
@@ -79,12 +80,24 @@ def retries(
         point = trial.resume_point
         return trial.number in blameless or bool(point and folder.exists(point.checkpoint or ""))
 
-    return [
-        ev.TrialReset(trial.number, goes_on(trial), time=now)
+    def is_wanted_again(trial: Trial) -> bool:
+        if trial.reason != "race" or trial.point in state.study.dropped:
+            return False
+        runs = state.study.point(trial.point).runs
+        ended = (run for run in runs if run.finished and run.number not in again)
+        return all(run.status == "completed" or run.reason == "race" for run in ended)
+
+    again = {
+        trial.number
         for trial in state.trials
         if (trial.can_be_retried and (everyone or trial.number in blameless))
         or (changed and trial.reports and not trial.finished)
         or (mended and trial.returned and trial.returned.alone and trial.returned.is_exit_code)
+    }
+    return [
+        ev.TrialReset(trial.number, goes_on(trial), time=now)
+        for trial in state.trials
+        if trial.number in again or is_wanted_again(trial)
     ]
 
 
