@@ -50,7 +50,7 @@ def test_the_fourth_trial_is_the_first_to_be_cut_at_a_ninth(start, progress, ste
 def test_a_trial_that_falls_behind_later_is_cut_at_a_third(start):
     earn(sweep := start())
     assert train(sweep, falling(2)) == 3
-    assert train(sweep, [1.05] * 27) == 9
+    assert train(sweep, [1.9] * 27) == 9
 
 
 def test_running_trials_earn_nothing(start):
@@ -77,8 +77,8 @@ def test_a_rung_stops_cutting_once_it_misorders(start):
 
 def test_a_trial_that_gains_fast_enough_to_pass_the_leader_is_spared(start):
     earn(sweep := start())
-    assert train(sweep, [9, 7, 4.5, *falling(0, 24)]) == 3
-    assert train(sweep, [9, 9, 4.5, *falling(0, 24)]) is None
+    assert train(sweep, [9, 6, 4.5, *falling(0, 24)]) == 3
+    assert train(sweep, [9, 7, 4.5, *falling(0, 24)]) is None
 
 
 def test_a_trial_that_stands_as_the_leader_did_is_spared(start):

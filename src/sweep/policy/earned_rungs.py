@@ -84,9 +84,11 @@ class EarnedRungs:
         others = islice(reversed(among or record.trials), _MOST_RUNS)
         found = (self._losses_at(record, t, share) for t in others if _is_rival(record, t, trial))
         rivals = list(islice(filter(None, found), _MOST_RIVALS))
-        # Spare a trial that stands as the leader did, or would pass it by gaining as much again.
+        # Spare a trial that stands as the leader did, or would pass it by gaining as much as it
+        # has since halfway, for each tripling of its training that is left.
         halfway = self._losses_at(record, trial, min(share / 2, share_of(before.report))) or own
-        hoped = [now - max(then - now, 0) for then, now in zip(halfway, own, strict=True)]
+        left = math.log(1 / self.shares[rung - 1], 3)
+        hoped = [now - left * max(then - now, 0) for then, now in zip(halfway, own, strict=True)]
         if not any(dominates(at, own) and dominates(end, hoped) for at, end in evidence.leaders):
             return standing._replace(field=max(len(rivals) + 1, math.ceil(self._settings.factor)))
         ahead, behind = place_among(own, rivals, self._settings.factor)
