@@ -113,12 +113,21 @@ def test_the_winners_benchmark_tells_a_wrong_winner(replay, capsys):
     winners = importlib.import_module("benchmarks.winners")
     winners.main(["--seeds", "1", "--curves", "fast starters win", "--ways", "folds with a key"])
     assert "| all | 1 | 100.0% | 0 | 0 | 0 | 0 |" in capsys.readouterr().out
-    case = winners.Case("slow starters win", "each epoch", 0)
+    case = winners.Case("slow starters win", "each epoch", 1)
     assert winners.outcome(case, pruner={"grace": 1}) == "best was cut"
     options = case.config()["sweep"] | {"direction": "min" if case.accuracy else "max"}
     assert winners.outcome(case, sweep=options, pruner="none") == "misranked"
     case.metric = "figure"
     assert winners.outcome(case) == "asked"
+
+
+@pytest.mark.parametrize(
+    ("curve", "way", "seed"),
+    [("overfitting", "stages", 0), ("plateau", "folds with no key or counter", 0)],
+)
+def test_what_may_be_folds_or_stages_is_asked_about(replay, curve, way, seed):
+    winners = importlib.import_module("benchmarks.winners")
+    assert winners.outcome(winners.Case(curve, way, seed)) == "asked"
 
 
 def test_a_fronts_regret_is_the_share_of_volume_missed(replay):

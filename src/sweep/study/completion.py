@@ -104,6 +104,12 @@ def is_mean_of_folds(run: Run, value: float) -> bool:
     )
 
 
+def equal_parts(values: list[float]) -> list[list[list[float]]]:
+    """List the ways to split values into what may be folds that nothing marks."""
+    sizes = (len(values) // n for n in range(2, _MOST_FOLDS + 1) if not len(values) % n)
+    return [[values[at : at + size] for at in range(0, len(values), size)] for size in sizes]
+
+
 def is_close(a: float, b: float) -> bool:
     return math.isclose(a, b, rel_tol=1e-6)
 
@@ -114,11 +120,7 @@ def _means(run: Run, name: str) -> Iterator[float]:
     for report in run.reports:
         if (value := report.metrics.get(name)) is not None:
             fits.setdefault(report.fit, []).append(value)
-    splits = [list(fits.values())]
-    if len(fits) == 1:
-        [values] = fits.values()
-        sizes = (len(values) // n for n in range(2, _MOST_FOLDS + 1) if not len(values) % n)
-        splits = [[values[at : at + size] for at in range(0, len(values), size)] for size in sizes]
+    splits = equal_parts(*fits.values()) if len(fits) == 1 else [list(fits.values())]
     for parts in filter(None, splits):
         for pick in (itemgetter(-1), min, max):
             yield sum(pick(part) / len(parts) for part in parts)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 from sweep.config.settings import Direction
-from sweep.study.completion import is_mean_of_folds, may_return_score
+from sweep.study.completion import equal_parts, is_mean_of_folds, may_return_score
 from sweep.study.curve import Curve
 from sweep.study.names import COUNTERS, is_quality, listed_direction
 from sweep.study.reports import Reported, Returned
@@ -55,6 +55,10 @@ def score_of(run: Run) -> str:
             raise Ambiguous("sweep.score", why, choices)
     if curve.has_folds or (not curve.folds and _starts_afresh(curve)):
         return "mean"
+    if folds := _unmarked_folds(curve):
+        why = f"Its {objective.metric} starts anew in each of {folds} equal parts of the training. "
+        why += "If those are folds or seeds, report a `fold` with it, in a new sweep."
+        raise Ambiguous("sweep.score", why, {objective.summary: "they are stages of one model"})
     # The step at which a cost happens to be lowest says nothing of the quality beside it.
     varies = len({each.value for each in curve.whole.values}) > 1
     if varies and not is_quality(objective.metric) and any(map(is_quality, objective.metrics[1:])):
@@ -103,15 +107,16 @@ def _starts_again(before: Reported, now: Reported, alone: bool) -> bool:
 def _starts_afresh(curve: Curve) -> bool:
     """Tell folds from stages in plain code: a fresh model has lost most of what the last gained."""
     loss, fits = curve.objective.loss, curve.trainings(by_fold=False)
-    setbacks = []  # as shares of the gain of the fit before
+    setbacks, fresh = [], 0  # as shares of the gain of the fit before
     for before, after in pairwise(fits):
         gain = loss(before.values[0].value) - loss(before.best.value)
         setback = loss(after.values[0].value) - loss(before.values[-1].value)
         setbacks.append(setback / gain if gain else 1.0)
-    fresh = sum(setback > 0.5 for setback in setbacks)
+        # A model that overfits has a setback too, and does not learn again.
+        fresh += setbacks[-1] > 0.5 and (not gain or after.best is not after.values[0])
     if not setbacks or 2 * fresh >= len(setbacks):
         return bool(setbacks)
-    if not fresh and min(setbacks) > -1:
+    if all(-1 < setback <= 0.5 for setback in setbacks):
         return False
     raise Ambiguous(
         "sweep.score",
@@ -121,6 +126,20 @@ def _starts_afresh(curve: Curve) -> bool:
     )
 
 
+def _unmarked_folds(curve: Curve) -> int:
+    """Count the equal parts of uncounted reports, if each falls from about where the last did."""
+    losses = [curve.objective.loss(each.value) for each in curve.whole.values]
+    for parts in () if _is_counted(curve) else equal_parts(losses):
+        falls = all(len(part) > 3 and part[0] > max(part[1:]) for part in parts)
+        if falls and all(b[0] - a[-1] > (a[0] - min(a)) / 2 for a, b in pairwise(parts)):
+            return len(parts)
+    return 0
+
+
+def _is_counted(curve: Curve) -> bool:
+    return curve.whole.values[0].report.progress is not None or bool(COUNTERS & curve.names)
+
+
 def _may_be_the_metric(returned: Returned, metric: str) -> bool:
     return returned.value not in (0, 1) and returned.source in (None, metric)
 
@@ -128,9 +147,8 @@ def _may_be_the_metric(returned: Returned, metric: str) -> bool:
 def _may_be_folds(curve: Curve, returned: float) -> bool:
     """Say whether the reports may each be of a fold: no counter, and no start from the worst."""
     first, loss = curve.whole.values[0], curve.objective.loss
-    counted = first.report.progress is not None or COUNTERS & curve.names
     worse = any(loss(each.value) > loss(first.value) for each in curve.whole.values)
-    return not counted and worse and _is_near(curve, returned)
+    return not _is_counted(curve) and worse and _is_near(curve, returned)
 
 
 def _is_near(curve: Curve, value: float) -> bool:
