@@ -69,6 +69,7 @@ class Trial:
     attempts: list[Facts] = field(default_factory=list)  # since it was last given a new start
     ending: str | None = None
     wronged: bool = False  # it stands as failed, and the environment was to blame
+    unchecked: bool = False  # the engine has yet to decide whether its failure stands
 
     @property
     def failed(self) -> bool:
@@ -90,7 +91,7 @@ class Truth:
         self.damaged: set[str] = set()
         self.removed: list[str] = []  # by the engine, and yet to be checked
         self._gone: set[str] = set()
-        self._given_up: set[str] = set()  # under sweep.keep_unfinished
+        self._given_up: set[str] = set()  # under sweep.keep_unfinished, or with a failed repeat
         self._written: dict[str, bytes] = {}
         self._offered: tuple[int, Report] | None = None
         self.start_run()
@@ -147,6 +148,10 @@ class Truth:
                 self._count(event)
             case ev.TrialEnded():
                 self._ended(event.trial, event.status)
+                self.trials[event.trial].unchecked = event.unchecked
+            case ev.Checked():
+                for number in event.trials:
+                    self.trials[number].unchecked = False
             case ev.TrialPaused():
                 trial = self.trials[event.trial]
                 require(trial.reports[-1].checkpoint, f"trial {event.trial} is paused, and unsaved")
@@ -171,8 +176,9 @@ class Truth:
         self._gone |= removed
         needed = removed & self._needed() - self.damaged
         require(not needed, f"a needed checkpoint is deleted: {sorted(needed)}")
+        spoilt = {t.point for t in self.trials if t.failed and not t.unchecked}
         for trial in self.trials:
-            if trial.failed:
+            if trial.failed or trial.point in spoilt:
                 self._given_up |= removed & {report.checkpoint or "" for report in trial.reports}
 
     def check_reports(self, state: SweepState) -> None:

@@ -38,6 +38,10 @@ def test_they_hold_under_earned_rungs(schedule, folder):
     assert violations == {} and counts["trials pruned"]
 
 
+def test_a_repeat_keeps_its_checkpoint_while_a_broken_environment_fails_another(schedule, folder):
+    schedule.Schedule(892, folder).play()
+
+
 @pytest.mark.parametrize(
     ("module", "name", "value", "violation"),
     [
