@@ -31,6 +31,7 @@ def compare(name: str, seed: int) -> str:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Folder(Path(temporary, "sweep"))
         arguments = [*SWEEPS[name].split(), f"sweep.seed={seed}", f"sweep.dir={folder}"]
+        arguments.append("pruner.grace=1")
         script = ["--", sys.executable, "forecast_tasks.py"]
         arguments += script if name == "boosting" else [f"task=forecast_tasks.{name}"]
         command, began = [sys.executable, "-m", "sweep"], time.monotonic()
