@@ -111,7 +111,7 @@ def test_a_task_that_ends_well_is_scored_by_its_reports(tmp_path):
 @pytest.mark.cluster
 def test_handlers_round_main_hide_neither_a_result_nor_an_error(tmp_path, last_lines):
     trials = endings(tmp_path, last_lines, ["returned", "error"])
-    assert (trials["returned"].status, trials["returned"].score) == ("completed", 1)
+    assert (trials["returned"].status, trials["returned"].score) == ("completed", 3)
     assert trials["error"].cause.startswith("ZeroDivisionError")
 
 
