@@ -44,7 +44,12 @@ def library(request):
 
 
 def project_for(library, root, points, **config):
-    options = {"metric": library.metric, "concurrency": 1, "trials": len(points)}
+    options = {
+        "metric": library.metric,
+        "direction": "min",
+        "concurrency": 1,
+        "trials": len(points),
+    }
     options["first_points"] = [{"x": x} for x in points]
     return Project(root, task=f"support.loops.{library.name}", sweep=options, **config)
 

@@ -23,9 +23,9 @@ def fit(cfg):
 """
 
 
-def project_with(root, points=(0.1, 0.9), metric="eval_score", **config):
+def project_with(root, points=(0.1, 0.9), metric="eval_score", direction="min", **config):
     options = {"concurrency": 1, "trials": len(points), "first_points": [{"x": x} for x in points]}
-    options |= {"metric": metric} if metric else {}
+    options |= {"metric": metric, "direction": direction} if metric else {}
     return Project(root, task="support.loops.transformers", sweep=options, **config)
 
 
@@ -89,8 +89,10 @@ def test_without_an_eval_strategy_a_last_evaluation_is_the_score(tmp_path, witho
 
 
 def test_the_trainers_choice_of_metric_is_evidence(tmp_path, without_ray):
-    project = project_with(tmp_path, training=BEST)
-    assert "greater_is_better says that a higher eval_score" in project.run_here(status=2)
+    project = project_with(tmp_path, direction="auto", training=BEST)
+    project.run_here()
+    status = project.status()
+    assert status["best"]["score"] == max(max(values(trial)) for trial in status["trials"])
     unnamed = project_with(tmp_path / "unnamed", metric=None, training=BEST)
     assert "sweep.metric=eval_score sweep.direction=max" in unnamed.run_here(status=1)
 
@@ -129,7 +131,7 @@ def test_trials_keep_their_output_apart(tmp_path, without_ray):
 def test_it_resumes_exactly(tmp_path, without_ray, config, steps):
     broken = project_with(tmp_path / "broken", [0.1], **config)
     whole = project_with(tmp_path / "whole", [0.1], **config | {"acts": {}, "after": None})
-    broken.run_here("sweep.direction=min"), whole.run_here("sweep.direction=min")
+    broken.run_here(), whole.run_here()
     (resumed,), (unbroken,) = broken.status()["trials"], whole.status()["trials"]
     assert (len(resumed["attempts"]), len(resumed["reports"])) == (2, steps)
     assert values(resumed) == values(unbroken)

@@ -263,7 +263,8 @@ from support import loops
 loops.transformers(OmegaConf.create({"x": x, "acts": {}, "side_log": "side.jsonl"}))
 """
     launcher = ["accelerate", "launch", "--cpu", "train.py"]
-    project = sweep(tmp_path, script, "+x=choice(0.1)", "sweep.metric=eval/score", command=launcher)
+    objective = "sweep.metric=eval/score", "sweep.direction=min"
+    project = sweep(tmp_path, script, "+x=choice(0.1)", *objective, command=launcher)
     best = project.status()["best"]
     state = json.loads(Path(best["checkpoint"], "trainer_state.json").read_text())
     assert (best["step"], state["epoch"]) == (2, 2)
