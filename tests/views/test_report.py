@@ -7,7 +7,6 @@ import shutil
 from statistics import fmean, stdev
 
 import pytest
-from msgspec import structs
 
 from support.sweeps import recording
 from sweep.cli.main import main
@@ -15,7 +14,6 @@ from sweep.config.changes import all_changes
 from sweep.config.compose.growth import resumed
 from sweep.record import events as ev
 from sweep.record.folder import log_path, trial_path
-from sweep.study.objective import Objective
 from sweep.views.html import write_report
 
 pytestmark = pytest.mark.slow
@@ -381,7 +379,7 @@ def test_a_paused_resumed_regrown_and_steered_sweep_that_is_unfinished(tmp_path,
         )
         sweep.attempt(0, 1)
         sweep.now += 5
-        sweep.add(ev.TrialEnded, trial=0, status="pruned", final={"test": 0.5}, stopped=True)
+        sweep.add(ev.TrialEnded, trial=0, status="pruned", final={"test": 0.5}, reason="stopped")
         sweep.add(ev.AttemptEnded, trial=0)
         sweep.stop("interrupted")
     page = report.open(sweep).drawn
@@ -407,17 +405,9 @@ def test_a_paused_resumed_regrown_and_steered_sweep_that_is_unfinished(tmp_path,
     assert report.column("Trial") == ["2"]
 
 
-def ask(sweep):
-    """Put the job's objectives, constraints and repeats in the journal."""
-    objective = Objective.of(sweep.job)
-    fields = {name: getattr(objective, name) for name in ("others", "constraints", "repeats")}
-    sweep.journal.append(structs.replace(sweep.state.driver, **fields))
-
-
 def test_a_front_under_a_constraint(tmp_path, report):
     settings = {"metric": ["acc", "ms"], "direction": ["max", "min"], "constraints": ["size <= 9"]}
     with recording(tmp_path, sweep=settings) as sweep:
-        ask(sweep)
         for acc, ms, size in [(0.99, 1, 10), (0.9, 8, 1), (0.5, 2, 1), (0.4, 9, 1), (0.7, 4, 1)]:
             number = sweep.start({"x": acc})
             sweep.report(number, 1, acc, checkpoint=True, ms=ms, size=size)
@@ -449,7 +439,6 @@ def test_a_front_under_a_constraint(tmp_path, report):
 def test_a_points_repeats_are_one_dot_with_an_error(tmp_path, report):
     points = {0.1: [0.1, 0.9, 0.8], 0.2: [0.3, 0.4, 0.5], 0.3: [0.2]}
     with recording(tmp_path, sweep={"repeats": 3}) as sweep:
-        ask(sweep)
         for x, scores in points.items():
             first = len(sweep.state.trials)
             for repeat, score in enumerate(scores):

@@ -96,7 +96,8 @@ def _differences(sweeps: list[Sweep]) -> list[tuple[str, list[str]]]:
     written = [
         {key: text.value_text(value) for key, value in tree.leaves(job.raw_settings | job.config)}
         | {key: text.printable(domain) for key, domain in job.space.describe()}
-        for *_, job in sweeps
+        | {"pruner.name": state.driver.pruner["name"]}  # what `auto` came to
+        for *_, state, job in sweeps
     ]
     keys = dict.fromkeys(key for each in written for key in each if key != "sweep.dir")
     rows = [(text.printable(key), [each.get(key, "") for each in written]) for key in keys]
