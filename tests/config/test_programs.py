@@ -176,7 +176,8 @@ if __name__ == "__main__":
 @pytest.mark.long
 def test_a_torch_trainers_worker_spawns_a_loader_and_exits(tmp_path):
     (tmp_path / "train.py").write_text(LOADER)
-    lines = [f"hydra.sweeper.{line}" for line in ("mode=torch_trainer", "metric=spawned")]
+    settings = "mode=torch_trainer", "metric=spawned", "direction=min"
+    lines = [f"hydra.sweeper.{line}" for line in settings]
     done = python("train.py", *GRID, *lines, "+hard=false,true", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     trials = sweep.load(tmp_path / "out").trials

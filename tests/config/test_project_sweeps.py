@@ -20,7 +20,8 @@ def test_project_is_pruned_killed_and_resumed_with_two_workers(tmp_path):
     project, folder = copy_project(tmp_path), tmp_path / "sweep"
     points = [(2, "adam"), (3, "sgd"), (1, "sgd")]
     listed = ",".join(f"{{model.latent:{size},optimizer:{name}}}" for size, name in points)
-    settings = ["metric=val/score", "n_trials=3", "pruner.factor=2", f"first_points=[{listed}]"]
+    settings = ["metric=val/score", "n_trials=3", "pruner.grace=1", "pruner.factor=2"]
+    settings.append(f"first_points=[{listed}]")
     driver = subprocess.Popen(
         [sys.executable, "app/train.py", *INSTEAD_OF_OPTUNA, f"hydra.sweep.dir={folder}"]
         + [f"hydra.sweeper.{line}" for line in settings],
