@@ -27,16 +27,17 @@ def trial(cfg: Any) -> None:
         sweep.report({"val/loss": cfg.x + 1 / step})
 
 
+def _seconds(workload: str, size: int) -> float:
+    in_memory = "/dev/shm" if os.path.isdir("/dev/shm") else None  # every append is synced
+    with tempfile.TemporaryDirectory(dir=in_memory) as name:
+        return cost(workload, size, Path(name, "sweep"), time.process_time)
+
+
 def growth() -> None:
     print("| Workload | Sizes | Driver CPU, s | Ratio |\n" + "|---" * 4 + "|")
-    in_memory = "/dev/shm" if os.path.isdir("/dev/shm") else None  # every append is synced
     for workload, (grows, _, _) in WORKLOADS.items():
         size = 1000 if grows == "steps" else 200
-        with tempfile.TemporaryDirectory(dir=in_memory) as name:
-            small, large = (
-                cost(workload, each, Path(name, str(each)), time.process_time)
-                for each in (size, 10 * size)
-            )
+        small, large = (min(_seconds(workload, n) for _ in range(3)) for n in (size, 10 * size))
         sizes, seconds = f"{size:,} and {10 * size:,}", f"{small:.2f} and {large:.1f}"
         print(f"| {workload} | {sizes} | {seconds} | {large / small:.1f} |", flush=True)
 

@@ -76,6 +76,7 @@ def write_sweep(folder: Folder, trials: int, reports: int) -> None:
                         step=step,
                         metrics={name: rng.random() for name in ("val/loss", "val/acc", "loss")},
                         checkpoint=checkpoint_path(trial, step, 0),
+                        of_weights=True,
                     )
                     for step in range(1, reports + 1)
                 ),

@@ -152,7 +152,7 @@ def _loss(record: SweepState, number: int, report: Reported | None) -> float:
     """Give a trial's best loss so far."""
     objective, best = record.objective, record.trials[number].curve.best()
     values = (
-        best and best.value,
+        best.value if best else None,
         objective.value(report) if report and report.trial == number else None,
     )
     return min((objective.loss(v) for v in values if v is not None), default=math.inf)

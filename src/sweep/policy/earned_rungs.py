@@ -157,12 +157,13 @@ class EarnedRungs:
             if not values or trial.status != "completed":
                 return None
             index -= 1  # it stopped itself early
-        value, report = values[index]
+        at = values[index]
+        if not self._smooths and objective.rule != "last":
+            at = trial.curve.best(at.report.step) or at
+        value = at.value
         if self._smooths:
             value = trial.curve.recent_mean(index + 1, min(index // 4 + 1, 200))
-        elif objective.rule != "last":
-            value, report = trial.curve.best(report.step) or values[index]
-        found = trial.values_at(report.step) if objective.others else {}
+        found = trial.values_at(at.report.step) if objective.others else {}
         losses = objective.losses(found | {objective.metric: value})
         return None if None in losses else [loss or 0.0 for loss in losses]
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import pairwise
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from sweep.study.objective import Objective
 from sweep.study.reports import Reported
@@ -15,7 +16,7 @@ DENSE = 40  # reports of one fit, from which a stream may be smoothed
 TOLERANCE = 0.005  # the noise that smoothing leaves, as a share of the stream's size
 
 
-class Value(NamedTuple):
+class Value(Struct, frozen=True, gc=False):  # a large sweep has a million
     """The metric at a report: as reported, or the running mean up to there."""
 
     value: float
@@ -107,21 +108,27 @@ class Curve:
             leaving = self.as_reported([fit.values[-window]])[0] if len(fit.values) >= window else 0
             self._sum += Fraction(value) - Fraction(leaving)
             value = float(self._sum / min(len(fit.values) + 1, window))
-        entry = Value(value, report)
-        fold = [] if report.fold is None else [self.folds.setdefault(report.fold, Fit())]
-        for each in (fit, self.whole, *fold):
-            each.values.append(entry)
-            if len(fit.values) >= window and (not each.records or self._beats(entry, each.best)):
-                each.records.append(entry)
-                self._weighed += each is self.whole and report.of_weights
+        entry, full = Value(value, report), len(fit.values) + 1 >= window
+        # Only a record of its fit can be one of the whole.
+        if self._append(self.whole, entry, self._append(fit, entry, full)):
+            self._weighed += report.of_weights
+        if report.fold is not None:
+            self._append(self.folds.setdefault(report.fold, Fit()), entry, full)
         if len(fit.values) > len(self.longest.values):
             self.longest = fit
+
+    def _append(self, fit: Fit, entry: Value, may_be_record: bool) -> bool:
+        """Add a value, and say whether it is a record."""
+        fit.values.append(entry)
+        if record := may_be_record and (not fit.records or self._beats(entry, fit.records[-1])):
+            fit.records.append(entry)
+        return record
 
     def _beats(self, new: Value, held: Value) -> bool:
         """A tie goes by the other objectives, and then to the earlier step."""
         objective = self.objective
         if new.value != held.value:
-            return objective.loss(new.value) < objective.loss(held.value)
+            return (new.value < held.value) == (objective.direction == "min")
         losses = (objective.losses(each.report.metrics)[1:] for each in (new, held))
         pairs = zip(*losses, strict=True)
         return next((a < b for a, b in pairs if a is not None and b is not None and a != b), False)

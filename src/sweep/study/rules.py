@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from sweep.config.settings import Direction
 from sweep.study.completion import equal_parts, is_mean_of_folds, may_return_score
-from sweep.study.curve import Curve
+from sweep.study.curve import Curve, Value
 from sweep.study.names import COUNTERS, is_quality, listed_direction
 from sweep.study.reports import Reported, Returned
 from sweep.study.run import Run
@@ -89,8 +89,8 @@ def place_report(run: Run, report: Reported, fit: int | None, stage: bool) -> No
         report.fold = fold
 
 
-def _has_fit(value: tuple[float, Reported] | None, fit: int) -> bool:
-    return value is not None and value[1].fit == fit
+def _has_fit(value: Value | None, fit: int) -> bool:
+    return value is not None and value.report.fit == fit
 
 
 def _starts_again(before: Reported, now: Reported, alone: bool) -> bool:

@@ -107,4 +107,4 @@ def mean(values: Sequence[float]) -> float:
 
 
 def _one(found: Value | None) -> Scored | None:
-    return found and Scored(found.value, [found.report])
+    return Scored(found.value, [found.report]) if found else None
