@@ -12,6 +12,9 @@ def fit(cfg):
     trial = sweep.current_trial()
     killed = pathlib.Path(cfg.side_log).with_name("killed")
     attempt = 2 if killed.exists() else 1
+    if trial.world_size > 1:  # or a late rank would see this attempt's own mark
+        import torch.distributed
+        torch.distributed.barrier()
     if trial.rank in cfg.readers:
         trial.checkpoint
     for step in range(3 if attempt == 2 and 0 in cfg.readers else 1, 5):
