@@ -38,9 +38,7 @@ class Progress:
     # Checkpoints of version 0.1.0 lack the rest.
     origin: tuple[int, int] = (0, 0)  # the epoch and the global step at which it began
     last_epoch_size: int | None = None
-    obstacle: str | None = (
-        None  # why the fit cannot go on from here, so that the trial starts again
-    )
+    obstacle: str | None = None  # why the trial cannot go on from here, and starts again
     parameter_groups: list[Any] = field(default_factory=list)  # by optimizer: names by group
     swapped_schedulers: bool = False
     trainer: int | None = None  # which of the task's Trainers

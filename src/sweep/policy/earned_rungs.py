@@ -13,6 +13,7 @@ from sweep.policy.feasibility import is_hopeless
 from sweep.policy.rungs import FIRST_RUNG, Standing, place_among
 from sweep.record.events import Reported
 from sweep.record.state import SweepState, Trial
+from sweep.study.curve import Value
 from sweep.study.names import is_length
 from sweep.study.point import Point, dominates
 
@@ -158,13 +159,12 @@ class EarnedRungs:
                 return None
             index -= 1  # it stopped itself early
         at = values[index]
-        if not self._smooths and objective.rule != "last":
-            at = trial.curve.best(at.report.step) or at
-        value = at.value
         if self._smooths:
-            value = trial.curve.recent_mean(index + 1, min(index // 4 + 1, 200))
+            at = Value(trial.curve.recent_mean(index + 1, min(index // 4 + 1, 200)), at.report)
+        elif objective.rule != "last":
+            at = trial.curve.best(at.report.step) or at
         found = trial.values_at(at.report.step) if objective.others else {}
-        losses = objective.losses(found | {objective.metric: value})
+        losses = objective.losses(found | {objective.metric: at.value})
         return None if None in losses else [loss or 0.0 for loss in losses]
 
 

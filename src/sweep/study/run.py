@@ -134,10 +134,14 @@ class Run:
         if not curve.fits or (kind.unfinished == "unranked" and self.status != "completed"):
             return None
         scored = kind.of(curve)
-        if scored and self.resume_point and curve.window > 1 and self.objective.smooth == "auto":
-            # The window grows with the stream, so its best step was not known in time.
-            return Scored(scored.value, [self.resume_point])
+        if scored and (newest := self.stand_in):
+            return Scored(scored.value, [newest])
         return scored
+
+    @property
+    def stand_in(self) -> Reported | None:
+        """The newest checkpoint's report, where a growing window shows the best step too late."""
+        return self.resume_point if self.objective.smooth == "auto" and self.window > 1 else None
 
     @property
     def score(self) -> float | None:

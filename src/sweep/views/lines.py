@@ -116,7 +116,7 @@ def _run_notes(state: SweepState, best: Trial) -> list[str]:
         notes = [f"The score is {rule}{fits}."]
         if best.window > 1:
             notes.append(f"Each value is the mean of {best.window} reports (sweep.smooth).")
-        if best.window > 1 and objective.smooth == "auto" and best.resume_point:
+        if best.stand_in:
             notes.append(LAST_CHECKPOINT)
         elif best.rule == "mean" and best.best_report and best.resume_point:
             notes.append(f"The checkpoint is the last fold's, from step {best.best_report.step}.")
