@@ -23,7 +23,11 @@ _UNUSED_PARAMETERS = re.compile(
     "parameters that were not used in producing|Expected to have finished reduction"
 )
 # torch raises OutOfMemoryError only where its own allocator is the one to find the GPU full.
-_OUT_OF_MEMORY = re.compile(r"^\w*OutOfMemory|(CUDA|HIP) error: out of memory|_STATUS_ALLOC_FAILED")
+_OUT_OF_MEMORY = re.compile(
+    r"^(\w+: )?\w*OutOfMemory|\b(CUDA|HIP)( driver error:| error:|\]:)? out of memory"
+    r"|Cuda failure (\d+ )?'out of memory'|_STATUS_\w*ALLOC(ATION)?_FAILED"
+    r"|No executable batch size found"
+)
 _NEARLY_FULL = 2**20
 ATTEMPT_RULE = "======== sweep:"  # starts each attempt in a log
 
@@ -49,7 +53,7 @@ def from_exception(error: BaseException, trial_dir: Path) -> Outcome:
     kind: OutcomeKind = "failed"
     if _is_disk_full(error, trial_dir):
         kind = "disk_full"
-    elif isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(cause):
+    elif isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(f"{cause}\n{text}"):
         cause = f"Out of memory: {cause}"
     elif _PEER_GONE.search(text):
         kind = "lost"
