@@ -1,8 +1,14 @@
+import re
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 import torch
 
+from support.lightning_trials import forked
+from sweep.processes.memory import available
+from sweep.trial import snapshot
 from sweep.trial.snapshot import Snapshot, reserve
 from sweep.trial.writer import Writer
 
@@ -17,6 +23,7 @@ def test_it_saves_each_kind_of_value_as_it_was(tmp_path, device):
         "scalar": torch.tensor(3, device=device),
         "half": torch.ones(3, dtype=torch.bfloat16, device=device),
         "mask": torch.tensor([True, False]),
+        "conjugate": torch.tensor([1j], device=device).conj(),
         "empty": torch.empty(0, 2),
         "sparse": torch.eye(3).to_sparse(),
         "parameter": layer.weight,
@@ -30,10 +37,40 @@ def test_it_saves_each_kind_of_value_as_it_was(tmp_path, device):
     first.save(tmp_path / "first"), second.save(tmp_path / "second")
     saved = torch.load(tmp_path / "first", weights_only=True)
     assert saved.pop("history") == [1]
-    torch.testing.assert_close({k: v.detach().to_dense() for k, v in saved.items()}, expected)
+    torch.testing.assert_close({k: v.detach().cpu().to_dense() for k, v in saved.items()}, expected)
     assert saved["tied"].data_ptr() == saved["large"].data_ptr()
+    assert (saved["view"].data_ptr(), saved["view"].stride()) == (saved["large"].data_ptr(), (1, 4))
+    assert saved["large"].is_cpu
     assert type(saved["parameter"]) is torch.nn.Parameter
     assert not torch.load(tmp_path / "second")["large"].any()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_snapshot_takes_no_memory_that_its_cgroup_lacks_or_a_fork_would_keep(
+    tmp_path, monkeypatch
+):
+    def anonymous():
+        return int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+    def growth(limit):
+        for name, text in {"max": limit, "current": 0, "stat": ""}.items():
+            (group / f"memory.{name}").write_text(str(text))
+        monkeypatch.setattr(snapshot, "_spare", [])
+        before = anonymous()
+        reserve(weights.nbytes)
+        held.append(Snapshot(weights))
+        held[-1].save(tmp_path / "saved")
+        return round((anonymous() - before) / weights.nbytes)
+
+    (group := tmp_path / "sys/fs/cgroup").mkdir(parents=True)
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text("0::/")
+    monkeypatch.setattr(snapshot, "available", lambda: available(tmp_path))
+    weights, held = torch.ones(10_000_000), []
+    assert growth(weights.nbytes) == 0
+    assert torch.equal(torch.load(tmp_path / "saved"), weights)
+    assert growth(4 * weights.nbytes) == 1
+    assert anonymous() - forked([anonymous], tmp_path)[0] > weights.nbytes / 2
 
 
 def test_a_waiting_write_gives_way_unless_it_is_needed_and_errors_are_raised():

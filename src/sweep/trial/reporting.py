@@ -9,8 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
-
+from sweep.processes import memory
 from sweep.record.objective import planned_objective
 from sweep.trial import messages as m
 from sweep.trial.environment import imported_libraries
@@ -188,7 +187,7 @@ class Reporting:
             if (dropped := self._writer.make_room(verdict.needed)) is not None:
                 self._link.send(m.Stored(dropped))
             # A snapshot holds the weights and the optimizer's state.
-            if psutil.virtual_memory().available < 12 * offer.size:
+            if memory.available() < 12 * offer.size:
                 self._writer.wait()
 
     def _take(self, offer: Offer) -> tuple[Write | None, float]:

@@ -1,26 +1,34 @@
 """Copies a checkpoint to host memory at one stroke, so that it can be written while training."""
 
 import io
+import mmap
+import os
 import pickle
+import sys
 import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
+
+from sweep.processes.memory import available
 
 _ALIGNMENT = 64
 _LARGE = 16 * 2**20
 _HEADROOM = 8  # times its size must be free, as the node's other trials reserve too
+_LINUX_ADVICE = (14, 18)  # MADV_HUGEPAGE, and MADV_WIPEONFORK, which Python does not name
 # Fresh memory fills up to twenty times as slowly as that which has been touched, so it is kept.
 _spare: list[np.ndarray] = []
 _touching = threading.Lock()
 _made = weakref.WeakValueDictionary[int, np.ndarray]()
+_ORIGIN = "sweep_origin"  # of a storage on the host: the device that `torch.save` records for it
+torch.serialization.register_package(7, lambda s: getattr(s, _ORIGIN, None), lambda *_: None)
 
 
 def bytes_held() -> int:
@@ -31,7 +39,7 @@ def bytes_held() -> int:
 def reserve(size: int) -> None:
     """Touch memory for two snapshots of about this size, while training goes on."""
     if size > _LARGE and not _spare:
-        count = min(psutil.virtual_memory().available // (_HEADROOM * size), 2)
+        count = min(available() // (_HEADROOM * size), 2)
         _spare.extend([_memory(size) for _ in range(count)])
         threading.Thread(target=_touch, args=(list(_spare),), daemon=True).start()
 
@@ -51,35 +59,66 @@ def _memory(size: int) -> np.ndarray:
                 return _spare.pop(index)
         if size > _LARGE:
             _spare.clear()
-    memory = np.empty(size + size // 50, np.uint8)
-    if size > _LARGE:
-        _made[id(memory)] = memory
+    if size <= _LARGE:
+        return np.empty(size, np.uint8)
+    size += size // 50
+    if 2 * size > available():  # the kernel can write a file's pages out, and need not kill
+        with tempfile.TemporaryFile() as file:
+            if sys.platform == "linux":  # or a full disk would be a bus error
+                os.posix_fallocate(file.fileno(), 0, size)
+            pages = mmap.mmap(file.fileno(), size)
+    else:
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        for advice in _LINUX_ADVICE if sys.platform == "linux" else ():
+            with suppress(OSError):  # a loader's forked workers would keep old copies alive
+                pages.madvise(advice)
+    memory = np.frombuffer(pages, np.uint8)
+    _made[id(memory)] = memory
     return memory
 
 
-class Snapshot:
-    """A value as it is now, with its tensors on the CPU. Raises what pickling it raises."""
+def pack(value: Any) -> bytes:
+    file = io.BytesIO()
+    torch.save(value, file)
+    return file.getvalue()
 
-    def __init__(self, value: Any) -> None:
+
+def load_on_host(source: Path | bytes) -> Any:
+    """Load without touching a device. Saving the tensors again records the devices they had."""
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
+    return torch.load(file, map_location=_from_device, weights_only=False)
+
+
+def _from_device(storage: Any, location: str) -> Any:
+    setattr(storage, _ORIGIN, location)
+    return storage
+
+
+class Snapshot:
+    """What `torch.save` would write now. Raises what pickling the value raises.
+
+    The file puts its tensors on the CPU, so that it loads anywhere, unless it keeps `devices`.
+    torch's own stager forgets devices, and overwrites a copy that is still being written.
+    """
+
+    def __init__(self, value: Any, *, devices: bool = False) -> None:
         file = io.BytesIO()
         pickler = _Pickler(file)
         pickler.dump(value)
-        self._pickled = file.getvalue()
-        ends = np.cumsum([0, *(-(-t.nbytes // _ALIGNMENT) * _ALIGNMENT for t in pickler.tensors)])
-        memory = _memory(ends[-1])
+        self._pickled, self._storages = file.getvalue(), {}
+        sizes = (-(-each.nbytes() // _ALIGNMENT) * _ALIGNMENT for each in pickler.storages.values())
+        starts = [0, *accumulate(sizes)]
+        memory = _memory(starts[-1])
         if len(memory) > _LARGE:
             weakref.finalize(self, _spare.append, memory)
-        self._tensors = [
-            torch.from_numpy(memory[start : start + tensor.nbytes])
-            .view(tensor.dtype)
-            .view(tensor.shape)
-            .copy_(tensor.detach())
-            .requires_grad_(tensor.requires_grad)
-            for tensor, start in zip(pickler.tensors, ends, strict=False)
-        ]
+        for (key, storage), start in zip(pickler.storages.items(), starts, strict=False):
+            copy = torch.from_numpy(memory[start : start + storage.nbytes()]).untyped_storage()
+            copy.copy_(storage)
+            location = torch.serialization.location_tag(storage) if devices else "cpu"
+            self._storages[key] = _from_device(copy, location)
 
     def save(self, path: Path) -> None:
-        torch.save(_Unpickler(self._pickled, self._tensors).load(), path)
+        torch.save(_Unpickler(self._pickled, self._storages).load(), path)
 
 
 class Staging:
@@ -90,8 +129,8 @@ class Staging:
         self._snapshots: dict[str, Snapshot] = {}
         self.folder = Path(self._temporary.name)
 
-    def add(self, name: str, value: Any) -> None:
-        self._snapshots[name] = Snapshot(value)
+    def add(self, name: str, value: Any, *, devices: bool = False) -> None:
+        self._snapshots[name] = Snapshot(value, devices=devices)
 
     def discard(self) -> None:
         self._temporary.cleanup()
@@ -106,29 +145,38 @@ class Staging:
 
 
 class _Pickler(pickle.Pickler):
-    """Sets plain tensors aside. Any other kind pickles its own data, or holds plain ones."""
+    """Sets plain tensors' storages aside. Those of any other kind are copied into the pickle."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.tensors: list[torch.Tensor] = []
-        self._indices: dict[object, int] = {}
+        self.storages: dict[object, torch.UntypedStorage] = {}
+        self._tensors: dict[int, torch.Tensor] = {}  # held, so that no other gets the same id
 
-    def persistent_id(self, value: Any) -> int | None:
+    def persistent_id(self, value: Any) -> tuple[Any, ...] | bytes | None:
+        if isinstance(value, torch.TypedStorage | torch.UntypedStorage):
+            return pack(value)  # plain pickling would rebuild it on its device
         if type(value) is not torch.Tensor or value.layout != torch.strided or vars(value):
             return None
         if value.is_quantized or value.is_meta or value.is_nested or not value.numel():
             return None
-        key = value.device, value.data_ptr(), value.dtype, value.shape, value.stride()  # tied ones
-        if key not in self._indices:
-            self._indices[key] = len(self.tensors)
-            self.tensors.append(value)
-        return self._indices[key]
+        if value.is_conj() or value.is_neg():
+            return None
+        storage = value.untyped_storage()
+        key = str(storage.device), storage.data_ptr(), storage.nbytes(), str(value.dtype)
+        self.storages[key], self._tensors[id(value)] = storage, value
+        view = value.storage_offset(), tuple(value.shape), value.stride()
+        return id(value), key, value.dtype, view, value.requires_grad
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, pickled: bytes, tensors: list[torch.Tensor]) -> None:
+    def __init__(self, pickled: bytes, storages: dict[object, torch.UntypedStorage]) -> None:
         super().__init__(io.BytesIO(pickled))
-        self._tensors = tensors
+        self._storages = storages
+        self._tensors: dict[int, torch.Tensor] = {}
 
-    def persistent_load(self, index: int) -> torch.Tensor:
-        return self._tensors[index]
+    def persistent_load(self, name: tuple[Any, ...] | bytes) -> Any:
+        if isinstance(name, bytes):
+            return load_on_host(name)
+        identity, key, dtype, view, requires_grad = name
+        tensor = torch.empty(0, dtype=dtype, device="cpu").set_(self._storages[key], *view)
+        return self._tensors.setdefault(identity, tensor.requires_grad_(requires_grad))
