@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from sweep import patching
+from sweep.integrations.lightning import private
 from sweep.integrations.logs import current_logs, mapping_in, recorder
 from sweep.trial.session import active_session
 
@@ -24,18 +25,25 @@ def apply(module: ModuleType) -> None:
 
 
 def name_device() -> None:
-    """Tell Accelerate of CPU ranks, which it would take for separate runs. GPUs it finds itself."""
-    if (session := active_session()) and session.trial.world_size > 1:
-        if session.trial.device == "cpu":
-            os.environ["ACCELERATE_USE_CPU"] = "true"
-        else:
-            os.environ.setdefault("ACCELERATE_TORCH_DEVICE", session.trial.device)
+    """Tell Accelerate of a rank's device, unless it would take that itself, by the local rank."""
+    if not (session := active_session()) or (trial := session.trial).world_size == 1:
+        return
+    if trial.device == "cpu":  # it would take such ranks for separate runs
+        os.environ["ACCELERATE_USE_CPU"] = "true"
+    elif trial.device != f"cuda:{trial.local_rank}":
+        import torch
+
+        # It makes no named device current, and would still give DDP the local rank's.
+        torch.cuda.set_device(os.environ.setdefault("ACCELERATE_TORCH_DEVICE", trial.device))
+        os.environ["ACCELERATE_BYPASS_DEVICE_MAP"] = "true"
 
 
 def _place(wrapped: Method, _: Any, args: Any, kwargs: Any) -> None:
     name_device()
     if active_session() and os.environ.get("ACCELERATE_USE_CPU") == "true":
         args, kwargs = (), kwargs | {"cpu": True}
+    if active_session() and (timeout := kwargs.get("timeout")):
+        private.set_group_timeout(timeout)  # it applies one only to a group that it forms
     wrapped(*args, **kwargs)
 
 

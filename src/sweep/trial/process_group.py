@@ -18,7 +18,7 @@ _VARIABLES = {  # torchrun's, by a trial's field
 
 
 def gather(value: Any, world_size: int) -> list[Any]:
-    """Return each rank's value, on every rank."""
+    """Return each rank's value, on every rank. A tensor in it would open its GPU on them all."""
     if world_size == 1:
         return [value]
     import torch.distributed
@@ -26,6 +26,15 @@ def gather(value: Any, world_size: int) -> list[Any]:
     values = [None] * world_size
     torch.distributed.all_gather_object(values, value)
     return values
+
+
+def gather_on_first(value: Any) -> list[Any]:
+    """Return each rank's value on rank 0, and none on the others."""
+    import torch.distributed as dist
+
+    values = None if dist.get_rank() else [None] * dist.get_world_size()
+    dist.gather_object(value, values)
+    return values or []
 
 
 def open_store(
@@ -74,14 +83,16 @@ def join_process_group(
 
     Rank 0 serves on the `listener` it has held since it chose the port, so none collides.
     """
+    import torch
     import torch.distributed as dist
 
     host, port = rendezvous
     export_ranks(trial, rendezvous)
     timeout = timedelta(seconds=2 * wait)  # the supervisor's limit comes first, and names ranks
     store = open_store(host, port, trial.world_size, listener, timeout)
-    backend = "gloo" if trial.device == "cpu" else "nccl"
+    # FSDP's offload needs gloo too, and torch then exchanges objects without GPU memory.
+    backend = "gloo" if trial.device == "cpu" else "cpu:gloo,cuda:nccl"
     dist.init_process_group(
         backend, store=store, rank=trial.rank, world_size=trial.world_size, timeout=_TIMEOUT
     )
-    dist.barrier()  # NCCL connects on first use
+    dist.all_reduce(torch.zeros(1, device=trial.device))  # NCCL connects on first use

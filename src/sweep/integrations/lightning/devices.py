@@ -20,12 +20,13 @@ def placement(
     trial = replace(session.trial, world_size=1, local_world_size=1) if apart else session.trial
     if session.mode == "single":
         _refuse_several_processes(given)
+    grouped = trial.world_size > 1 or (not apart and is_sharded(given.get("strategy")))
     kind, _, index = trial.device.partition(":")
     return {
         "accelerator": kind,
         "devices": [int(index or 0)] if kind == "cuda" else trial.local_world_size,
         "num_nodes": trial.world_size // trial.local_world_size,
-        "strategy": _parallel(pl, session, given) if trial.world_size > 1 else "auto",
+        "strategy": _parallel(pl, session, given) if grouped else "auto",
     }
 
 
@@ -40,6 +41,8 @@ def chose_unused_parameters(strategy: Any) -> bool:
 
 
 def is_sharded(strategy: Any) -> bool:
+    if isinstance(strategy, str):
+        return strategy.lower().startswith(("fsdp", "deepspeed"))
     return named(strategy, "FSDPStrategy", "DeepSpeedStrategy", "ModelParallelStrategy")
 
 
@@ -104,13 +107,14 @@ def asks_for_several(given: Mapping[str, Any]) -> list[str]:
 def _refuse_several_processes(given: Mapping[str, Any]) -> None:
     if asked := asks_for_several(given):
         per_node, nodes = _count(given.get("devices")), given.get("num_nodes") or 1
-        workers = f"resources.workers={max(2, per_node * nodes)}"
+        sharded = is_sharded(given.get("strategy"))  # which can offload from a single GPU
+        workers = f"resources.workers={max(1 if sharded else 2, per_node * nodes)}"
         spread = " isolation=spread" if nodes > 1 else ""
         raise UsageError(
             f"The task's Trainer or Fabric asks for several processes ({', '.join(asked)}), but in "
             "mode=single a trial is one process.\n"
-            f"Train each trial with DDP:  mode=torch_trainer {workers}{spread}\n"
-            "Train each on one device:   give it strategy=auto, devices=1 and num_nodes=1"
+            f"Give each trial a process group:  mode=torch_trainer {workers}{spread}\n"
+            "Train each on one device:         give it strategy=auto, devices=1 and num_nodes=1"
         )
 
 

@@ -24,9 +24,9 @@ def restore(state: dict[str, Any], device: str) -> None:
 
     random.setstate(state["python"])
     numpy.random.set_state(state["numpy"])
-    torch.set_rng_state(torch.tensor(state["torch"]))
+    torch.set_rng_state(torch.tensor(state["torch"], device="cpu"))
     if device != "cpu" and state["cuda"] is not None:
-        torch.cuda.set_rng_state(torch.tensor(state["cuda"]), device)
+        torch.cuda.set_rng_state(torch.tensor(state["cuda"], device="cpu"), device)
 
 
 @contextmanager

@@ -4,18 +4,15 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any
 
 import torch
 
-from sweep.integrations.lightning import metrics, objects, private, randomness, schedule
+from sweep.integrations.lightning import metrics, private, randomness, schedule, state_file
 from sweep.integrations.lightning.batches import Batches, is_stateful
-from sweep.integrations.lightning.changes import Anchors, Baseline, Changes, loss
+from sweep.integrations.lightning.changes import Anchors, Baseline, Changes
 from sweep.integrations.lightning.devices import is_sharded, named
 from sweep.integrations.store import FitFiles
-from sweep.trial.failure import StartOver
-from sweep.trial.process_group import gather
 from sweep.trial.session import Session
 
 # Their state is about this process, or they are not there after a resume.
@@ -169,7 +166,7 @@ class FitState:
         if mid_epoch:
             extra["epoch_sums"] = dict(private.training_results(trainer))
             extra["batches"] = self.batches.epoch
-        return _gather_changes(self._baseline.save(extra), self._session.trial.world_size)
+        return state_file.collect(self._baseline.save(extra), self._session.trial)
 
     def swapped_schedulers(self) -> bool:
         now = [id(config.scheduler) for config in self._trainer.lr_scheduler_configs]
@@ -239,26 +236,9 @@ class FitState:
         extra.update(self._apply(loaders_exist=not every))
 
     def _read(self) -> Changes | None:
-        trial = self._session.trial
         if not self._files.state.exists():  # version 0.1.0 saved only what Lightning does
             return None
-
-        def place(storage: Any, location: str) -> Any:
-            on_cpu = "cpu" in (location, trial.device)
-            return (
-                storage
-                if on_cpu
-                else torch.serialization.default_restore_location(storage, trial.device)
-            )
-
-        ranks = torch.load(self._files.state, map_location=place, weights_only=False)
-        if reason := loss([Changes(**each) for each in ranks]):
-            raise StartOver(reason)
-        own = Changes(**ranks[0])
-        if trial.rank and len(ranks) == trial.world_size:
-            shared, own = own.tensors, Changes(**ranks[trial.rank])
-            own.tensors = [shared[i] if t is None else t for i, t in enumerate(own.tensors)]
-        return own
+        return state_file.read(self._files.state, self._session.trial)
 
     def _apply(self, *, loaders_exist: bool) -> dict[str, Any]:
         if self._saved is None:
@@ -286,17 +266,3 @@ def _layout(model: Any) -> dict[str, tuple[int, Any]]:
         name: (id(t) if isinstance(t, torch.nn.Parameter) else 0, None if lazy(t) else t.shape)
         for name, t in private.saved_tensors(model)
     }
-
-
-def _gather_changes(changes: Changes, world_size: int) -> list[Changes]:
-    """Collect the ranks' changes. A large tensor that rank 0 has too is sent as None."""
-    if world_size == 1:
-        return [changes]
-    digests = [t.numel() > 4096 and objects.digest(t, 2**20) for t in changes.tensors]
-    first = dict(enumerate(gather(digests, world_size)[0]))
-    if torch.distributed.get_rank() == 0:
-        return [changes, *gather(None, world_size)[1:]]
-    pairs = enumerate(zip(changes.tensors, digests, strict=True))
-    tensors = [None if digest and first.get(i) == digest else t for i, (t, digest) in pairs]
-    gather(replace(changes, tensors=tensors), world_size)
-    return []

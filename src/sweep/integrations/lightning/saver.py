@@ -94,7 +94,7 @@ class Saver:
             return None
         progress.obstacle = progress.obstacle or loss(ranks)
         try:
-            snapshots[files.state] = Snapshot([vars(changes) for changes in ranks])
+            snapshots[files.state] = Snapshot([vars(changes) for changes in ranks], devices=True)
         except (RuntimeError, *_PICKLING_ERRORS) as error:
             progress.obstacle = f"its state could not be saved ({error})"
         self._session.unfaithful = progress.obstacle

@@ -2,24 +2,27 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
+from transformers import Trainer
 
 from sweep import patching
-from sweep.integrations.lightning.changes import Anchors, Baseline, Changes, loss
+from sweep.integrations.lightning import state_file
+from sweep.integrations.lightning.changes import Anchors, Baseline, loss
 from sweep.integrations.store import FitFiles, Progress
 from sweep.record.folder import link_or_copy
 from sweep.trial.failure import StartOver
-from sweep.trial.process_group import gather
-from sweep.trial.session import Session, Write
+from sweep.trial.process_group import gather, gather_on_first
+from sweep.trial.session import CurrentTrial, Session, Write
 from sweep.trial.snapshot import Staging
 
 _PARTS = ["model", "model_wrapped", "optimizer", "lr_scheduler", "args", "state", "control"]
 _PARTS += ["accelerator", "train_dataset", "eval_dataset"]
+_STATE = "trainer_state.json"
 _RANDOM_DATA = "its batches draw random numbers, and its checkpoint lies inside an epoch"
 
 
@@ -40,7 +43,9 @@ class Saver:
         """Estimate the bytes of the weights that a checkpoint holds: the adapter's, under PEFT."""
         model = self._trainer.model
         adapter = hasattr(model, "peft_config")
-        return sum(4 * p.numel() for p in model.parameters() if p.requires_grad or not adapter)
+        saved = (p for p in model.parameters() if p.requires_grad or not adapter)
+        size = sum(4 * getattr(p, "ds_numel", p.numel()) for p in saved)  # ZeRO-3 leaves them empty
+        return max(gather(size, self._session.trial.world_size))  # FSDP's shards differ
 
     def begin(self) -> None:
         """Give a resumed fit's callbacks their state, or start the trial again."""
@@ -49,13 +54,10 @@ class Saver:
             return
         args = self._trainer.args
         try:
-            stored = torch.load(self._files.state, map_location="cpu", weights_only=False)
-            ranks = [Changes(**each) for each in stored]
-            extra = self._baseline.apply(ranks[self._session.trial.rank % len(ranks)], args.device)
+            changes = state_file.read(self._files.state, self._session.trial)
+            extra = self._baseline.apply(changes, args.device)
         except Exception as error:  # the task's code may have changed since
             raise StartOver(f"resuming raised {error!r}") from error
-        if reason := loss(ranks):
-            raise StartOver(reason)
         if args.load_best_model_at_end and not os.path.isdir(extra["best"] or "."):
             raise StartOver(f"its best checkpoint {extra['best']} is gone")
 
@@ -65,31 +67,27 @@ class Saver:
         staged = Staging(files.folder.parent)
         folder = staged.folder
         theirs = Path(trainer.args.output_dir, f"checkpoint-{trainer.state.global_step}")
-        if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
-            shared = gather(str(folder), trial.world_size)[0]
-            trainer.save_model(shared, _internal_call=True)
-            patching.require(trainer, "_save_optimizer_and_scheduler")(shared)
-        elif not self._link(theirs, folder):
-            trainer.save_model(str(folder), _internal_call=True)
-            if not trial.rank:
-                staged.add("optimizer.pt", trainer.optimizer.state_dict())
-                staged.add("scheduler.pt", trainer.lr_scheduler.state_dict())
+        sharded = trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled
+        linked = not sharded and self._link(theirs, folder)
+        if not linked:
+            self._save_model_and_optimizer(staged, sharded)
+        lost = [] if linked else self._run_override(folder, theirs.name)
+        trainer.state.save_to_json(str(folder / _STATE))
         getattr(trainer, "_save_scaler", lambda _: None)(str(folder))
         patching.require(trainer, "_save_rng_state")(str(folder))
-        generators = {path.name: path.read_bytes() for path in folder.glob("rng_state*")}
         changes = self._baseline.save({"best": trainer.state.best_model_checkpoint})
-        ranks = gather((generators, vars(changes)), trial.world_size)
-        progress.obstacle = loss(Changes(**each) for _, each in ranks)
+        changes.lost += lost
+        ranks = state_file.collect(changes, trial)
+        if trial.world_size > 1:
+            _collect_files(folder, trial)
+        progress.obstacle = loss(ranks)
         inexact = self.random_data and progress.mid_epoch and not progress.finished
         self._session.unfaithful = _RANDOM_DATA if inexact else progress.obstacle
         progress.readings = self._session.meter.state()
         if trial.rank:
             staged.discard()
             return None
-        for name, data in (file for each, _ in ranks for file in each.items()):
-            (folder / name).write_bytes(data)
-        staged.add(files.state.name, [each for _, each in ranks])
-        trainer.state.save_to_json(str(folder / "trainer_state.json"))
+        staged.add(files.state.name, [vars(each) for each in ranks], devices=True)
 
         @contextmanager
         def write() -> Iterator[Path]:
@@ -103,16 +101,52 @@ class Saver:
 
         return write
 
+    def _save_model_and_optimizer(self, staged: Staging, sharded: bool) -> None:
+        trainer, trial = self._trainer, self._session.trial
+        folder = gather(str(staged.folder), trial.world_size)[0] if sharded else str(staged.folder)
+        trainer.save_model(folder, _internal_call=True)
+        save = patching.require(trainer, "_save_optimizer_and_scheduler")
+        if sharded or getattr(save, "__func__", None) is not Trainer._save_optimizer_and_scheduler:
+            save(folder)
+        elif not trial.rank:
+            staged.add("optimizer.pt", trainer.optimizer.state_dict())
+            staged.add("scheduler.pt", trainer.lr_scheduler.state_dict())
+
+    def _run_override(self, folder: Path, name: str) -> list[str]:
+        """Let a subclass's `_save_checkpoint` add its files to the folder. Name what is lost."""
+        trainer = self._trainer
+        with (
+            tempfile.TemporaryDirectory(dir=folder.parent) as output_dir,
+            patching.replaced(trainer.args, "output_dir", output_dir),
+            patching.replaced(Trainer, "_save_checkpoint", lambda *_, **__: None),
+        ):
+            Path(output_dir, name).symlink_to(folder.absolute())
+            try:
+                trainer._save_checkpoint(trainer.model_wrapped, trial=None)
+            except Exception as error:  # it may want a file that is not written yet
+                return [f"what _save_checkpoint saves ({error!r})"]
+        return []
+
     def _link(self, theirs: Path, folder: Path) -> bool:
         """Take the checkpoint that the Trainer has just saved, if it has, and say so."""
         trainer, trial = self._trainer, self._session.trial
         whole = self.saved_step == trainer.state.global_step and (theirs / "optimizer.pt").exists()
         if (whole := gather(whole, trial.world_size)[0]) and not trial.rank:
-            written_anew = shutil.ignore_patterns("rng_state*", "scaler.pt", "trainer_state.json")
+            written_anew = shutil.ignore_patterns("rng_state*", "scaler.pt", _STATE)
             shutil.copytree(
                 theirs, folder, ignore=written_anew, copy_function=link_or_copy, dirs_exist_ok=True
             )
         return whole
+
+
+def _collect_files(folder: Path, trial: CurrentTrial) -> None:
+    """Add to rank 0's folder the files that only other ranks have, such as their random states."""
+    names = {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
+    names -= gather(names, trial.world_size)[0]
+    for files in gather_on_first({name: (folder / name).read_bytes() for name in names}):
+        for name, data in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
 
 
 def _has_state(callback: Any) -> bool:
