@@ -89,6 +89,14 @@ def attempt(task, folder, *, stop_at=None, after=None, trial=None, on_report=Non
     return outcome
 
 
+def whole_and_resumed(task, folder, device="cpu", **options):
+    """An unbroken attempt, and one that goes on from its first report."""
+    whole = attempt(task, folder, trial={"device": device}, **options)
+    rest = attempt(task, folder, trial={"device": device}, after=whole.reports[0], **options)
+    assert (rest.gave_up, rest.steps) == (None, whole.steps[1:])
+    return whole, rest
+
+
 def two_ranks(task, folder, *, nodes=1, cuda=False, **options):
     """Each rank's attempt under real DDP, off the main thread as in Ray Train."""
     if torch.cuda.is_available() and not cuda:

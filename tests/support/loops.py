@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader
 
 import sweep
 from support import tasks
+from support.fake_gpu import fake_gpus
 
 CURVE = (3, 1, 2, 4)
 DATA = [{"x": torch.tensor([i / 8]), "labels": torch.tensor([i / 4])} for i in range(8)]
@@ -151,3 +152,9 @@ def fabric(cfg):
     parts = fabric.setup(model, torch.optim.Adam(model.parameters(), 0.01))
     loader = fabric.setup_dataloaders(DataLoader(DATA, 2, shuffle=True))
     _own_loop(cfg, *parts, loader, fabric.backward, fabric.log_dict, fabric.world_size)
+
+
+def on_a_played_gpu(cfg):
+    sweep.current_trial().device = "cuda:0"
+    with fake_gpus():
+        globals()[cfg.library](cfg)

@@ -1,4 +1,15 @@
+from contextlib import nullcontext
+
 import pytest
+
+
+@pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request):
+    """The name of a GPU: once of one that is played on the CPU, and once of a real one."""
+    from support.fake_gpu import fake_gpus
+
+    with fake_gpus() if request.param == "fake" else nullcontext():
+        yield "cuda:0"
 
 
 @pytest.fixture(scope="session")

@@ -109,6 +109,14 @@ def test_it_pauses_and_goes_on(tmp_path, without_ray, library):
     assert curves(paused, library)[0] == curves(whole, library)[0]
 
 
+def test_it_trains_and_resumes_on_a_played_gpu(tmp_path, without_ray, library):
+    project = project_for(library, tmp_path, [0.1], acts={"0:3": "killed_once"})
+    project.run_here("task=support.loops.on_a_played_gpu", f"+library={library.name}")
+    assert {line["device"] for line in project.side("scored")} == {"cuda"}
+    assert list(map(len, curves(project, library))) == [4]
+    check_the_winner(project, library)
+
+
 @pytest.mark.gpu
 @pytest.mark.ray
 @pytest.mark.parametrize("mode", ["single", "torch_trainer"])

@@ -11,6 +11,7 @@ import pickle
 import random
 import signal
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -18,11 +19,13 @@ import pytest
 import pytorch_lightning as pl
 import torch
 
+from support.fake_gpu import fake_gpus
 from support.lightning_trials import attempt
 from support.recipes import RECIPES
 from support.recipes.base import Net, fit
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+HOLD_TENSORS = ("gan_with_a_pool_of_old_fakes", "online_probe_with_an_optimizer_of_its_own")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -48,7 +51,8 @@ def plain(value):
 class Runs:
     """Runs a recipe in child processes that share a working directory."""
 
-    def __init__(self, recipe, folder):
+    def __init__(self, recipe, folder, device="cpu"):
+        self.device = device
         self.recipe, self.folder, self.file = recipe, folder, folder / "outcome"
         folder.mkdir()
 
@@ -61,7 +65,7 @@ class Runs:
                 self.file.write_bytes(pickle.dumps(outcome))
                 os.killpg(0, signal.SIGKILL)  # with its loaders' workers
 
-        options = {"after": after, "on_report": on_report}
+        options = {"after": after, "on_report": on_report, "trial": {"device": self.device}}
         return self._in_child(lambda: attempt(self._task, self.folder, **options))
 
     def _task(self):
@@ -78,7 +82,8 @@ class Runs:
             gc.disable()  # a collection would copy the parent's memory
             logging.disable(logging.INFO)
             torch.set_num_threads(1)
-            self.file.write_bytes(pickle.dumps(work()))
+            with nullcontext() if self.device == "cpu" else fake_gpus():
+                self.file.write_bytes(pickle.dumps(work()))
 
         self.file.unlink(missing_ok=True)
         child = multiprocessing.get_context("fork").Process(target=main)
@@ -125,6 +130,27 @@ def test_alone_in_a_trial_and_resumed_it_ends_the_same(recipe, tmp_path):
         result, batches_again = run.result
         assert (result, run.final, run.final_steps) == (alone, whole.final, whole.final_steps)
         assert batches_again < batches
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[] if name in HOLD_TENSORS else [pytest.mark.long])
+        for name, recipe in RECIPES.items()
+        if not (recipe.starts_again or recipe.cpu_only)
+    ],
+)
+def test_resumed_on_a_played_gpu_it_ends_the_same(name, tmp_path):
+    if torch.cuda.is_available():
+        pytest.skip("autograd does not survive a fork beside CUDA: set CUDA_VISIBLE_DEVICES=''")
+    recipe = RECIPES[name]
+    whole = Runs(recipe, tmp_path / "whole", "cuda:0").as_trial()
+    broken = Runs(recipe, tmp_path / "broken", "cuda:0")
+    middle = (len(whole.steps) + 1) // 2
+    run = broken.as_trial(after=broken.as_trial(killed_at=middle + 1).reports[middle - 1])
+    assert (run.steps, run.warnings, run.gave_up) == (whole.steps[middle:], [], None)
+    assert recipe.draws_differ or run.result[0] == whole.result[0]
 
 
 def told(report):

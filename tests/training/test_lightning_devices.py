@@ -69,6 +69,7 @@ def watch(**options):
         ({"strategy": "ddp"}, "strategy=ddp", "workers=2"),
         ({"strategy": "ddp_spawn"}, "strategy=ddp_spawn", "workers=2"),
         ({"strategy": DDPStrategy()}, "strategy=DDPStrategy", "workers=2"),
+        ({"strategy": "deepspeed_stage_2_offload"}, "strategy=deepspeed", "workers=1"),
         ({"devices": 4}, "devices=4", "workers=4"),
         ({"devices": "0,1,2"}, "devices=0,1,2", "workers=3"),
         ({"devices": [0, 1], "num_nodes": 2}, "num_nodes=2", "workers=4 isolation=spread"),
@@ -222,8 +223,10 @@ class DeepSpeedStrategy(DDPStrategy):
     """Stands in for Lightning's, which needs the deepspeed package."""
 
 
-def placed(strategy, device):
-    trial = CurrentTrial(world_size=2, local_world_size=2, local_rank=1, device=device)
+def placed(strategy, device, ranks=2):
+    trial = CurrentTrial(
+        world_size=ranks, local_world_size=ranks, local_rank=ranks - 1, device=device
+    )
     session = Session(trial, None, mode="torch_trainer")
     return devices.placement(pl, session, {"strategy": strategy}, apart=False)["strategy"]
 
@@ -232,6 +235,11 @@ def test_deepspeed_gets_the_device_indices_that_it_demands():
     gpus = placed(DeepSpeedStrategy(), "cuda:1").parallel_devices
     _validate_device_index_selection(gpus)
     assert len(gpus) == 2
+
+
+@pytest.mark.parametrize("strategy", [DeepSpeedStrategy(), "fsdp_cpu_offload"])
+def test_one_worker_keeps_a_strategy_that_can_offload(strategy):
+    assert placed(strategy, "cuda:0", ranks=1).parallel_devices == [torch.device("cuda:0")]
 
 
 def test_a_worker_with_two_gpus_keeps_its_first_but_cannot_use_deepspeed():

@@ -16,6 +16,7 @@ class Recipe:
     draws_differ: bool = False  # whether a resume goes on with other random numbers
     starts_again: str = ""  # a part of the reason, if its last checkpoint cannot be resumed
     slow: bool = False  # left to `make test-cluster`
+    cpu_only: bool = False  # it needs more of a GPU than the played one has
 
 
 RECIPES: dict[str, Recipe] = {}

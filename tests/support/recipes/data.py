@@ -201,7 +201,9 @@ def pseudo_labels_written_into_the_data():
     class Labelling(Net):
         def on_train_epoch_end(self):
             x, y = self.trainer.train_dataloader.dataset.tensors
-            y[self.current_epoch :: 3] = self(x)[self.current_epoch :: 3].argmax(1)
+            y[self.current_epoch :: 3] = (
+                self(x.to(self.device))[self.current_epoch :: 3].argmax(1).cpu()
+            )
 
     return fit(Labelling())
 
@@ -246,7 +248,7 @@ def epochs_cut_short_by_the_model():
 def step_that_takes_the_iterator():
     class Pulling(Net):
         def training_step(self, dataloader_iter):
-            return self.loss(next(dataloader_iter)[0])
+            return self.loss([part.to(self.device) for part in next(dataloader_iter)[0]])
 
     return fit(Pulling(), **HALVES)
 

@@ -43,7 +43,7 @@ def target_network_with_a_momentum_schedule():
 def online_probe_with_an_optimizer_of_its_own():
     class Probe(pl.Callback):
         def on_fit_start(self, trainer, model):
-            self.layer = nn.Linear(6, 1)
+            self.layer = nn.Linear(6, 1).to(model.device)
             self.optimizer = torch.optim.Adam(self.layer.parameters(), 0.1)
 
         def on_train_batch_end(self, trainer, model, outputs, batch, index):
@@ -91,7 +91,8 @@ def gan_with_a_pool_of_old_fakes():
             self.pool = Pool()
 
         def training_step(self, batch, index):
-            return self.loss(batch) + self(self.pool.swap(torch.randn(4, 4))).square().mean()
+            fake = self.pool.swap(torch.randn(4, 4, device=self.device))
+            return self.loss(batch) + self(fake).square().mean()
 
     return fit(Pooling(), max_epochs=2)
 
@@ -129,9 +130,9 @@ def hard_example_mining():
     class Mining(Net):
         def on_train_epoch_end(self):
             loader = self.trainer.train_dataloader
-            x, y = loader.dataset.tensors
+            x, y = (each.to(self.device) for each in loader.dataset.tensors)
             losses = nn.functional.cross_entropy(self(x), y, reduction="none")
-            loader.sampler.weights = losses.detach().double()
+            loader.sampler.weights = losses.detach().double().cpu()
 
         def train_dataloader(self):
             sampler = torch.utils.data.WeightedRandomSampler([1.0] * 16, 16)
@@ -267,7 +268,7 @@ def network_built_in_configure_model():
     return fit(Late(), max_epochs=2, precision="bf16-true")
 
 
-@recipe(slow=True)
+@recipe(slow=True, cpu_only=True)
 def sparse_embeddings_with_two_optimizers():
     class Recommending(Net):
         def __init__(self):

@@ -108,6 +108,9 @@ def ema_in_a_plain_object():
             super().__init__()
             self.ema = Average(self.head)
 
+        def on_fit_start(self):
+            self.ema.copy.to(self.device)
+
         def on_before_zero_grad(self, optimizer):
             self.ema.update(self.head)
 
@@ -129,7 +132,7 @@ def gan():
         def training_step(self, batch, index):
             for optimizer, sign in zip(self.optimizers(), (-1, 1), strict=True):
                 self.toggle_optimizer(optimizer)
-                fake = self.generator(torch.randn(4, 2))
+                fake = self.generator(torch.randn(4, 2, device=self.device))
                 loss = softplus(sign * (self(fake) - self(batch[0]))).mean()
                 optimizer.zero_grad()
                 self.manual_backward(loss)
@@ -140,7 +143,8 @@ def gan():
             self.lr_schedulers().step()
 
         def validation_step(self, batch, index):
-            self.log("val/loss", (self.generator(self.fixed_noise) - batch[0]).square().mean())
+            fake = self.generator(self.fixed_noise.to(self.device))
+            self.log("val/loss", (fake - batch[0]).square().mean())
 
         def configure_optimizers(self):
             forger, judge = Adam(self.generator.parameters()), Adam(self.head.parameters())
@@ -244,7 +248,7 @@ def learning_rate_finder_by_callback():
     return model, metrics, model.lr
 
 
-@recipe
+@recipe(cpu_only=True)
 def mixed_precision():
     return fit(Net(), precision="bf16-mixed")
 
@@ -269,7 +273,7 @@ def compiled():
     return fit(torch.compile(Traceable(), backend="eager"), max_epochs=2)
 
 
-@recipe(slow=True)
+@recipe(slow=True, cpu_only=True)
 def compiled_by_inductor():
     model = Net()
     # With dynamic shapes the kernels, and so the rounding, depend on the batches seen before.
