@@ -1,5 +1,6 @@
 """Recognises the weights of earlier fits, to tell stages from folds and to date test results."""
 
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from heapq import nlargest
@@ -12,6 +13,7 @@ from sweep.integrations.lightning import objects
 VALUES_PER_TENSOR = 1024
 TRAINED_TENSORS = 16  # that stand for a model's trained weights: the largest
 STAGE_SHARE = 0.25  # of those weights, above which the next fit continues them
+_PAIR = struct.Struct("<IQ")
 
 Digests = list[tuple[int, int]]  # of each parameter: a hash of its values, and its size
 
@@ -22,30 +24,37 @@ class FitHistory:
 
     stage: bool
     initial: set[int]
-    # By the hash of all weights: the Trainer's global step, and the largest trained tensors.
-    states: dict[int, tuple[int, Digests]] = field(default_factory=dict)
+    # By the hash of all weights: the largest trained tensors, packed as each checkpoint holds all.
+    states: dict[int, bytes] = field(default_factory=dict)
     steps: dict[int, int] = field(default_factory=dict)  # report steps, by that hash
+    recent: dict[int, int] = field(default_factory=dict)  # global steps, since the last report
 
     def add(self, weights: Digests, global_step: int) -> int:
         trained = (each for each in weights if each[0] not in self.initial)
         key = hash(tuple(weights))
-        self.states[key] = global_step, nlargest(TRAINED_TENSORS, trained, lambda each: each[1])
+        self.states[key] = _packed(nlargest(TRAINED_TENSORS, trained, lambda each: each[1]))
+        self.recent[key] = global_step
         return key
 
     def add_report(self, weights: Digests, global_step: int, step: int) -> None:
         """Note a report. What the task has just saved, such as averaged weights, goes with it."""
         self.steps[self.add(weights, global_step)] = step
-        for key, (saved_at, _) in self.states.items():
+        for key, saved_at in self.recent.items():
             if saved_at == global_step:
                 self.steps.setdefault(key, step)
+        self.recent.clear()
 
     def is_continued_by(self, weights: Digests) -> bool:
         present = {digest for digest, _ in weights}
         return any(
             sum(size for digest, size in trained if digest in present)
             > STAGE_SHARE * sum(size for _, size in trained)
-            for _, trained in self.states.values()
+            for trained in (list(_PAIR.iter_unpack(state)) for state in self.states.values())
         )
+
+
+def _packed(digests: Digests) -> bytes:
+    return b"".join(_PAIR.pack(*each) for each in digests)
 
 
 class History:
@@ -65,7 +74,9 @@ class History:
         return self.fits[-1]
 
     def resume(self, stored: Mapping[str, Any]) -> FitHistory:
-        self.fits.append(FitHistory(**stored))
+        # Older checkpoints hold a global step and a list for each state.
+        states = {k: v if type(v) is bytes else _packed(v[1]) for k, v in stored["states"].items()}
+        self.fits.append(FitHistory(**{**stored, "states": states}))
         return self.fits[-1]
 
     def end(self, weights: Digests, global_step: int) -> None:
