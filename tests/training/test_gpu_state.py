@@ -75,11 +75,8 @@ def test_it_resumes_with_the_gpu_as_default_device(gpu, tmp_path):
             return super().loss([batch[0] + torch.rand(1)])
 
     def task():
-        torch.set_default_device(gpu)
-        try:
+        with torch.device(gpu):  # as `set_default_device`, which torch 2.6 cannot undo
             return fit(Noisy()).layer.weight.tolist()
-        finally:
-            torch.set_default_device(None)
 
     whole, rest = whole_and_resumed(task, tmp_path, gpu)
     assert rest.result == whole.result

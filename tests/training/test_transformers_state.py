@@ -28,14 +28,14 @@ def fresh_accelerate():
     accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
 
 
-def train(folder, *callbacks, kind=hf.Trainer):
+def train(folder, *callbacks, kind=hf.Trainer, saves="no"):
     integrations.install(folder)
     arguments = hf.TrainingArguments(
         str(folder / "output"),
         num_train_epochs=2,
         per_device_train_batch_size=2,
         eval_strategy="epoch",
-        save_strategy="no",
+        save_strategy=saves,
         report_to="none",
         dataloader_pin_memory=False,
         use_cpu=current_trial().device == "cpu",
@@ -84,25 +84,32 @@ class Counting(hf.Trainer):
 class WithTheCheckpoint(Counting):
     def _save_checkpoint(self, model, trial):
         super()._save_checkpoint(model, trial)
-        self.write(f"{self._get_output_dir(trial)}/checkpoint-{self.state.global_step}")
+        folder = Path(self._get_output_dir(trial), f"checkpoint-{self.state.global_step}")
+        assert (folder / "trainer_state.json").exists()
+        self.write(folder)
 
 
 class WithTheOptimizer(Counting):
     def _save_optimizer_and_scheduler(self, folder):
         super()._save_optimizer_and_scheduler(folder)
+        os.makedirs(folder, exist_ok=True)  # rank 0 may be slower
         self.write(folder)
 
 
-@pytest.mark.parametrize("kind", [WithTheCheckpoint, WithTheOptimizer])
-def test_each_rank_gets_back_what_a_subclass_saves(tmp_path, kind):
+@pytest.mark.parametrize(
+    ("kind", "saves"),
+    [(WithTheCheckpoint, "no"), (WithTheOptimizer, "no"), (WithTheOptimizer, "epoch")],
+)
+def test_each_rank_gets_back_what_a_subclass_saves(tmp_path, kind, saves):
     def task():
         os.environ.update(WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
-        return train(tmp_path, kind=kind).count
+        return train(tmp_path, kind=kind, saves=saves).count
 
     whole = two_ranks(task, tmp_path, **SESSION)
     rest = two_ranks(task, tmp_path, **SESSION, after=whole[0].reports[0])
+    assert [rank.gave_up for rank in rest] == [None, None]
     assert [(rank.steps, rank.result) for rank in rest] == [([2], 4), ([2], 8)]
-    assert not list(tmp_path.glob("output/checkpoint-*"))
+    assert any(tmp_path.glob("output/checkpoint-*")) == (saves == "epoch")
 
 
 def test_a_trial_starts_again_if_its_subclass_cannot_save(tmp_path):

@@ -72,7 +72,8 @@ class Saver:
         if not linked:
             self._save_model_and_optimizer(staged, sharded)
         lost = [] if linked else self._run_override(folder, theirs.name)
-        trainer.state.save_to_json(str(folder / _STATE))
+        if not (folder / _STATE).exists():
+            self._save_state(folder)
         getattr(trainer, "_save_scaler", lambda _: None)(str(folder))
         patching.require(trainer, "_save_rng_state")(str(folder))
         changes = self._baseline.save({"best": trainer.state.best_model_checkpoint})
@@ -112,13 +113,18 @@ class Saver:
             staged.add("optimizer.pt", trainer.optimizer.state_dict())
             staged.add("scheduler.pt", trainer.lr_scheduler.state_dict())
 
+    def _save_state(self, folder: Path) -> None:
+        self._trainer.state.save_to_json(str(folder / _STATE))
+
     def _run_override(self, folder: Path, name: str) -> list[str]:
         """Let a subclass's `_save_checkpoint` add its files to the folder. Name what is lost."""
         trainer = self._trainer
         with (
             tempfile.TemporaryDirectory(dir=folder.parent) as output_dir,
             patching.replaced(trainer.args, "output_dir", output_dir),
-            patching.replaced(Trainer, "_save_checkpoint", lambda *_, **__: None),
+            patching.replaced(
+                Trainer, "_save_checkpoint", lambda *_, **__: self._save_state(folder)
+            ),
         ):
             Path(output_dir, name).symlink_to(folder.absolute())
             try:
