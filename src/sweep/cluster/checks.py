@@ -23,6 +23,7 @@ from sweep.record.folder import Folder
 from sweep.record.location import open_folder
 from sweep.record.task_file import NAME, is_large
 from sweep.trial import blind_torch
+from sweep.workdir.snapshot import Code
 
 LOW_DISK = 2**30
 _MOST_NAMES = 8
@@ -40,6 +41,7 @@ def preflight(
     job: Job,
     cluster: Cluster,
     nodes: Sequence[Node],
+    frozen: Code,
     notice: Callable[[str], None],
     libraries: Collection[str] = ("torch",),
 ) -> None:
@@ -50,7 +52,7 @@ def preflight(
     needs_torch = job.settings.mode == "torch_trainer" or (
         "torch" in libraries and not blind_torch.has_other_gpu_library()
     )
-    findings = examine(job, nodes, thorough=False, local=local, needs_torch=needs_torch)
+    findings = examine(job, nodes, frozen, thorough=False, local=local, needs_torch=needs_torch)
     for warning in by_message(findings, lambda finding: finding.warnings):
         notice(warning)
     raise_faults(findings)
@@ -59,6 +61,7 @@ def preflight(
 def examine(
     job: Job,
     nodes: Sequence[Node],
+    frozen: Code,
     *,
     thorough: bool,
     local: bool = False,
@@ -68,7 +71,7 @@ def examine(
     live = [node for node in nodes if node.live]
     folder = _existing_part(job.settings.sweep.dir)
     ours = probe_local(folder)
-    answers = [ours] * len(live) if local else _ask(job, live, folder, thorough)
+    answers = [ours] * len(live) if local else _ask(job, live, folder, frozen, thorough)
     real_gpus = any(isinstance(probe, NodeProbe) and probe.installed_gpus for probe in answers)
 
     def judge(node: Node, probe: NodeProbe | str) -> Finding:
@@ -124,15 +127,18 @@ def _existing_part(location: str) -> Folder:
 _gather: Any = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(probe_node)
 
 
-def _ask(job: Job, nodes: list[Node], folder: Folder, thorough: bool) -> list[NodeProbe | str]:
+def _ask(
+    job: Job, nodes: list[Node], folder: Folder, frozen: Code, thorough: bool
+) -> list[NodeProbe | str]:
     patience = job.settings.cluster.rendezvous_timeout
     job = replace(job, pickled=NAME) if is_large(job) else job
     marker = f".probe-{secrets.token_hex(8)}"
     folder.write_bytes(marker, b"")
     try:
+        sent = ray.put(frozen)
         calls = [
             _gather.options(scheduling_strategy=NodeAffinitySchedulingStrategy(n.id, False)).remote(
-                job, folder, marker, None if thorough else identity()
+                job, folder, marker, sent, None if thorough else identity()
             )
             for n in nodes
         ]

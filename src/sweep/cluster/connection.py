@@ -104,11 +104,11 @@ class Cluster:
 
 @contextmanager
 def connect(
-    settings: Settings, log_dir: Path, launch_dir: str, variables: Collection[str] = ()
+    settings: Settings, log_dir: Path, variables: Collection[str] = ()
 ) -> Iterator[Cluster]:
     """Connect this process to the sweep's cluster. Ray's own messages go to `log_dir`.
 
-    A running cluster is sent the code in `launch_dir`, and the named environment variables.
+    A running cluster is sent the named environment variables.
     """
     address = settings.cluster.address
     if ray.is_initialized():
@@ -121,7 +121,7 @@ def connect(
                 yield cluster
         else:
             with (
-                remote.joining(settings, launch_dir, variables) as options,
+                remote.joining(settings, variables) as options,
                 _connected(ray.shutdown) as init,
             ):
                 with remote.explained(options["address"]):

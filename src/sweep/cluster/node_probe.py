@@ -9,6 +9,7 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
+from pathlib import Path
 
 import psutil
 
@@ -18,6 +19,8 @@ from sweep.config.task import import_task
 from sweep.errors import SweepError
 from sweep.record import task_file
 from sweep.record.folder import Folder
+from sweep.workdir.copy import WorkingCopy
+from sweep.workdir.snapshot import Code
 
 _PACKAGES = {"Ray": "ray", "torch": "torch", "sweep": "hydra-ray-sweep"}
 
@@ -56,7 +59,9 @@ def identity() -> tuple[str, ...]:
     return (socket.gethostname(), sys.executable, *own)
 
 
-def probe_node(job: Job, folder: Folder, marker: str, proven: tuple[str, ...] | None) -> NodeProbe:
+def probe_node(
+    job: Job, folder: Folder, marker: str, frozen: Code, proven: tuple[str, ...] | None
+) -> NodeProbe:
     """Inspect this node, and try the storage, the GPUs and the task.
 
     `marker` is a file that the driver wrote. The task is known to import under `proven`.
@@ -64,17 +69,19 @@ def probe_node(job: Job, folder: Folder, marker: str, proven: tuple[str, ...] | 
     probe = probe_local(folder)
     probe.storage_error = _storage_error(folder, marker)
     here = code.code_dir(job.launch_dir)
-    probe.shipped = here != job.launch_dir
+    probe.shipped = not frozen.is_in(here)
     probe.installed_gpus, variable = private.installed_gpus()
     if probe.installed_gpus:
         probe.torch_gpus = _torch_gpus(variable)
     named = job.script or job.settings.task or job.settings.sweep.command
     if named and job.pickled != task_file.NAME and (probe.shipped or identity() != proven):
         probe.task_tried = True
-        try:
-            import_task(replace(job, launch_dir=here), new_space=False)
-        except SweepError as error:
-            probe.task_error = str(error)
+        with tempfile.TemporaryDirectory(prefix="sweep-code-") as scratch:
+            (copy := WorkingCopy(Path(scratch))).make(frozen, here, [])
+            try:
+                import_task(replace(job, launch_dir=copy.enter()), new_space=False)
+            except SweepError as error:
+                probe.task_error = str(error)
     return probe
 
 

@@ -4,16 +4,14 @@ import ipaddress
 import json
 import os
 import socket
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import ray
 
-from sweep.cluster import code, private
+from sweep.cluster import private
 from sweep.cluster.embedded import environment
 from sweep.config.settings import Settings
 from sweep.errors import UsageError
@@ -35,10 +33,8 @@ def check_adoptable(address: str | None) -> None:
 
 
 @contextmanager
-def joining(
-    settings: Settings, launch_dir: str, variables: Collection[str]
-) -> Iterator[dict[str, Any]]:
-    """Check the address and pack the code. Yields the arguments of `ray.init`."""
+def joining(settings: Settings, variables: Collection[str]) -> Iterator[dict[str, Any]]:
+    """Check the address. Yields the arguments of `ray.init`."""
     address = settings.cluster.address or "auto"
     if address == "auto":
         address = os.environ.get("RAY_ADDRESS") or "auto"
@@ -52,11 +48,6 @@ def joining(
         # The config's ${oc.env:...} values are resolved in the trials.
         names = (set(variables) & set(os.environ)) - set(submitted.get("env_vars", ()))
         runtime_env: dict[str, Any] = {"env_vars": {name: os.environ[name] for name in names}}
-        limit, folder = settings.cluster.max_code_size, Path(launch_dir)
-        if limit and not submitted.get("working_dir") and folder.is_dir():
-            archive = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "code.zip"
-            code.pack(folder, archive, limit, settings.sweep.dir)
-            runtime_env["working_dir"] = str(archive)
         yield {"address": address, "runtime_env": runtime_env}
 
 

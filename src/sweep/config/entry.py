@@ -160,7 +160,8 @@ def pickled(function: Task, launch_dir: str) -> str:
     return base64.b64encode(cloudpickle.dumps((path, task, theirs))).decode()
 
 
-def unpickled(text: str) -> Task:
+def unpickled(text: str, launch_dir: str | None = None) -> Task:
+    """Load a task. Its script's paths into `launch_dir` now lead into the current folder."""
     import pickle
 
     from sweep.config.hydra_private import add_resolver
@@ -170,6 +171,10 @@ def unpickled(text: str) -> Task:
     loaded = pickle.loads(task)
     function: Task = loaded[0] if isinstance(loaded, tuple) else loaded
     if isinstance(loaded, tuple):  # earlier versions stored the function alone
+        for name, value in loaded[1].__globals__.items() if launch_dir else ():
+            if isinstance(value, str | Path) and f"{value}/".startswith(f"{launch_dir}/"):
+                moved = os.getcwd() + str(value).removeprefix(launch_dir or "")
+                loaded[1].__globals__[name] = type(value)(moved)
         program.set_main(_main_module(loaded[1].__globals__))
     for name, resolver in theirs.items():
         add_resolver(name, pickle.loads(resolver))

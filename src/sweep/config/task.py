@@ -5,14 +5,15 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, chdir, contextmanager
+from contextlib import chdir, contextmanager
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from sweep.config import command, entry, tree
+from sweep.config import command, entry, paths, tree
 from sweep.config.job import Job
 from sweep.config.point import job_part, shell_config, trial_config
+from sweep.config.settings.keys import ROOTS
 from sweep.config.settings.read import refuse
 from sweep.config.tree import literal
 from sweep.errors import SweepError, UsageError, did_you_mean
@@ -97,6 +98,7 @@ def call_task(
     rank: int = 0,
     on_start: Callable[[Path], None] = lambda _: None,
     instead: entry.Task | None = None,
+    own_path: paths.Change = lambda key, text: text,
 ) -> Any:
     """Run one trial in this process, through Hydra's own `run_job`.
 
@@ -108,7 +110,7 @@ def call_task(
     background = program.Background()
 
     def run(function: entry.Task) -> Any:
-        from omegaconf import OmegaConf
+        from omegaconf import OmegaConf, flag_override
 
         from sweep.config.hydra_private import job_folder, run_job
         from sweep.config.resolve import without_secrets
@@ -131,6 +133,14 @@ def call_task(
                 return None
 
         config = trial_config(job, params, number)
+        ours = ("hydra", *ROOTS, "space") if job.native else ("hydra",)
+        theirs = {key: value for key, value in tree.plain(config).items() if key not in ours}
+        for key, text, _ in paths.in_config(theirs, os.getcwd()):
+            if (own := own_path(key, text)) != text:
+                with flag_override(config, "readonly", False):
+                    OmegaConf.update(config, key, literal(own))
+        if instead and job.settings.sweep.workdir == "own":  # its files are found from the copy
+            config.hydra.job.chdir = False
         if job.native or rank:
             config.hydra.output_subdir = None
         # A Hydra project's trials get the folders that any other sweeper would give them.
@@ -158,19 +168,26 @@ def with_task(job: Job, action: Callable[[entry.Task], Any], code_dir: str | Non
         return action(_load(job, "task", job.settings.task))
 
 
-def _inside(job: Job, code_dir: str | None = None) -> AbstractContextManager[None]:
+@contextmanager
+def _inside(job: Job, code_dir: str | None = None) -> Iterator[None]:
     folder = code_dir or job.launch_dir
     if not os.path.isdir(folder):
         raise UsageError(f"The sweep was launched in {folder}, which is gone. Put it back.")
     if folder not in sys.path and (not job.script or job.script.is_module):
         sys.path.insert(0, folder)
-    return chdir(folder)
+    stock = sys.dont_write_bytecode
+    sys.dont_write_bytecode = stock or not code_dir  # a check leaves the launch folder as it was
+    try:
+        with chdir(folder):
+            yield
+    finally:
+        sys.dont_write_bytecode = stock
 
 
 def _load(job: Job, key: str, path: str) -> entry.Task:
-    return (
-        entry.unpickled(job.pickled) if job.pickled and key == "task" else entry.locate(path, key)
-    )
+    if job.pickled and key == "task":
+        return entry.unpickled(job.pickled, job.launch_dir)
+    return entry.locate(path, key)
 
 
 def _import(job: Job, key: str, path: str) -> entry.Task:

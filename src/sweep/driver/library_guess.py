@@ -10,8 +10,8 @@ from typing import NamedTuple
 from sweep.config import tree
 from sweep.config.command import python_target
 from sweep.config.job import Job
-from sweep.driver.source_files import sources
 from sweep.trial.environment import SETS_VARIABLES, libraries_for
+from sweep.workdir.source_files import sources
 
 
 class Guess(NamedTuple):

@@ -11,10 +11,8 @@ from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 
 from sweep.config.job import Job
-from sweep.driver import source_files
 from sweep.record.events import DriverStarted
 from sweep.record.objective import objective_fields
-from sweep.record.state import SweepState
 
 _PACKAGES = (
     *("hydra-ray-sweep", "ray", "torch", "pytorch-lightning", "lightning", "hydra-core"),
@@ -40,24 +38,8 @@ def driver_started(job: Job) -> DriverStarted:
         versions=_versions(),
         git_commit=_git_commit(job.launch_dir),
         **objective_fields(job),
-        code=source_files.fingerprints(job),
+        own_files=options.workdir == "own",
         time=time.time(),
-    )
-
-
-def code_changes(state: SweepState) -> str | None:
-    """Say which source files differ from those that the earlier runs trained with."""
-    before: dict[str, str] = {}
-    for driver in state.drivers[:-1]:
-        before |= driver.code
-    files = source_files.changed(before, state.driver.code)
-    if not files or not any(trial.score is not None or trial.reports for trial in state.trials):
-        return None
-    named = ", ".join(files[:3]) + (f" and {len(files) - 3} more" if len(files) > 3 else "")
-    return (
-        f"The code has changed since this sweep last ran ({named}). Finished trials are not run "
-        "again, so their scores are those of the old code. To score the new code alone, start a "
-        "sweep in another folder."
     )
 
 

@@ -6,6 +6,7 @@ from argparse import ArgumentParser
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import mkdtemp
@@ -14,6 +15,7 @@ from typing import Any
 from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.config.task import call_task, import_task
+from sweep.driver.own_copy import in_own_copy
 from sweep.driver.provenance import driver_started
 from sweep.driver.run import run_job, stored_job
 from sweep.errors import SweepError, UsageError
@@ -34,6 +36,9 @@ from sweep.trial.metrics import plain_result
 from sweep.trial.reporting import step_of, with_findings
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
 from sweep.views.text import params_text, printable
+from sweep.workdir.guard import Guard
+from sweep.workdir.scan import freeze
+from sweep.workdir.snapshot import Code
 
 _KEPT = ".steps"  # checkpoints that may yet go with the score
 
@@ -46,6 +51,7 @@ def replay(argv: Sequence[str]) -> int:
     )
     parser.add_argument("--seeds", type=int, metavar="N", help="N new seeds each, on the cluster")
     parser.add_argument("--top", type=int, metavar="K", help="with --seeds: the K best trials")
+    parser.add_argument("--current-code", action="store_true", help="not the code that it ran")
     args = parser.parse_intermixed_args(argv)
     folder = open_folder(args.dir)
     state, overrides = load_state(folder), list(args.rest)
@@ -58,9 +64,19 @@ def replay(argv: Sequence[str]) -> int:
     if not trials:
         raise UsageError("No trial has a score, so name the one to run: replay DIR 0")
     job = stored_job(args.dir)
+    ran = state.drivers[trials[0].attempts[-1].run if trials[0].attempts else -1].snapshot
+    code = Code.load(folder, ran) if ran and not args.current_code else None
     if args.seeds:
-        return _with_seeds(job, overrides, folder, state, trials, args.seeds)
-    return _here(with_overrides(job, overrides), folder, state, trials[0], as_it_was=not overrides)
+        return _with_seeds(job, overrides, folder, state, trials, args.seeds, code)
+    job, trial = with_overrides(job, overrides), trials[0]
+    place = _new_place(folder, os.path.basename(trial_path(trial.number)))
+    home = Path(place if folder.is_local else mkdtemp(prefix="sweep-replay-"))
+    home.mkdir(parents=True, exist_ok=True)
+    train = partial(_here, job, home, state, trial, not overrides)
+    if job.settings.sweep.workdir == "launch":
+        import_task(job, new_space=False)
+        return train(None)
+    return in_own_copy(home, code or freeze(job), job.launch_dir, state, train)
 
 
 def _new_place(folder: Folder, name: str) -> str:
@@ -69,7 +85,9 @@ def _new_place(folder: Folder, name: str) -> str:
     return folder.uri(next(path for path in paths if not folder.exists(path)))
 
 
-def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: bool) -> int:
+def _here(
+    job: Job, home: Path, state: SweepState, trial: Trial, as_it_was: bool, guard: Guard | None
+) -> int:
     """Errors pass through with their traceback, as this is how a trial is debugged."""
     # The sweep's own rule, as it was settled, unless an override has changed it.
     objective = objective_of(driver_started(job), state.settled)
@@ -77,9 +95,6 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
     metric, end = objective.metric, job.settings.pruner.max_steps
     if as_it_was and trial.status == "pruned" and trial.reports:
         end = trial.reports[-1].step
-    place = _new_place(folder, os.path.basename(trial_path(trial.number)))
-    home = Path(place if folder.is_local else mkdtemp(prefix="sweep-replay-"))
-    home.mkdir(parents=True, exist_ok=True)
     files = Folder(home)
 
     def note(report: ev.Reported) -> None:
@@ -100,12 +115,14 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
 
     print(f"Trial {trial.number}, seed {trial.seed}, in {printable(str(home))}")
     environment.clean_variables(_cpus(job, state, trial))
-    import_task(job, new_space=False)
+    code_dir = guard.copy.enter() if guard else None
     current = CurrentTrial(trial.number, home, trial.seed, device=_device(trial))
     session = Session(
         current, submit, job.settings.sweep.metric, other_metrics=objective.measured[1:]
     )
     session.smooths = objective.smooth == "auto"
+    if guard:
+        session.own_path, session.own_folder = guard.own_path, True
     command = bool(job.settings.sweep.command)
     session.source = "pattern" if job.settings.sweep.pattern else None
     if state.own_reports:
@@ -116,7 +133,15 @@ def _here(job: Job, folder: Folder, state: SweepState, trial: Trial, as_it_was: 
         with suppress(TrialStopped):
             params = trial.params | trial.extra
             task = command_task(job, params, session) if command else None
-            value = call_task(job, params, number=trial.number, output_dir=home, instead=task)
+            value = call_task(
+                job,
+                params,
+                number=trial.number,
+                output_dir=home,
+                code_dir=code_dir,
+                instead=task,
+                own_path=session.own_path,
+            )
             if command and value:
                 raise SweepError(f"The command exited with status {value}.")
             returned = None if command else plain_result(value, metric, objective.metrics)
@@ -165,6 +190,7 @@ def _with_seeds(
     state: SweepState,
     leaders: list[Trial],
     seeds: int,
+    code: Code | None,
 ) -> int:
     """A sweep of its own, with no pruning, in which each leader's repeats meet the new seeds."""
     options, objective = job.settings.sweep, state.objective
@@ -182,7 +208,7 @@ def _with_seeds(
         fixed.append(f"sweep.score={objective.score}")
     place = _new_place(folder, "seeds")
     again = with_overrides(job, [*fixed, *overrides]).with_dir(place)
-    if status := run_job(again, [trial.params for trial in leaders]):
+    if status := run_job(again, [trial.params for trial in leaders], code=code):
         return status
     study, folds = load_state(open_folder(place)).study, again.settings.sweep.repeats
     print(f"\n{printable(state.objective.metric)} over {seeds} new seeds:")

@@ -16,11 +16,13 @@ from sweep.config.changes import check_continuation
 from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.config.key_checks import check_named_keys
+from sweep.driver import inputs
+from sweep.driver.describe_files import describe_files
 from sweep.driver.describe_search import describe_search
 from sweep.driver.head_watch import exiting_without_head
 from sweep.driver.library_guess import guess_libraries
 from sweep.driver.opening import answerable, opening_events, opening_notices
-from sweep.driver.provenance import code_changes, driver_started
+from sweep.driver.provenance import driver_started
 from sweep.driver.signals import Interrupted, Signals, StopRequested
 from sweep.driver.steering import Steering
 from sweep.driver.task_host import TaskHost
@@ -53,6 +55,8 @@ from sweep.views.html.live import LiveReport
 from sweep.views.summary import summary
 from sweep.views.text import command
 from sweep.views.trackers import Trackers, check_tracker
+from sweep.workdir.scan import freeze
+from sweep.workdir.snapshot import Code
 
 if TYPE_CHECKING:
     from sweep.cluster.connection import Cluster
@@ -89,16 +93,24 @@ def plan_job(job: Job, then: Callable[[Plan], int] = lambda plan: 0) -> int:
     job = _settled(job, state)
     with TaskHost() as host:
         libraries = _check_task(job, state, host)
+    inputs.fingerprints(job, state, folder)
+    code = freeze(job)
 
     with _logs(None) as logs, _connect(job, logs, ExitStack(), Signals()) as cluster:
-        _show_plan(job, cluster, plan := _plan(job, cluster, libraries))
+        _show_plan(job, cluster, code, plan := _plan(job, cluster, code, libraries))
     return then(plan)
 
 
-def run_job(job: Job, points: Sequence[dict[str, Any]] = (), ungrown: Job | None = None) -> int:
+def run_job(
+    job: Job,
+    points: Sequence[dict[str, Any]] = (),
+    ungrown: Job | None = None,
+    code: Code | None = None,
+) -> int:
     """Run the sweep, or continue it. A new one starts with `points`, if there are any.
 
-    Where a resume changes the space, `ungrown` is the job without that change.
+    Where a resume changes the space, `ungrown` is the job without that change. `code`, which has
+    run before, takes the place of what the launch folder holds now.
     """
     folder = open_folder(job.settings.sweep.dir)
     with Signals() as signals:
@@ -110,7 +122,7 @@ def run_job(job: Job, points: Sequence[dict[str, Any]] = (), ungrown: Job | None
                     stale, journal = requests.pending(folder), stack.enter_context(Journal(folder))
                 job = _settled(job, journal.state if journal else SweepState(), ungrown)
                 opening = partial(opening_events, points=points, ungrown=ungrown)
-                _run(job, opening, folder, journal, signals, stack, stale)
+                _run(job, opening, folder, journal, signals, stack, stale, code)
         except Interrupted as interruption:
             if not holds_sweep(folder):
                 to_stderr(f"Stopped by {interruption} before the sweep began.")
@@ -128,6 +140,7 @@ def _run(
     signals: Signals,
     stack: ExitStack,
     stale: Collection[str],
+    earlier_code: Code | None,
 ) -> None:
     state = journal.state if journal else SweepState()
     options = job.settings.sweep
@@ -139,7 +152,8 @@ def _run(
     with ExitStack() as running:
         preloader = _preloader(libraries + imported_libraries(), logs, running) if own_ray else None
         connected = cache(lambda: running.enter_context(_connect(job, logs, stack, signals)))
-        planned = cache(lambda: _plan(job, connected(), libraries))
+        frozen = cache(lambda: earlier_code or freeze(job))
+        planned = cache(lambda: _plan(job, connected(), frozen(), libraries))
 
         def start_ray() -> None:
             import_module("sweep.execute.tuner")
@@ -148,19 +162,22 @@ def _run(
                 connected()
                 if "torch" in libraries:  # all that the nodes' checks need to know of the task
                     planned()
+                    frozen.cache_clear()  # the task's import may yet extend sys.path
 
         with TaskHost(guess.heavy_task, preloader) as host:
-            imported = _check_task(job, state, host, start_ray)
+            imported = () if earlier_code else _check_task(job, state, host, start_ray)
             libraries = tuple(dict.fromkeys(imported + libraries))
             opening = opening_of(job, folder, state, now=time.time())
-            host.run_hook(job, "prepare")
+            if not earlier_code:
+                host.run_hook(job, "prepare")
+        fingerprints, code = inputs.fingerprints(job, state, folder), frozen()
 
         from sweep.execute.tuner import run_tuner
 
         searcher = SearcherProcess(async_searcher_factory(job), logs / "searcher.log")
         running.callback(searcher.close)
         cluster, plan = connected(), planned()
-        _show_plan(job, cluster, plan)
+        _show_plan(job, cluster, code, plan)
         # Its libraries have not seen what the user's code has set.
         warm = preloader.address if preloader and not host.set_variables else None
         signals.defer()
@@ -172,6 +189,8 @@ def _run(
         started = driver_started(with_overrides(job, ["sweep.retry_failed=false"]))
         job = store_task(job, folder)
         started.job["pickled"] = job.pickled
+        started.snapshot, started.code = code.store(folder), code.snapshot.fingerprints
+        started.inputs = fingerprints
         journal.append(started, *opening)
         print(
             f"{'Continuing' if len(journal.state.drivers) > 1 else 'Folder:'} {folder}", flush=True
@@ -183,8 +202,6 @@ def _run(
         policy = make_policy(job, searcher, journal.state)
         engine = Engine(job, journal, plan, policy, display, cluster.logical_gpus, libraries)
         stack.callback(engine.close)
-        if changes := code_changes(journal.state):
-            engine.warnings.warn("code_changed", changes)
         steering = stack.enter_context(Steering(journal, engine.decisions, stale))
         for notice in opening_notices(opening, journal.state, _resume(folder), engine.over):
             display.notice(notice)
@@ -256,13 +273,13 @@ def _connect(job: Job, logs: Path, closers: ExitStack, signals: Signals) -> Iter
     from sweep.cluster.connection import connect, own_lease
 
     with (
-        connect(job.settings, logs, job.launch_dir, job.environment_names) as cluster,
+        connect(job.settings, logs, job.environment_names) as cluster,
         exiting_without_head(own_lease(), closers, signals),
     ):
         yield cluster
 
 
-def _plan(job: Job, cluster: "Cluster", libraries: tuple[str, ...]) -> Plan:
+def _plan(job: Job, cluster: "Cluster", code: Code, libraries: tuple[str, ...]) -> Plan:
     from sweep.cluster.checks import preflight
 
     plan = make_plan(cluster.nodes(), job.settings)
@@ -273,12 +290,13 @@ def _plan(job: Job, cluster: "Cluster", libraries: tuple[str, ...]) -> Plan:
         )
     if isinstance(plan, Refusal):
         raise UsageError(plan.message)
-    preflight(job, cluster, [node for node in plan.nodes if node.live], to_stderr, libraries)
+    preflight(job, cluster, [node for node in plan.nodes if node.live], code, to_stderr, libraries)
     return plan
 
 
-def _show_plan(job: Job, cluster: "Cluster", plan: Plan) -> None:
-    print(describe_plan(plan, cluster.logical_gpus), describe_search(job), sep="\n", flush=True)
+def _show_plan(job: Job, cluster: "Cluster", code: Code, plan: Plan) -> None:
+    print(describe_plan(plan, cluster.logical_gpus), describe_search(job), sep="\n")
+    print(describe_files(job, code.snapshot), flush=True)
 
 
 @contextmanager

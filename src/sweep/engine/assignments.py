@@ -9,7 +9,9 @@ from sweep.record.checkpoints import damage
 from sweep.record.events import Reported
 from sweep.record.folder import Folder
 from sweep.record.state import SweepState, Trial
-from sweep.trial.messages import OWN, Assignment
+from sweep.trial.messages import OWN, Assignment, Earlier
+
+_MOST_EARLIER = 1000
 
 
 class Assignments:
@@ -38,6 +40,10 @@ class Assignments:
         own = self._state.own_reports
         point = None if own and point and point.source else point
         source = (point.source or OWN) if point else OWN if own else None
+        afresh = not probe and (afresh or trial.afresh)
+        reports = [] if probe or afresh else trial.reports
+        metric = options.metric or ""
+        kept = reports[:1] + reports[1:][-_MOST_EARLIER:]
         find_unused = options.find_unused_parameters
         return Assignment(
             job=self._job,
@@ -64,6 +70,11 @@ class Assignments:
             libraries=libraries,
             probe=probe,
             source="pattern" if options.pattern else source,
+            code=self._state.driver.snapshot,
+            since=self._state.drivers[0].time,
+            own_keys=tuple(self._state.own_keys),
+            afresh=afresh,
+            earlier=tuple(Earlier(r.step, r.time, r.metrics.get(metric), r.progress) for r in kept),
         )
 
     def _resume_point(self, trial: Trial) -> Reported | None:

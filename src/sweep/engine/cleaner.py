@@ -1,24 +1,28 @@
-"""Removes the checkpoints that the policy does not keep."""
+"""Removes the checkpoints that the policy does not keep, and large files with them."""
 
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from posixpath import basename
 
+from sweep.config.settings.schema import ALL
 from sweep.errors import SweepError
 from sweep.policy import keeping
 from sweep.policy.base import Policy
 from sweep.record import events as ev
 from sweep.record.folder import Folder, trial_path
 from sweep.record.state import SweepState, Trial
+from sweep.workdir import own_files
+from sweep.workdir.copy import WorkingCopy
 
 # Whole and half-written ones. Whatever else a task puts beside them is its own.
 _OURS = re.compile(r"step-\d+\.\d+|\.step-\d+\.\d+\.[0-9a-f]{8}\.partial")
 
 
 class CheckpointCleaner:
-    """Follows the journal's events. In a bucket it removes in the background."""
+    """Follows the journal's events. What may be slow happens in the background."""
 
     def __init__(
         self,
@@ -32,6 +36,7 @@ class CheckpointCleaner:
         self._held: dict[int, set[str]] = {}  # by trial: its journalled checkpoints that remain
         self._spared: dict[int, set[str]] = {}  # of failed, timed-out and shelved trials
         self._top: set[int] = set()  # the points that keep their scores' checkpoints
+        self._may_go_on: set[int] = set()  # failed trials that keep their own files
 
     def tidy(self, state: SweepState, *events: ev.Event) -> None:
         """Remove the checkpoints that these events, which `state` has, have made needless."""
@@ -46,22 +51,33 @@ class CheckpointCleaner:
         trials = [state.trials[number] for number in numbers]
         if not all(isinstance(event, ev.Reported | ev.Checkpointed) for event in events) and trials:
             numbers |= self._rank(state) | self._spare(state, trials)
-        for number in numbers:
-            self._clear(state, state.trials[number], _may_write(state.trials[number]))
+            if any(trial.can_be_retried for trial in trials):
+                before, self._may_go_on = self._may_go_on, keeping.with_own_files(state)
+                numbers |= before - self._may_go_on
+        for trial in (state.trials[number] for number in numbers):
+            self._clear(state, trial, _may_write(trial))
+            if not _may_write(trial):
+                self._clear_files(state, trial)
 
     def tidy_all(self, state: SweepState) -> None:
         """Remove all needless checkpoints, half-written ones too. Call it while no trial runs."""
         trials = state.trials
         self._rank(state)
         self._spare(state, trials)
+        self._may_go_on = keeping.with_own_files(state)
         if not self._folder.is_local:  # one listing, not one a trial
-            files = self._folder.files("trials")
-            having = {
-                path.partition("/checkpoints/")[0] for path in files if "/checkpoints/" in path
-            }
+            sizes = self._folder.sizes("trials")
+            large = (
+                p for p, size in sizes.items() if own_files.is_large(p, size) or _OURS.search(p)
+            )
+            having = {"/".join(path.split("/")[:2]) for path in large}
             trials = [trial for trial in trials if trial_path(trial.number) in having]
         for trial in trials:
             self._clear(state, trial, writing=False)
+            if self._folder.is_local and trial.finished:  # its driver may have been killed
+                with self._tolerating(), self._folder.explained("tidy", trial_path(trial.number)):
+                    WorkingCopy(Path(self._folder.uri(trial_path(trial.number)))).collect()
+            self._clear_files(state, trial)
         self.wait()
 
     def wait(self) -> None:
@@ -108,6 +124,17 @@ class CheckpointCleaner:
         else:
             self._remover.submit(self._remove, trial.number, keep, held if writing else None)
         self._tell()
+
+    def _clear_files(self, state: SweepState, trial: Trial) -> None:
+        """Remove a finished trial's large files, or if it keeps them, their copies."""
+        run = state.drivers[trial.attempts[-1].run] if trial.attempts else None
+        if not (run and run.own_files and trial.finished) or state.driver.keep_best == ALL:
+            return
+        number, keeps = trial.number, trial.point in self._top and not trial.ended_badly
+        may_go_on = number in state.unchecked or number in self._spared or number in self._may_go_on
+        if not may_go_on:
+            tidy = own_files.store_once if keeps else own_files.remove_large
+            self._remover.submit(self._tolerating()(tidy), self._folder, number)
 
     def _remove(self, number: int, keep: set[str], among: set[str] | None) -> None:
         """Remove the trial's other checkpoints: all, or only those `among` some."""

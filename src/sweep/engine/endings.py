@@ -46,6 +46,13 @@ class Endings:
         elif outcome.kind == "start_over" and run.assignment.checkpoint:
             self.starting_over.add(trial.number)
             self._recorder.observer.notice(f"Trial {trial.number} starts again: {outcome.cause}")
+        elif outcome.kind == "shared_path" and outcome.cause not in run.assignment.own_keys:
+            if (key := outcome.cause or "") not in self._state.own_keys:
+                self._recorder.record(ev.OwnPathNeeded(key, time=self._recorder.now()))
+                self._recorder.observer.notice(
+                    f"Trials write where {key} points, so each now gets its own place for that. "
+                    f"Trial {trial.number} is retried."
+                )
         elif outcome.kind == "lost":
             if trial.lost_attempts >= self._options.retries:
                 cause = f"{outcome.cause}, after {trial.lost_attempts} retries (sweep.retries)"

@@ -202,8 +202,6 @@ class Engine:
                     self._record(ev.Checkpointed(key, step, path, files, time=self._now()))
             case m.Warned(kind, text):
                 self.warnings.warn(kind, text)
-            case m.Wrote(files):
-                self.warnings.wrote(key, files)
             case m.Outcome():
                 self._settle(run, self._state.trials[key], message)
         return None
@@ -267,7 +265,6 @@ class Engine:
             run.suspects = self._health.checked_by(workers)
             lead = round(run.heard - run.assigned, 2)
             self._record(ev.AttemptStarted(work.number, work.step, workers, lead, time=self._now()))
-            self.warnings.started(work.number)
         if broken := violation(self.plan, workers, others):
             raise SweepError(f"Trial {work.number} was not placed as promised. {broken}")
         return m.Verdict(go_on=True)
@@ -355,7 +352,7 @@ class Engine:
             return self._memory.released(key, finished=False)
         retry = not self._state.trials[key].finished
         self._memory.released(key, finished=not retry)
-        self.warnings.released(key)
+        self.warnings.released()
         lost = retry and not run.paused and run.outcome is not None and run.outcome.kind == "lost"
         cause = run.outcome.cause if run.outcome and retry else None
         worked = round(run.worked, 1) if retry else 0

@@ -1,9 +1,12 @@
 """Reviews the results for what plain statistics, or the user's own budget, leave open."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 from statistics import fmean
 
 from sweep.config.job import Job
+from sweep.record.code_versions import CodeVersions
 from sweep.record.events import Caveat, Reviewed
 from sweep.record.state import SweepState
 from sweep.study.statistics import can_be_told_apart, differences, scatter
@@ -11,7 +14,7 @@ from sweep.study.statistics import can_be_told_apart, differences, scatter
 
 def review(job: Job, state: SweepState, now: float) -> list[Reviewed]:
     """Give the record of the warnings that now hold, unless they are those of the last review."""
-    found = {"grid_cut_short": _grid(job, state)}
+    found = {"grid_cut_short": _grid(job, state), "code_changed": _code(state)}
     if (best := state.best) and state.objective.repeats > 1:
         found["runner_up"] = _runner_up(job, state, best.point)
         found["repeats_alike"] = _alike(job, state)
@@ -44,6 +47,29 @@ def _alike(job: Job, state: SweepState) -> Iterator[str]:
             f"All repeats of a point gave the same score, so {key or 'the seed'} may have no "
             f"effect on the task. Name the key that it does read in {setting}, in a new sweep."
         )
+
+
+def _code(state: SweepState) -> Iterator[str]:
+    """Say which trials ran which code, where scores of several versions are ranked together."""
+    versions, ran = CodeVersions(state), defaultdict(list)
+    for trial in state.trials if len(versions.changed) > 1 else ():
+        if trial.score is not None:
+            ran[versions.of(trial) or 1].append(trial.number)
+    if not ran or list(ran) == [len(versions.changed)]:
+        return
+    later = (files for version, files in versions.changed.items() if version > min(ran))
+    files = list(dict.fromkeys(name for each in later for name in each))
+    named = ", ".join(files[:3]) + f" and {len(files) - 3} more" * (len(files) > 3)
+    which = "; ".join(f"version {v}: {_spans(ran[v])}" for v in sorted(ran))
+    yield (
+        f"The code changed between runs ({named}), and finished trials keep their scores. The "
+        f"trials of {which}. To score the new code alone, start a sweep in another folder."
+    )
+
+
+def _spans(numbers: list[int]) -> str:
+    runs = (list(run) for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return ", ".join(f"{r[0][1]}" + f" to {r[-1][1]}" * (len(r) > 1) for r in runs)
 
 
 def _grid(job: Job, state: SweepState) -> Iterator[str]:

@@ -4,10 +4,8 @@ from collections.abc import Callable
 
 from sweep.config.job import Job
 from sweep.engine.review import review
-from sweep.engine.shared_files import SharedFiles, shared_file_warning
 from sweep.record import events as ev
 from sweep.record.state import SweepState
-from sweep.trial.messages import File
 
 MOST_OF_A_KIND = 5
 
@@ -21,7 +19,6 @@ class WarningLog:
         clock: Callable[[], float],
     ) -> None:
         self._job, self._state, self._record, self._clock = job, state, record, clock
-        self._shared = SharedFiles()
         self._changed, self._reviewed = False, 0  # the endings at the last review
 
     def warn(self, kind: str, text: str) -> None:
@@ -30,15 +27,7 @@ class WarningLog:
         if text not in said and len(said) < MOST_OF_A_KIND:
             self._record(ev.Warned(kind, text, time=self._clock()))
 
-    def started(self, trial: int) -> None:
-        self._shared.start(trial)
-
-    def wrote(self, trial: int, files: list[File]) -> None:
-        for other, path in self._shared.add(trial, files):
-            self.warn("shared_file", shared_file_warning(self._job, path, (other, trial)))
-
-    def released(self, trial: int) -> None:
-        self._shared.end(trial)
+    def released(self) -> None:
         self._changed = True
 
     def tick(self) -> None:

@@ -26,8 +26,8 @@ _STOP_GRACE = 10.0  # for a pruned task's `finally` blocks
 _SETTLE = 1.0  # for the rank that caused a failure to be heard
 _MAX_LINES = 1000  # kept for a driver that is away; the log has them all
 _BLAME = (
-    *("disk_full", "misconfigured", "start_over", "unused_parameters", "killed_for_memory"),
-    *("failed", "lost"),
+    *("disk_full", "misconfigured", "shared_path", "start_over", "unused_parameters"),
+    *("killed_for_memory", "failed", "lost"),
 )
 
 
@@ -81,7 +81,7 @@ class Attempt:
         self._asked: m.Waiting | None = None  # what is before the driver; None: the start
         self._cleared = assignment.step  # the last step after which the trial goes on
         self._verdicts: dict[m.Waiting, m.Verdict] = {}  # on the newest step
-        self._starts_over: bool | None = None  # rank 0's word, before its first report
+        self._starts_over: int | None = None  # rank 0's word, before its first report
         self._starting: list[Link] = []  # that wait for that word
         self._followers: set[Link] = set()  # guests that came after a report, and count on from it
         self._stopping = self._decided = False
@@ -231,16 +231,16 @@ class Attempt:
                 self._reporter, self._source = link, message.source
                 self._news.append(message)
             case m.StartsOver() if link in self._followers:
-                self._send(link, False)
+                self._send(link, None)
             case m.StartsOver(answer):
                 if answer is not None and self._starts_over is None:
-                    self._starts_over, self._cleared = answer, 0 if answer else self._cleared
+                    self._starts_over = self._cleared = answer
                 self._starting.append(link)
                 self._answer_waiting()
             case m.Waiting():
                 self._waiting[link] = message
                 self._answer_waiting()
-            case m.Stored() | m.Warned() | m.Wrote():
+            case m.Stored() | m.Warned():
                 self._news.append(message)
 
     def _launcher_exited(self, outcome: m.Outcome) -> None:
@@ -263,7 +263,7 @@ class Attempt:
         while self._starting and (
             self._starts_over is not None or self._stopping or rank_zero_left
         ):
-            self._send(self._starting.pop(), bool(self._starts_over))
+            self._send(self._starting.pop(), self._starts_over)
         for link, waiting in list(self._waiting.items()):
             cleared = waiting.step <= self._cleared
             if waiting in self._verdicts or cleared or self._stopping or rank_zero_left:

@@ -24,6 +24,8 @@ from sweep.processes.tree import ProcessTree, end_tree, join_tree
 from sweep.trial import environment, failure
 from sweep.trial.link import LinkAddress
 from sweep.trial.messages import Assignment, Outcome, RankLocation
+from sweep.trial.workspace import Workspace
+from sweep.workdir.syscalls import Listener
 
 EXIT_GRACE = 10  # seconds for the task's `atexit` handlers
 _UNIX = socket.AF_UNIX, socket.SOCK_STREAM
@@ -146,25 +148,29 @@ def _serve(mark: int, cpus: float, safe: tuple[str, ...] | None, supervisor: Con
                 preload(request.libraries)
                 continue
             assignment, *arguments = request
-            server = os.getpid()
+            server, listener = os.getpid(), Listener()
             if (pid := os.fork()) == 0:
                 supervisor.close()
                 join_tree(mark)
                 if os.getppid() != server:
                     os._exit(1)
-                _be_the_trial(assignment, *arguments)
-            supervisor.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+                _be_the_trial(listener, assignment, *arguments)
+            supervisor.send(listener.wait(pid, Workspace(assignment).guard))
 
 
 def _be_the_trial(
-    assignment: Assignment, location: RankLocation, link_address: LinkAddress, code_dir: str | None
+    listener: Listener,
+    assignment: Assignment,
+    location: RankLocation,
+    link_address: LinkAddress,
+    code_dir: str | None,
 ) -> NoReturn:
     exit_now, status = os._exit, 1
     try:
         os.setsid()
         become_trial()
         clear_exit_handlers()  # the libraries' handlers belong to the server
-        run_rank(assignment, location, link_address, code_dir, answer_train_calls)
+        run_rank(assignment, location, link_address, code_dir, answer_train_calls, listener.join)
         run_exit_handlers()
         status = 0
     except BaseException:

@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 from sweep import integrations
-from sweep.config import tree
 from sweep.config.task import call_task
 from sweep.processes.private import before_hard_exit
 from sweep.record.events import Worker
@@ -26,7 +25,6 @@ from sweep.trial.process_group import export_ranks, join_process_group
 from sweep.trial.reporting import open_session, warn, with_findings
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, WatchedTrial, set_session
 from sweep.trial.workspace import Workspace
-from sweep.trial.writes import Writes
 
 
 def run_rank(
@@ -35,9 +33,10 @@ def run_rank(
     link_address: LinkAddress,
     code_dir: str | None,
     on_session: Callable[[Session], None],
+    guard_calls: Callable[[], None] = lambda: None,
 ) -> None:
     """Train, and send the outcome. `on_session` is called just before the task."""
-    rank = _Rank(assignment, location, link_address)
+    rank = _Rank(assignment, location, link_address, guard_calls)
     pid = os.getpid()
     try:
         outcome = rank.train(code_dir, on_session)
@@ -62,13 +61,17 @@ def enter_trial(session: Session, command: bool = False) -> None:
 
 class _Rank:
     def __init__(
-        self, assignment: m.Assignment, location: m.RankLocation, link_address: LinkAddress
+        self,
+        assignment: m.Assignment,
+        location: m.RankLocation,
+        link_address: LinkAddress,
+        guard_calls: Callable[[], None],
     ) -> None:
+        self._guard_calls = guard_calls
         self.assignment, self.location, self._address = assignment, location, link_address
         self.link = Link.accept(link_address)
         self.workspace = Workspace(assignment)
         self._session = Session(CurrentTrial(dir=self.workspace.dir), lambda *_: False)
-        self._writes: Writes | None = None
         self._used_output: str | None = None
         self._in_task = False
 
@@ -81,11 +84,17 @@ class _Rank:
         worker = Worker(
             location.rank, location.node, location.gpus, socket.gethostname(), os.getpid()
         )
-        if location.rank == 0:  # before any rank may start
-            self.workspace.make_room()
-        go = self.link.ask(m.Hello(worker, listener.getsockname()[:2] if listener else None))
+        try:
+            if location.local_rank == 0:  # before any rank may start
+                self.workspace.prepare(location.rank, code_dir or a.job.launch_dir)
+        finally:  # or nobody would hear of an error
+            go = self.link.ask(m.Hello(worker, listener.getsockname()[:2] if listener else None))
         self._open_log()
         environment.adopt_variables(a.variables)
+        if self.workspace.copy.exists:
+            code_dir = self.workspace.copy.enter()
+        if self.workspace.is_guarded:
+            self._guard_calls()
         before_hard_exit(self._announce_exit)
         trial = WatchedTrial(
             number=a.number,
@@ -106,7 +115,7 @@ class _Rank:
             join_process_group(trial, go.rendezvous, listener, a.rendezvous_timeout)
         self.link.send(m.Joining(done=True))
         trial.checkpoint = self.workspace.fetch_checkpoint(location.rank)
-        session = open_session(a, trial, self.link, self.workspace, self._send_writes)
+        session = open_session(a, trial, self.link, self.workspace)
         self._session = session
         enter_trial(session, command)
         on_session(session)
@@ -126,6 +135,7 @@ class _Rank:
             rank=location.rank,
             on_start=self._on_start,
             instead=task,
+            own_path=session.own_path,
         )
         session.flush()
         if command:
@@ -137,22 +147,17 @@ class _Rank:
     def finish(self, outcome: m.Outcome) -> None:
         """Send the outcome, with all else that the rank has learnt."""
         outcome = with_findings(outcome, self._session)
-        self._send_writes()
-        self.link.send(replace(outcome, used_output=self._used_output, in_task=self._in_task))
+        outcome = replace(outcome, used_output=self._used_output, in_task=self._in_task)
+        if refusal := self.workspace.guard.refusal():  # whatever the task has made of it
+            outcome = m.Outcome("misconfigured", refusal.text)
+            outcome = m.Outcome("shared_path", refusal.key) if refusal.key else outcome
+        self.link.send(outcome)
 
     def _on_start(self, output: Path) -> None:
-        from hydra.utils import get_original_cwd
-
-        a = self.assignment
-        if a.attempt > 1 and self.workspace.holds_leftovers(output):
-            self._used_output = str(output)
-        self._writes = Writes(get_original_cwd(), None if "://" in a.location else Path(a.location))
-        self._writes.start(value for _, value in tree.leaves(a.job.config))
+        if self.location.rank == 0:
+            self.workspace.note_output(output)
+            self._used_output = str(used) if (used := self.workspace.leftovers()) else None
         self.link.send(m.Phase("busy"))
-
-    def _send_writes(self) -> None:
-        if self._writes and (files := self._writes.take()):
-            self.link.send(m.Wrote(files))
 
     def _open_log(self) -> None:
         a, rank = self.assignment, self.location.rank

@@ -13,6 +13,7 @@ from sweep.errors import UsageError
 from sweep.placement.model import Plan, Refusal
 from sweep.placement.planner import plan as make_plan
 from sweep.placement.wording import amount, count, listing, size
+from sweep.workdir.scan import freeze
 
 if TYPE_CHECKING:
     from sweep.cluster.checks import Finding
@@ -28,12 +29,13 @@ def examine_cluster(job: Job, all_reduce: bool) -> int:
     from sweep.cluster import checks
     from sweep.cluster.connection import connect
 
+    code = freeze(job)
     with (
         tempfile.TemporaryDirectory() as logs,
-        connect(job.settings, Path(logs), job.launch_dir, job.environment_names) as cluster,
+        connect(job.settings, Path(logs), job.environment_names) as cluster,
     ):
         nodes = cluster.nodes()
-        findings = checks.examine(job, nodes, thorough=True)
+        findings = checks.examine(job, nodes, code, thorough=True)
         _print_table(findings)
         for warning in checks.by_message(findings, lambda finding: finding.warnings):
             print(warning)

@@ -32,6 +32,8 @@ def may_be_kept(record: SweepState, trial: Trial) -> bool:
     objective, study, most = record.objective, record.study, record.driver.keep_best
     if trial.ended_badly or not (most or objective.others):
         return False
+    if most >= len(study.members):
+        return True
     if (report := trial.best_report) is None or objective.repeats > 1 or objective.score == "auto":
         return True  # its score, or that of its point, is yet to come
     losses = objective.losses(report.metrics | {objective.metric: trial.score})
@@ -72,6 +74,14 @@ def spared(record: SweepState, trials: Iterable[Trial]) -> dict[int, set[str]]:
     for number, path in list(dict.fromkeys(wanted))[:room]:
         shares.setdefault(number, set()).add(path)
     return shares
+
+
+def with_own_files(record: SweepState) -> set[int]:
+    """Name the newest failed trials that have only their own files to go on from."""
+    if not (most := record.driver.own_files and record.driver.keep_unfinished):
+        return set()
+    failed = [t for t in record.trials if t.can_be_retried and t.reports and not t.resume_point]
+    return {trial.number for trial in failed[-most:]}
 
 
 def held_by_paused(trials: Iterable[Trial]) -> int:

@@ -10,6 +10,7 @@ from sweep.config.job import Job
 from sweep.config.point import config_values
 from sweep.config.settings.schema import RETURNED
 from sweep.errors import UsageError
+from sweep.policy import keeping
 from sweep.policy.health import worth_a_check
 from sweep.policy.history import observe
 from sweep.record import events as ev
@@ -77,8 +78,11 @@ def retries(
     def goes_on(trial: Trial) -> bool:
         if changed or trial.reason in ("no_score", None):
             return False
-        point = trial.resume_point
-        return trial.number in blameless or bool(point and folder.exists(point.checkpoint or ""))
+        if trial.number in blameless:
+            return True
+        if point := trial.resume_point:
+            return folder.exists(point.checkpoint or "")
+        return trial.number in keeping.with_own_files(state)
 
     def is_wanted_again(trial: Trial) -> bool:
         if trial.reason != "race" or trial.point in state.study.dropped:

@@ -52,14 +52,10 @@ class Bucket(Folder):
     def list(self, rel: str = "") -> Names:
         return sorted({info.base_name for info in self._listing(rel, recursive=False)})
 
-    def files(self, rel: str) -> Names:
-        found = self._listing(rel, recursive=True)
-        return sorted(info.path[len(self._root) + 1 :] for info in found if info.is_file)
-
-    def size(self, rel: str) -> tuple[int, int]:
-        found = self._listing(rel, recursive=True) or [self._info(rel)]
-        sizes = [info.size for info in found if info.is_file]
-        return len(sizes), sum(sizes)
+    def sizes(self, rel: str) -> dict[str, int]:
+        info = self._info(rel)
+        found = [info] if info.is_file else self._listing(rel, recursive=True)
+        return {each.path[len(self._root) + 1 :]: each.size for each in found if each.is_file}
 
     def read_bytes(self, rel: str) -> bytes:
         # pyarrow asks for the size first, and fails obscurely if the object then goes or changes.

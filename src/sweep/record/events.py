@@ -78,6 +78,9 @@ class DriverStarted(_Event, tag="driver_started"):
     git_commit: str | None
     score: str = "best"
     code: dict[str, str] = {}  # a hash of each source file of the user's
+    snapshot: str | None = None  # the name of its copy of the launch folder
+    own_files: bool = False  # its trials have working copies
+    inputs: dict[str, str] = {}  # a hash of each file and variable that the job names
     keep_unfinished: int = 0
     others: tuple[tuple[str, Direction | Auto], ...] = ()  # the objectives after the first
     constraints: tuple[Constraint, ...] = ()
@@ -239,6 +242,12 @@ class UnusedParametersFound(_Event, tag="unused_parameters_found"):
     """From here on DDP looks for unused parameters."""
 
 
+class OwnPathNeeded(_Event, tag="own_path_needed"):
+    """Trials write where this key or option points, so from here on each gets its own place."""
+
+    key: str
+
+
 class Warned(_Event, tag="warned"):
     """Something happened that casts doubt on the winner for good."""
 
@@ -292,6 +301,7 @@ Event = (
     | Checked
     | TrialReset
     | UnusedParametersFound
+    | OwnPathNeeded
     | Warned
     | Reviewed
     | Heartbeat

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import posixpath
 import re
 import shutil
 from collections.abc import Iterator
@@ -77,16 +78,17 @@ class Folder:
 
     def files(self, rel: str) -> Names:
         """List the paths of all files below a folder."""
-        found = Path(self.uri(rel)).rglob("*")
-        return sorted(
-            path.relative_to(self.location).as_posix() for path in found if path.is_file()
-        )
+        return sorted(self.sizes(rel).keys() - {rel})
+
+    def sizes(self, rel: str) -> dict[str, int]:
+        """Give the bytes of each file at or below a path. Links to folders are not followed."""
+        with self.explained("read", rel):
+            return dict(_sizes(self.uri(rel), rel))
 
     def size(self, rel: str) -> tuple[int, int]:
-        """Count the files at or below a path, and their bytes. Links count as `put` copies them."""
-        with self.explained("read", rel):
-            sizes = [*_sizes(Path(self.uri(rel)))]
-        return len(sizes), sum(sizes)
+        """Count the files at or below a path, and their bytes."""
+        sizes = self.sizes(rel)
+        return len(sizes), sum(sizes.values())
 
     def read_bytes(self, rel: str) -> bytes:
         """Read a file. Raises FileNotFoundError if it is absent."""
@@ -213,13 +215,13 @@ def _copy(source: Path, target: Path, link: bool) -> None:
         (link_or_copy if link else shutil.copyfile)(source, target)
 
 
-def _sizes(path: Path) -> Iterator[int]:
+def _sizes(path: str, rel: str) -> Iterator[tuple[str, int]]:
     with suppress(FileNotFoundError, NotADirectoryError):
-        if path.is_dir():
-            for child in path.iterdir():
-                yield from _sizes(child)
-        else:
-            yield path.stat().st_size
+        if not os.path.isdir(path):
+            yield rel, os.stat(path).st_size
+        for name in os.listdir(path):
+            if not (os.path.islink(child := f"{path}/{name}") and os.path.isdir(child)):
+                yield from _sizes(child, posixpath.join(rel, name))
 
 
 def _remove(path: Path) -> None:

@@ -17,6 +17,7 @@ _RULES = {
     "sweep.direction": "min",
     "sweep.smooth": 1,
     "sweep.ties": "first",
+    "sweep.workdir": "launch",
 }
 _RULES_OF_1 = {"pruner.by": "step", "sweep.score": "best", "sweep.on_nan": "stop"}
 _REASONS: dict[ev.Ending, ev.Reason] = {

@@ -41,6 +41,7 @@ class SweepState:
     reviewed: list[ev.Caveat] = field(default_factory=list)
     refused_pauses: dict[str, str] = field(default_factory=dict)  # the reasons, by kind
     find_unused_parameters: bool = False
+    own_keys: list[str] = field(default_factory=list)  # whose paths are each trial's own
     own_reports: bool = False  # the task's own have been seen to take over from an integration's
     time_used: float = 0.0  # while a driver ran
     updated: float = 0.0
@@ -105,10 +106,10 @@ class SweepState:
                 self.changes.append(event)
             case ev.AttemptStarted():
                 trial = self._changing(event.trial)
-                trial.status, self.left_on = "running", set()
-                trial.attempts.append(
-                    Attempt(event.time, event.step, event.workers, lead=event.lead)
-                )
+                trial.status, trial.afresh, self.left_on = "running", False, set()
+                attempt = Attempt(event.time, event.step, event.workers, lead=event.lead)
+                attempt.run = len(self.drivers) - 1
+                trial.attempts.append(attempt)
             case ev.AttemptEnded():
                 trial = self.trials[event.trial]
                 trial.lost_attempts += event.lost
@@ -156,6 +157,8 @@ class SweepState:
                 self.warm.append(event)
             case ev.UnusedParametersFound():
                 self.find_unused_parameters = True
+            case ev.OwnPathNeeded():
+                self.own_keys.append(event.key)
             case ev.Warned():
                 self.warned.append(ev.Caveat(kind=event.kind, text=event.text))
             case ev.Reviewed():
@@ -221,6 +224,7 @@ class SweepState:
         trial = Trial(old.number, old.params, old.seed, objective=self.objective)
         trial.attempts, trial.baseline, trial.added = old.attempts, old.baseline, old.added
         trial.first, trial.repeat, trial.extra = old.first, old.repeat, old.extra
+        trial.afresh = not keep
         if keep and old.reports:
             trial.status, trial.reports = "interrupted", old.reports
             trial.resume_point = old.resume_point

@@ -18,6 +18,7 @@ class Attempt:
     paused: bool = False  # it ended in a pause
     lead: float = 0.0  # seconds for which it had its slot before it started
     spent: ev.Spent | None = None
+    run: int = 0  # which of the sweep's drivers started it, from 0
 
 
 @dataclass(slots=True)
@@ -29,6 +30,7 @@ class Trial(Run):
     worked: float = 0.0  # seconds that count against sweep.trial_timeout
     baseline: bool = False
     added: bool = False
+    afresh: bool = False  # its next attempt must not find the files of earlier ones
     extra: dict[str, Any] = field(default_factory=dict)  # the config's keys that make it its repeat
     final_steps: dict[str, int] = field(default_factory=dict)
 

@@ -12,7 +12,6 @@ from sweep.study.run import Run
 
 PROBE = -1
 OWN = "task"  # the source of its calls of `report`, and of Lightning's reports
-File = tuple[str, str]  # a host, or "" for a disk that all share; and a path
 
 
 class DirectionHint(NamedTuple):
@@ -21,6 +20,15 @@ class DirectionHint(NamedTuple):
     metric: str
     direction: Direction
     source: str  # who says so, for a message
+
+
+class Earlier(NamedTuple):
+    """A report of an earlier attempt."""
+
+    step: int
+    time: float
+    value: float | None
+    progress: float | None
 
 
 Summary = Literal["min", "max", "last"]
@@ -53,6 +61,11 @@ class Assignment:
     set_aside: str | None = None  # an output folder that the task wants to find empty
     probe: bool = False  # it only shows whether the trial's point still runs, in another folder
     source: str | None = None  # of its reports, where that is settled
+    code: str | None = None  # the name of the snapshot that it runs
+    since: float = 0  # when the sweep began
+    own_keys: tuple[str, ...] = ()  # whose paths have turned out to be written to
+    afresh: bool = False  # it must not find the files of earlier attempts
+    earlier: tuple[Earlier, ...] = ()  # the first and the newest, for a program that goes on itself
 
     @property
     def key(self) -> int:
@@ -177,12 +190,12 @@ class Stored:
 
 @dataclass(frozen=True)
 class StartsOver:
-    """Before its first report, a resumed rank asks whether steps count from 1 again.
+    """Before its first report, a resumed rank asks how many of the earlier steps stand.
 
     All get rank 0's `answer`, since the task may read its checkpoint on some ranks only.
     """
 
-    answer: bool | None = None
+    answer: int | None = None
 
 
 @dataclass(frozen=True)
@@ -220,11 +233,6 @@ class Warned:
     text: str
 
 
-@dataclass(frozen=True)
-class Wrote:
-    files: list[File]
-
-
 OutcomeKind = Literal[
     "returned",
     "stopped",
@@ -235,6 +243,7 @@ OutcomeKind = Literal[
     "misconfigured",
     "disk_full",
     "start_over",  # it cannot go on from its checkpoint, so the next attempt must get none
+    "shared_path",  # it wanted to write where the key in `cause` points, and needs its own place
 ]
 
 
@@ -263,5 +272,5 @@ class Released:
     """Supervisor to driver: the attempt's processes are all gone."""
 
 
-News = Started | Usage | Step | Stored | Printed | Warned | Wrote | Outcome | Released
+News = Started | Usage | Step | Stored | Printed | Warned | Outcome | Released
 Order = Assignment | Verdict | Halt

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from sweep.record.objective import planned_objective
+from sweep.trial import going_on
 from sweep.trial import messages as m
 from sweep.trial.environment import imported_libraries
 from sweep.trial.link import Link
@@ -24,14 +25,11 @@ SMALL = 4 * 2**20  # bytes of weights up to which a checkpoint is stored before 
 
 
 def open_session(
-    assignment: m.Assignment,
-    trial: CurrentTrial,
-    link: Link,
-    workspace: Workspace,
-    on_report: Callable[[], None] = lambda: None,
+    assignment: m.Assignment, trial: CurrentTrial, link: Link, workspace: Workspace
 ) -> Session:
-    """Make the session of a process that reports over this link."""
-    return Reporting(assignment, trial, link, workspace, on_report).session
+    """Make the session of a process that reports over this link, and guard its files."""
+    workspace.watch()
+    return Reporting(assignment, trial, link, workspace).session
 
 
 def warn(link: Link, kind: str, text: str) -> None:
@@ -70,18 +68,12 @@ class Reporting:
     """Only rank 0 reports and stores. The others wait for the verdict, and help take snapshots."""
 
     def __init__(
-        self,
-        assignment: m.Assignment,
-        trial: CurrentTrial,
-        link: Link,
-        workspace: Workspace,
-        on_report: Callable[[], None],
+        self, assignment: m.Assignment, trial: CurrentTrial, link: Link, workspace: Workspace
     ) -> None:
-        self._assignment, self._link = assignment, link
-        self._workspace, self._on_report = workspace, on_report
+        self._assignment, self._link, self._workspace = assignment, link, workspace
         self._writer = Writer()
         self._cheap = True
-        self._may_start_over = assignment.step > 0
+        self._may_start_over = bool(assignment.step or assignment.earlier)
         self._offers = False  # an integration takes the checkpoints, and so resumes from them
         objective = planned_objective(assignment.job)
         self.session = Session(
@@ -98,7 +90,9 @@ class Reporting:
             flush=self.flush,
             source=assignment.source,
             scratch=workspace.own_files,
-            claims=workspace.claims,
+            own_path=workspace.own_path,
+            own_folder=workspace.is_guarded,
+            goes_on=bool(workspace.earlier.times),
         )
 
     @property
@@ -138,10 +132,12 @@ class Reporting:
             self._writer.wait()
 
     def _describe(self, step: int, metrics: Mapping[str, Any], last: bool) -> m.Step:
-        self._on_report()
+        if self._workspace.guard.refusal():  # which the task has caught, so its score is in doubt
+            raise self.session.stop
         self._writer.check()
-        if self._may_start_over and self._starts_over(step):
-            self.session.steps_done, step = 0, 1
+        done = self._steps_done(step, metrics) if self._may_start_over else None
+        if done is not None and (done + 1 != step or not done):
+            self.session.steps_done, step = done, done + 1
             self.session.trial.step, self.session.trial.checkpoint = 0, None
         if not self._first:
             return m.Step(step, {}, None, last)
@@ -152,14 +148,24 @@ class Reporting:
     def _reads_checkpoint(self) -> bool:
         return getattr(self.session.trial, "asked", True)
 
-    def _starts_over(self, step: int) -> bool:
-        """Agree with the other ranks on whether this resumed attempt trains from the beginning."""
-        self._may_start_over = False
-        # A command may read SWEEP_STEP, which cannot be seen.
-        ignored = not (self._reads_checkpoint or self._assignment.job.settings.sweep.command)
-        if ignored and step > 1 and self._first:
+    def _steps_done(self, step: int, metrics: Mapping[str, Any]) -> int | None:
+        """Agree with the other ranks on how many steps this resumed attempt has behind it."""
+        self._may_start_over, a, done = False, self._assignment, None
+        if self._first:
+            # A command's reading of SWEEP_STEP cannot be seen, but for the name in its code.
+            copy = self._workspace.copy
+            may_know = a.job.settings.sweep.command and (
+                not copy.exists or copy.snapshot.reads_step
+            )
+            done = step - 1 if self._reads_checkpoint or may_know else 0
+        if done == 0:
+            value = plain_metrics(metrics, a.metric).get(a.metric or "")
+            saved = self._workspace.earlier.saved()
+            done = going_on.steps_done(a.earlier, saved, value, self.session.progress)
+        answer: int | None = self._link.ask(m.StartsOver(done))
+        if answer == 0 and step > 1 and self._first:
             print("The task did not read its checkpoint, so it starts at step 1.", file=sys.stderr)
-        return bool(self._link.ask(m.StartsOver(ignored or step == 1 if self._first else None)))
+        return answer
 
     def _send_now(self, report: m.Step, offer: Offer | None) -> m.Verdict:
         return self._send_with(report, *self._take(offer) if offer else (None, 0.0))

@@ -109,7 +109,10 @@ class Session:
     summaries: list[Mapping[str, Any]] = field(default_factory=list)  # that the task fills in
     advice: str = ""  # to give if the metric never comes
     scratch: Path | None = None  # a local folder, for files that are never changed
-    claims: Path | None = None  # a folder that all trials see, where they claim others
+    # Takes a key and its text, and gives the trial its own place if that is a path to write to.
+    own_path: Callable[[str, str], str] = lambda key, text: text
+    own_folder: bool = False  # it runs in a working copy
+    goes_on: bool = False  # earlier attempts have left it files of its own
     other_metrics: tuple[str, ...] = ()  # of the sweep's further objectives and its constraints
     smooths: bool = True  # the values of single batches are averaged, under `sweep.smooth=auto`
     _parts: dict[object, Any] = field(default_factory=dict)

@@ -7,6 +7,7 @@ import shutil
 import socket
 import tempfile
 from contextlib import suppress
+from functools import cached_property
 from itertools import count
 from pathlib import Path, PurePosixPath
 
@@ -15,10 +16,16 @@ from sweep.errors import UsageError
 from sweep.record.folder import checkpoint_path, log_path, trial_path
 from sweep.record.location import open_folder
 from sweep.record.task_file import load_task
+from sweep.trial.going_on import EarlierFiles
 from sweep.trial.messages import Assignment
+from sweep.workdir import own_files, python_calls
+from sweep.workdir.claims import claims_of
+from sweep.workdir.copy import FILES, WorkingCopy
+from sweep.workdir.guard import Guard
+from sweep.workdir.snapshot import Code
 
 # What we and Hydra put in an output folder before the task starts.
-_NOT_THE_TASKS = re.compile(r"checkpoints|config\.yaml|output\.log|rank-\d+\.log|earlier-\d+")
+_NOT_THE_TASKS = re.compile(rf"{own_files.OURS.pattern}|{FILES}|earlier-\d+")
 
 PROBE_PATH = "logs/probe"
 
@@ -34,10 +41,18 @@ class Workspace:
         self._root = Path(self._folder.location) if self._folder.is_local else self.scratch
         self.dir = self._root / self._trial
         self.own_files = self.scratch / "written"  # by integrations, which never change them
-        sweep_key = hashlib.sha256(assignment.location.encode()).hexdigest()[:16]
-        here = self.scratch.with_name(f"sweep-claims-{sweep_key}")
-        self.claims = self._root / "logs/claims" if self._folder.is_local else here
+        self.copy, self.earlier = WorkingCopy(self.dir), EarlierFiles(self.scratch)
         self._aside: tuple[Path, Path] | None = None
+
+    @cached_property
+    def guard(self) -> Guard:
+        a, root = self._assignment, os.path.realpath(self._root)
+        claims, name = claims_of(self._folder), f"trial {a.number}"
+        return Guard(self.copy, claims, name, self.scratch, root, a.since, a.own_keys)
+
+    @property
+    def is_guarded(self) -> bool:
+        return self._assignment.job.settings.sweep.workdir == "own" and self.copy.exists
 
     def log(self, rank: int) -> Path:
         return self.dir / PurePosixPath(log_path(self._assignment.number, rank)).name
@@ -52,21 +67,61 @@ class Workspace:
         if not self._folder.is_local and not self.log(rank).exists() and self._folder.exists(log):
             self.log(rank).write_bytes(self._folder.read_bytes(log))
 
-    def holds_leftovers(self, output: Path) -> bool:
-        """Say whether this output folder is the trial's own, with an earlier attempt's files."""
-        ours = output == self.dir or (
-            self._root in output.parents and not output.is_relative_to(self.dir.parent)
-        )
-        return ours and any(
-            path.name != ".hydra" and path.suffix != ".log" for path in self._tasks_files(output)
-        )
+    def prepare(self, rank: int, launch: str) -> None:
+        """Make the working copy, with the files that the attempt is to find. Once for each node.
 
-    def make_room(self) -> None:
-        """Clear the output folder, for an attempt that is to find it empty."""
-        if self._assignment.probe:
+        `launch` is the launch folder's place on this node.
+        """
+        a = self._assignment
+        if a.probe and not (rank and self._folder.is_local):
             shutil.rmtree(self.dir, ignore_errors=True)
-        elif self._assignment.set_aside:
-            self._set_aside(Path(self._assignment.set_aside))
+        self.open(rank)
+        self.guard.begin()
+        if rank and self._folder.is_local:
+            return
+        self.copy.collect(self._is_claimed)  # an earlier attempt was killed
+        if a.attempt > 1 and not self._folder.is_local:
+            self._download()
+        if a.set_aside or a.afresh:
+            self._set_aside(Path(a.set_aside or self.dir))
+        code = Code.load(self._folder, a.code) if a.code else None
+        if code and (a.job.settings.sweep.workdir == "own" or not code.is_in(launch)):
+            self.copy.make(code, launch, self.guard.claims.shared())
+        restored = self.copy.restore() if self.copy.exists else []
+        others = self._tasks_files(self._hydras_output() or self.dir) + self._tasks_files(self.dir)
+        restored += [str(f.resolve()) for p in others for f in (p, *p.rglob("*")) if f.is_file()]
+        self.earlier.begin(path for path in restored if not own_files.is_log(path))
+
+    def watch(self) -> None:
+        """Guard this Python's calls."""
+
+        def on_read(path: str) -> None:
+            own = path in earlier or (guard and guard.before_reading(path))
+            if own and self._assignment.earlier and path not in noted:
+                noted.add(path)
+                self.earlier.note_read(path)
+
+        noted: set[str] = set()
+        earlier, guard = self.earlier.times, self.guard if self.is_guarded else None
+        if guard or earlier:
+            python_calls.watch(guard, on_read)
+
+    def own_path(self, key: str, text: str) -> str:
+        return self.guard.own_path(key, text) if self.is_guarded else text
+
+    def note_output(self, output: Path) -> None:
+        """Record Hydra's output folder, if it lies elsewhere in the sweep's."""
+        if self._root in output.parents and not output.is_relative_to(self.dir.parent):
+            (self.dir / own_files.OUTPUT).write_text(str(output.relative_to(self._root)))
+
+    def leftovers(self) -> Path | None:
+        """Name the output folder, if an earlier attempt has left files there or in the copy."""
+        return (self._hydras_output() or self.dir) if self.earlier.times else None
+
+    def _hydras_output(self) -> Path | None:
+        with suppress(FileNotFoundError):
+            return self._root / (self.dir / own_files.OUTPUT).read_text()
+        return None
 
     def _check_folder(self) -> None:
         """Refuse to make the sweep's folder: it was moved, or this node lacks its mount."""
@@ -78,12 +133,14 @@ class Workspace:
             )
 
     def _set_aside(self, output: Path) -> None:
-        """Move the task's files from its output folder to `earlier-N` in the trial's folder."""
+        """Move the task's files, of its output folder and its copy, to `earlier-N`."""
         target = next(p for n in count(1) if not (p := self.dir / f"earlier-{n}").exists())
-        for path in self._tasks_files(output):
+        for path in filter(Path.exists, (*self._tasks_files(output), self.copy.files)):
             target.mkdir(exist_ok=True)
             shutil.move(path, target)
-        self._aside = target, output
+            if not self._folder.is_local:
+                self._folder.remove(f"{self._trial}/{path.name}")
+        self._aside = None if self._assignment.afresh else (target, output)
 
     def bring_back(self) -> None:
         """Link what was set aside into the output folder, except what the task has made anew.
@@ -93,7 +150,13 @@ class Workspace:
         if self._aside:
             (source, output), self._aside = self._aside, None
             with suppress(OSError):  # raised at the end, for the files that exist
-                shutil.copytree(source, output, copy_function=os.link, dirs_exist_ok=True)
+                shutil.copytree(
+                    source,
+                    output,
+                    ignore=lambda folder, _: [FILES] * (folder == str(source)),
+                    copy_function=os.link,
+                    dirs_exist_ok=True,
+                )
 
     def _tasks_files(self, output: Path) -> list[Path]:
         paths = list(output.iterdir()) if output.is_dir() else []
@@ -123,13 +186,24 @@ class Workspace:
         return kept, self._folder.size(kept)
 
     def close(self) -> None:
-        """Move a copy's files to the store, once the trial's processes are gone."""
+        """Keep what the trial wrote, once its processes are gone."""
+        self.copy.collect(self._is_claimed)
+        if self._assignment.probe:
+            shutil.rmtree(self.copy.files, ignore_errors=True)
         if not self._folder.is_local:
             for file in self.dir.rglob("*"):
                 if file.is_file():
                     with suppress(FileNotFoundError):
                         self._upload(file)
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _is_claimed(self, path: str) -> bool:
+        return self.guard.claims.owner(path) == self.guard.trial
+
+    def _download(self) -> None:
+        for path in own_files.listed(self._folder, self._assignment.number):
+            if not (self._root / path).exists() and "/earlier-" not in path:
+                self._folder.fetch(path, self._root)
 
     def _upload(self, file: Path) -> None:
         self._folder.put(file, str(PurePosixPath(file.relative_to(self._root))))

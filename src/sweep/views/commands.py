@@ -6,7 +6,6 @@ from argparse import ArgumentParser
 from collections.abc import Iterable, Sequence
 
 from sweep.errors import SweepError
-from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
@@ -44,17 +43,25 @@ def best(argv: Sequence[str]) -> int:
     )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--yaml", action="store_true", help="an experiment file that runs it")
-    form.add_argument("--checkpoint", action="store_true", help="the path of its best checkpoint")
+    form.add_argument(
+        "--checkpoint", action="store_true", help="the path of its best checkpoint, or files"
+    )
+    form.add_argument("--to", metavar="PATH", help="copy its model there, with config and scores")
     parser.add_argument("--trial", type=int, metavar="N", help="this one, as of a front")
     args = parser.parse_args(argv)
     folder = open_folder(args.dir)
     state = load_state(folder)
     trials = _chosen(folder, state, args.trial)
-    notes = lines.score_notes(state, trials[0]) if args.checkpoint else []
+    notes = lines.score_notes(state, trials[0]) if args.checkpoint or args.to else []
     for line in (*(n for n in notes if n == lines.LAST_CHECKPOINT), *lines.warning_lines(state)):
         print(line, file=sys.stderr)
-    if args.checkpoint:
-        paths = [_checkpoint(folder, trial) for trial in trials]
+    if args.checkpoint or args.to:
+        from sweep.views.model import copy_model, model_place
+
+        paths = [model_place(folder, state, trial) for trial in trials]
+        for index, trial in enumerate(trials if args.to else ()):
+            target = os.path.join(args.to, str(trial.number)) if len(trials) > 1 else args.to
+            paths[index] = str(copy_model(folder, state, trial, target))
         _print(map(printable, paths) if sys.stdout.isatty() else paths)
         return 0
 
@@ -83,16 +90,6 @@ def _chosen(folder: Folder, state: SweepState, number: int | None) -> list[Trial
         why = ". " + "\n".join(near)
     raise SweepError(
         f"There is no winner{why}\nSee what the trials did: {command('status', folder.location)}"
-    )
-
-
-def _checkpoint(folder: Folder, trial: Trial) -> str:
-    if checkpoint := best_checkpoint(folder, trial):
-        return checkpoint
-    raise SweepError(
-        f"Trial {trial.number} has no checkpoint: its task saved none at its best step, it is not "
-        "among the sweep.keep_best trials, or the files were removed.\n"
-        f"Train it again: {command('replay', folder.location, str(trial.number))}"
     )
 
 

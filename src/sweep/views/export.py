@@ -9,6 +9,7 @@ from typing import Any
 
 from sweep.config.job import Job
 from sweep.record.checkpoints import best_checkpoint
+from sweep.record.code_versions import CodeVersions
 from sweep.record.folder import Folder, log_path
 from sweep.record.state import SweepState
 from sweep.space.dimensions import spell
@@ -74,6 +75,7 @@ def trial_table(folder: Folder, state: SweepState) -> Table:
         "nodes": [nodes or None for nodes, _ in places],
         "gpus": [gpus or None for _, gpus in places],
         "seed": [trial.seed for trial in trials],
+        "code": list(map(CodeVersions(state).of, trials)),
         "cause": [trial.cause for trial in trials],
         "checkpoint": [
             best_checkpoint(folder, t) if t.point in kept or not t.finished else None

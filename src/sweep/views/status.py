@@ -9,12 +9,14 @@ import msgspec
 
 from sweep.record import requests
 from sweep.record.checkpoints import best_checkpoint
+from sweep.record.code_versions import CodeVersions
 from sweep.record.folder import Folder, log_path
 from sweep.record.journal import Follower, holds_sweep, load_state
 from sweep.record.lock import is_held
 from sweep.record.state import SweepState, Trial
 from sweep.views import lines, standings
 from sweep.views.gpu_use import gpu_use
+from sweep.views.model import files_of
 from sweep.views.progress import Progress
 from sweep.views.pruning import pruning_notes
 from sweep.views.text import command, count, params_text, printable
@@ -56,9 +58,11 @@ def status_json(folder: Folder, state: SweepState) -> Iterator[bytes]:
     }
     yield msgspec.json.encode(head)[:-1] + b',"trials":['
     kept = state.study.keepers(driver.keep_best)
+    versions = CodeVersions(state)
     for index, trial in enumerate(state.trials):
+        entry = _trial_entry(folder, state, trial, trial.finished and trial.point in kept)
         yield (b",\n" if index else b"\n") + msgspec.json.encode(
-            _trial_entry(folder, state, trial, trial.finished and trial.point in kept)
+            entry | {"code": versions.of(trial)}
         )
     yield b"\n]}\n"
 
@@ -128,6 +132,7 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
         notes = lines.score_notes(state, best) + lines.baseline_notes(state, best)
         text += [f"  {note}" for note in notes]
         facts = {"final": lines.final_text(best), "checkpoint": best_checkpoint(folder, best)}
+        facts["files"] = files_of(folder, state, best)
         text += [f"  {name}: {printable(fact)}" for name, fact in facts.items() if fact]
     text += lines.warning_lines(state)
 

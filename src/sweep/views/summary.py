@@ -6,6 +6,7 @@ from sweep.record.folder import Folder, trial_path
 from sweep.record.state import SweepState
 from sweep.views import lines, standings
 from sweep.views.advice import advise
+from sweep.views.model import files_of
 from sweep.views.progress import Progress
 from sweep.views.pruning import pruning_notes
 from sweep.views.text import command, printable
@@ -29,7 +30,9 @@ def summary(folder: Folder, state: SweepState) -> str:
         facts["overrides"] = overrides_line(state, best)
         facts["command"] = command_text(state, best)
         facts["config"] = folder.uri(f"{trial_path(best.number)}/config.yaml")
-        facts["checkpoint"] = best_checkpoint(folder, best) or "none kept"
+        files = files_of(folder, state, best) or ""
+        facts["checkpoint"] = best_checkpoint(folder, best) or ("" if files else "none kept")
+        facts["files"] = files
     else:
         text += standings.no_winner_lines(state) or [
             lines.best_text(progress) if state.questions else "No trial has a score."

@@ -19,7 +19,9 @@ Direction = Literal["min", "max"]
 Ties = Literal["last_reports", "first"]
 Args = Literal["flags", "spaced", "hydra", "none", "wandb"]
 OnNan = Literal["stop", "skip", "auto"]
+ALL = 10**9  # trials
 RETURNED = "score"  # the metric's name where the task's return value is the score
+SHARED = ["data", "dataset", "datasets", "*_data", "*cache", "wandb", "mlruns", "mlflow.db", ".aim"]
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,7 @@ class ClusterSettings:
     max_code_size: int = setting(
         "100MiB",
         lambda value: 0 if str(value) == "0" else v.size(value),
-        "The most code that is sent to a running cluster. `0`: send none.",
+        "The most code that is stored with a sweep. `0`: only what the task imports.",
     )
 
 
@@ -203,7 +205,9 @@ class SweepSettings:
         "gap seen and at least 30 minutes, once any trial has reported.",
     )
     keep_best: int = setting(
-        3, v.whole(0), "How many of the best trials keep their best checkpoint."
+        3,
+        lambda value: ALL if (read := v.either(v.whole(0), "all")(value)) == "all" else read,
+        "How many of the best trials keep their best checkpoint and their large files, or `all`.",
     )
     retries: int = setting(
         3,
@@ -308,6 +312,23 @@ class SweepSettings:
         fixed=True,
         per_trial=True,
     )
+    resume_args: list[str] = setting(
+        [],
+        lambda value: v.words(value) if value else [],
+        "Added to a command that goes on from its own files. A `*` stands for the newest match.",
+    )
+    workdir: Literal["own", "launch"] = setting(
+        "own",
+        v.one_of("own", "launch"),
+        "Whether each trial runs in its `own` copy of the launch folder, or all in the folder.",
+        per_trial=True,
+    )
+    shared: list[str] = setting(
+        SHARED,
+        v.lines,
+        "What trials share: names, which may have a `*`, and paths, which have a `/`.",
+        per_trial=True,
+    )
     constraints: list[str] = setting(
         [], v.constraints, "Comparisons over parameters and metrics that a winner must meet."
     )
@@ -322,7 +343,10 @@ class SweepSettings:
         fixed=True,
     )
     neutral_keys: list[str] = setting(
-        [], v.lines, "Keys of yours that do not affect a score, and so may change on a resume."
+        [],
+        v.lines,
+        "Keys, files and variables of yours that do not affect a score, and so may change on a "
+        "resume.",
     )
     # No setting: the objectives after the first, where `metric` and `direction` were lists.
     others: tuple[tuple[str, Direction | Auto], ...] = ()

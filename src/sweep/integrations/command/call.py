@@ -9,12 +9,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sweep.config import command
+from sweep.config import command, paths
 from sweep.config.job import Job
 from sweep.integrations import wandb
 from sweep.integrations.command import flags, program
 from sweep.integrations.command.guest import INVITATION
 from sweep.trial import failure
+from sweep.trial.going_on import resume_arguments
 from sweep.trial.link import LinkAddress
 from sweep.trial.messages import Assignment, Outcome
 from sweep.trial.session import CurrentTrial, Session
@@ -44,14 +45,16 @@ def command_task(
         own.mkdir(exist_ok=True)
         (own / "point.json").write_text(json.dumps(point))
         argv = command.command_line(options, point, str(own / "point.json"))
+        argv = paths.with_paths(argv, session.own_path)
+        argv += resume_arguments(options.resume_args) if session.goes_on else []
         booleans = command.booleans(options, point)
         _export(trial, argv)
         wandb.prepare(own, point if options.args == "wandb" else None)
         if invite:
             (own / "invitation").write_bytes(pickle.dumps((*invite, trial, booleans)))
             os.environ[INVITATION] = str(own / "invitation")
-            paths = [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")]
-            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+            folders = [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")]
+            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
         flags.install(booleans)
         print(f"$ {command.shown(argv)}", file=sys.stderr)
         if not (status := program.run(argv, session, options.pattern)):

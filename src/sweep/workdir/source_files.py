@@ -1,4 +1,4 @@
-"""Fingerprints the user's code that a sweep runs, to tell when it has changed."""
+"""Finds the user's code that a sweep runs, and fingerprints it."""
 
 import ast
 import hashlib
@@ -9,11 +9,13 @@ import sysconfig
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
 import cloudpickle
 
+from sweep.config import paths
 from sweep.config.command import python_target
 from sweep.config.job import Job
 from sweep.config.task import with_task
@@ -24,28 +26,47 @@ _INSTALLED = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platli
 _OURS = Path(__file__).resolve().parents[1]
 
 
-def fingerprints(job: Job) -> dict[str, str]:
-    """Hash the files that the task and the config name, and all that those import.
+@dataclass(frozen=True)
+class UsersCode:
+    """The files that the task and the config name, and all that those import."""
 
-    Installed packages are left out, and so are comments and layout.
-    """
+    files: list[Path]
+    path: list[Path]  # where Python finds them, besides the current folder and the script's
+    fingerprints: dict[str, str]  # without comments and layout
+
+
+def users_code(job: Job) -> UsersCode:
+    """Find it. Installed packages are left out, unless they are editable."""
     home = Path(job.launch_dir)
     names = _DOTTED.findall(repr([job.settings.task, job.spec, job.snapshot.files, job.config]))
-    pickled = {}
+    hashes = {}
     if job.pickled:
         # Only what the task uses: the rest of its script may just have raised the budget.
         contents = _Contents(io.BytesIO())
         with suppress(Exception):  # a trial will say why
             with_task(job, contents.dump)
-            pickled[job.settings.task] = _digest(repr(sorted(contents.code)))
+            hashes[job.settings.task] = _digest(repr(sorted(contents.code)))
         names += contents.modules
-    return pickled | {
-        str(file.relative_to(home) if file.is_relative_to(home) else file): _digest(
-            ast.unparse(code)
+    found = {f: code for f, code in sources(job, names) if not f.resolve().is_relative_to(_OURS)}
+    texts = {file: ast.unparse(code) for file, code in found.items()}
+    for key, text, _ in paths.in_job(job):
+        if (
+            key == paths.CODE
+            and (file := home / text) not in texts
+            and text.endswith(paths.SOURCES)
+        ):
+            with suppress(OSError):
+                texts[file] = file.read_text(errors="replace")
+    for file in sorted(texts):
+        hashes[str(file.relative_to(home) if file.is_relative_to(home) else file)] = _digest(
+            texts[file]
         )
-        for file, code in sorted(sources(job, names), key=lambda found: found[0])
-        if not file.resolve().is_relative_to(_OURS)
-    }
+    path = _search_path()
+    if home in path:  # as the current folder
+        path.remove(home)
+    tops = {part for file in texts for part in (*file.parent.parts, file.stem)}
+    path += [root for top in sorted(tops) for root in _editable(top)]
+    return UsersCode(list(texts), path, hashes)
 
 
 def sources(
@@ -56,7 +77,7 @@ def sources(
     Of installed packages, only our own experiments are read.
     """
     home = Path(job.launch_dir)
-    roots = [home, *(Path(p) for p in sys.path if p and not p.startswith(tuple(_INSTALLED)))]
+    roots = [home, *_search_path()]
     pending = [file for name in dict.fromkeys(names) for file in _modules(name, roots)]
     if job.script:
         target = job.script.target
@@ -81,8 +102,18 @@ def sources(
         yield file, code
 
 
-def changed(before: dict[str, str], after: dict[str, str]) -> list[str]:
-    return [name for name, digest in after.items() if before.get(name, digest) != digest]
+def _search_path() -> list[Path]:
+    return [Path(p).resolve() for p in sys.path if p and not p.startswith(tuple(_INSTALLED))]
+
+
+def _editable(name: str) -> Iterator[Path]:
+    """Give the folder that holds a package, if an editable install has a finder for it."""
+    for finder in sys.meta_path:
+        if "editable" in getattr(finder, "__module__", ""):
+            with suppress(Exception):
+                spec = finder.find_spec(name, None)
+                origin = Path(spec.origin if spec and spec.origin else "/").resolve()
+                yield origin.parents[origin.name == "__init__.py"]
 
 
 class _Contents(cloudpickle.Pickler):  # type: ignore[misc]
@@ -122,6 +153,7 @@ def _imports(nodes: Iterable[ast.AST], file: Path, roots: list[Path]) -> Iterato
 
 def _modules(name: str, roots: list[Path]) -> Iterator[Path]:
     """List the files that an import of this dotted name runs."""
+    roots = [*roots, *_editable(re.split(r"[.:]", name)[0])]
     for path in [_OURS.parent] if name.startswith("sweep.") else dict.fromkeys(roots):
         for part in re.split(r"[.:]", name):
             path = path / part
