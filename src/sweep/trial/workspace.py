@@ -80,6 +80,7 @@ class Workspace:
         if rank and self._folder.is_local:
             return
         self.copy.collect(self._is_claimed)  # an earlier attempt was killed
+        (self.dir / own_files.REMOVED).unlink(missing_ok=True)
         if a.attempt > 1 and not self._folder.is_local:
             self._download()
         if a.set_aside or a.afresh:

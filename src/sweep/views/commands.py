@@ -58,7 +58,7 @@ def best(argv: Sequence[str]) -> int:
     if args.checkpoint or args.to:
         from sweep.views.model import copy_model, model_place
 
-        paths = [model_place(folder, state, trial) for trial in trials]
+        paths = [model_place(folder, trial) for trial in trials]
         for index, trial in enumerate(trials if args.to else ()):
             target = os.path.join(args.to, str(trial.number)) if len(trials) > 1 else args.to
             paths[index] = str(copy_model(folder, state, trial, target))

@@ -23,15 +23,13 @@ _CONFIGS = ("config.json", "adapter_config.json")
 _TOKENIZER = re.compile(r"token|vocab|merges|spiece|sentencepiece|processor_config|chat_template")
 
 
-def files_of(folder: Folder, state: SweepState, trial: Trial) -> str | None:
-    """Give the path or URL of the files that a trial wrote by itself, unless some were removed."""
-    keeps = trial.point in state.study.keepers(state.driver.keep_best) or not trial.finished
-    place = own_files.place(folder, trial.number) if keeps else None
-    return place and folder.uri(place)
+def files_of(folder: Folder, trial: Trial) -> str | None:
+    """Give the path or URL of the files that a trial wrote by itself."""
+    return (place := own_files.place(folder, trial.number)) and folder.uri(place)
 
 
-def model_place(folder: Folder, state: SweepState, trial: Trial) -> str:
-    if place := best_checkpoint(folder, trial) or files_of(folder, state, trial):
+def model_place(folder: Folder, trial: Trial) -> str:
+    if place := best_checkpoint(folder, trial) or files_of(folder, trial):
         return place
     raise SweepError(
         f"Trial {trial.number} has no checkpoint: its task saved none at its best step, it is not "
@@ -42,7 +40,6 @@ def model_place(folder: Folder, state: SweepState, trial: Trial) -> str:
 
 def copy_model(folder: Folder, state: SweepState, trial: Trial, to: str) -> Path:
     """Copy a trial's own files, and over them the checkpoint of its score."""
-    model_place(folder, state, trial)
     target = Folder(to)
     if target.list() or os.path.isfile(target.location):
         raise UsageError(f"{target} is not empty. Name a new folder, or empty that one.")

@@ -132,7 +132,7 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
         notes = lines.score_notes(state, best) + lines.baseline_notes(state, best)
         text += [f"  {note}" for note in notes]
         facts = {"final": lines.final_text(best), "checkpoint": best_checkpoint(folder, best)}
-        facts["files"] = files_of(folder, state, best)
+        facts["files"] = files_of(folder, best)
         text += [f"  {name}: {printable(fact)}" for name, fact in facts.items() if fact]
     text += lines.warning_lines(state)
 

@@ -30,7 +30,7 @@ def summary(folder: Folder, state: SweepState) -> str:
         facts["overrides"] = overrides_line(state, best)
         facts["command"] = command_text(state, best)
         facts["config"] = folder.uri(f"{trial_path(best.number)}/config.yaml")
-        files = files_of(folder, state, best) or ""
+        files = files_of(folder, best) or ""
         facts["checkpoint"] = best_checkpoint(folder, best) or ("" if files else "none kept")
         facts["files"] = files
     else:

@@ -10,7 +10,8 @@ from sweep.record.folder import Folder, trial_path
 from sweep.workdir.copy import FILES, WORK
 
 OUTPUT = ".output"  # in a trial's folder: names Hydra's output folder, where that is another
-OURS = re.compile(rf"checkpoints|{WORK}|\{OUTPUT}|config\.yaml|output\.log|rank-\d+\.log")
+REMOVED = "removed.log"  # there too: lists what `sweep.keep_best` has removed
+OURS = re.compile(rf"checkpoints|{WORK}|\{OUTPUT}|{REMOVED}|config\.yaml|output\.log|rank-\d+\.log")
 _LOG = re.compile(r"\.(log|out|err|wandb)$|tfevents|(^|/)\.hydra/")
 _TEXT = (".txt", ".csv", ".tsv", ".jsonl")  # may be logs too
 WEIGHTS = re.compile(r"\.(safetensors|ckpt|pth?|bin|h5|keras|onnx|msgpack|gguf)$")
@@ -27,11 +28,13 @@ def listed(folder: Folder, number: int) -> dict[str, int]:
 
 
 def place(folder: Folder, number: int) -> str | None:
-    """Name the folder with the trial's largest file that is no log, if it has one."""
+    """Name the folder with the trial's largest file that is no log, unless some were removed."""
     home = trial_path(number)
-    sizes = {path: size for path, size in listed(folder, number).items() if not is_log(path)}
+    sizes = {
+        path: size for path, size in listed(folder, number).items() if size and not is_log(path)
+    }
     sizes = {path: size for path, size in sizes.items() if not path.startswith(f"{home}/earlier-")}
-    if not sizes:
+    if not sizes or folder.exists(f"{home}/{REMOVED}"):
         return None
     largest = max(sizes, key=sizes.__getitem__)
     if largest.startswith(f"{home}/{FILES}/"):
@@ -42,9 +45,10 @@ def place(folder: Folder, number: int) -> str | None:
 
 
 def remove_large(folder: Folder, number: int) -> None:
-    for path, size in listed(folder, number).items():
-        if is_large(path, size):
-            folder.remove(path)
+    if large := [path for path, size in listed(folder, number).items() if is_large(path, size)]:
+        folder.write_bytes(f"{trial_path(number)}/{REMOVED}", os.fsencode("\n".join([*large, ""])))
+    for path in large:
+        folder.remove(path)
 
 
 def store_once(folder: Folder, number: int) -> None:
