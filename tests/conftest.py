@@ -19,7 +19,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # What no package supplies, by the words that name it in the reason for a skip.
 MAY_BE_ABSENT = (
     "CUDA",
-    "fanotify",
+    "../shared/programs",
     "../shared/data",
     "curves beside the repository",
     "KUBERAY_RAYJOB_CRD",

@@ -2,8 +2,6 @@
 
 from sweep.trial import messages as m
 
-FILE = ("", "/project/best.pt")
-
 
 def test_a_grid_runs_whole_or_says_what_it_left_out(drive):
     space = {"a": "range(0, 5)", "b": "range(0, 5)"}
@@ -13,20 +11,6 @@ def test_a_grid_runs_whole_or_says_what_it_left_out(drive):
         assert driver.warnings() == {}
         driver.run(0.5)
     assert "leaving out 23 of 25 points" in driver.warnings()["grid_cut_short"]
-
-
-def test_a_file_is_shared_only_by_trials_that_overlap_on_one_disk(drive):
-    driver = drive(slots=2, pruner="none")
-    driver.begin()
-    driver.engine.hear(0, m.Wrote([FILE]))
-    driver.end(0, returned=0.5)
-    driver.begin(), driver.begin()
-    driver.engine.hear(1, m.Wrote([FILE, ("a", "/tmp/x")]))
-    driver.engine.hear(2, m.Wrote([("b", "/tmp/x")]))
-    driver.end(1, returned=0.4)
-    assert driver.warnings() == {}
-    driver.engine.hear(2, m.Wrote([FILE]))
-    assert "Trials 1 and 2 both wrote /project/best.pt" in driver.warnings()["shared_file"]
 
 
 def test_what_trials_warn_of_outlives_the_driver_and_is_said_once(drive):

@@ -32,5 +32,5 @@ def test_each_patched_dependency_has_an_upper_bound():
     groups = [project["dependencies"], *project["optional-dependencies"].values()]
     declared = [Requirement(line) for group in groups for line in group]
     patched = [each for each in declared if each.name in named(0)]
-    assert named(0) - {each.name for each in patched} == {"lightning", "safetensors"}
+    assert named(0) - {each.name for each in patched} == {"datasets", "lightning", "safetensors"}
     assert [str(r) for r in patched if not {"<", "=="} & {s.operator for s in r.specifier}] == []

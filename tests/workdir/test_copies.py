@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -206,3 +208,27 @@ def test_under_launch_all_trials_share_the_folder(launch):
         "#!/bin/bash\necho >> n; echo loss $(wc -l < n)", "+x=1,2", "sweep.workdir=launch"
     )
     assert sorted(launch.scores.values()) == [1, 2] and (launch.root / "n").exists()
+
+
+STORES = """
+    import datasets, mlflow
+
+    def fit(cfg):
+        rows = datasets.load_dataset("text", data_files="corpus.txt", cache_dir=cfg.cache)
+        mlflow.log_text(str(cfg.x), "x.txt")
+        return rows["train"].num_rows * cfg.x / 10
+"""
+
+
+@pytest.mark.cluster
+def test_shared_stores_know_nothing_of_the_copies(launch):
+    import mlflow
+
+    launch.write({"corpus.txt": LARGE})
+    offline = "import os; os.environ['HF_HUB_OFFLINE'] = '1'\n"
+    arguments = "+x=1,2", f"+cache={launch.outside}", "sweep.concurrency=2"
+    launch.task(offline + dedent(STORES), *arguments)
+    assert launch.scores == {1: 0.1, 2: 0.2}
+    assert len(list(launch.outside.rglob("*.arrow"))) == 1
+    runs = mlflow.MlflowClient(f"sqlite:///{launch.root}/mlflow.db").search_runs(["0"])
+    assert sorted(Path(run.info.artifact_uri, "x.txt").read_text() for run in runs) == ["1", "2"]

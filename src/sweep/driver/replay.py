@@ -121,8 +121,7 @@ def _here(
         current, submit, job.settings.sweep.metric, other_metrics=objective.measured[1:]
     )
     session.smooths = objective.smooth == "auto"
-    if guard:
-        session.own_path, session.own_folder = guard.own_path, True
+    session.guard = guard
     command = bool(job.settings.sweep.command)
     session.source = "pattern" if job.settings.sweep.pattern else None
     if state.own_reports:

@@ -11,8 +11,8 @@ from sweep.integrations import lightning
 from sweep.trial.session import Precedence, active_session
 
 # By the library's module: the module here whose `apply` gets it on import, and the precedence of
-# its reports. Their source is that module's first name. `apply` runs once in a process.
-INTEGRATIONS = {
+# its reports, if any. Their source is that module's first name. `apply` runs once in a process.
+INTEGRATIONS: dict[str, tuple[str, Precedence | None]] = {
     "transformers.training_args": ("transformers.arguments", Precedence.TRAINER),
     "transformers.trainer": ("transformers.trainer", Precedence.TRAINER),
     "accelerate.accelerator": ("accelerate", Precedence.LOOP),
@@ -22,6 +22,9 @@ INTEGRATIONS = {
     "mlflow.tracking.client": ("trackers", Precedence.TRACKER),
     "torch.utils.tensorboard.writer": ("trackers", Precedence.TRACKER),
     "tensorboardX.writer": ("trackers", Precedence.TRACKER),
+    "datasets.data_files": ("stores", None),
+    "mlflow.utils.uri": ("stores", None),
+    "mlflow.store.tracking.sqlalchemy_store": ("stores", None),
 }
 
 
@@ -33,7 +36,7 @@ def install(scratch: Path | None = None, command: bool = False) -> None:
     """
     lightning.install(scratch)
     for library, (module, precedence) in INTEGRATIONS.items():
-        if session := active_session():
+        if precedence is not None and (session := active_session()):
             session.precedence[module.partition(".")[0]] = precedence
         if command or precedence != Precedence.TRACKER:
             register_post_import_hook(_apply, library)

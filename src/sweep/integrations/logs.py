@@ -17,7 +17,7 @@ from sweep.trial.session import Offer, Session, Write, active_session, current_t
 
 Method = Callable[..., Any]
 Row = tuple[Mapping[str, Any], Any]  # values by name, and the logger's own step
-Reader = Callable[[dict[str, Any]], Row]  # takes a call's arguments by name
+Reader = Callable[[dict[str, Any]], list[Row]]  # takes a call's arguments by name
 Filter = Callable[[dict[str, float]], bool]  # says whether a call's values count
 _POSITION = "position.json"
 
@@ -193,19 +193,25 @@ def recorder(
     `names` are those of its first parameters, where a decorator hides them.
     """
 
-    def wrapper(wrapped: Method, _: Any, args: Any, kwargs: Any) -> Any:
+    def wrapper(wrapped: Method, instance: Any, args: Any, kwargs: Any) -> Any:
         if not (logs := current_logs()) or (current_trial().rank and not every_rank):
             return wrapped(*args, **kwargs)
         given = signature(wrapped).bind(*args, **kwargs).arguments
-        with logs.recording(source, *read(given | dict(zip(names, args, strict=False)) | kwargs)):
-            return wrapped(*args, **kwargs)
+        given |= dict(zip(names, args, strict=False)) | kwargs | {"self": instance}
+        first, *later = read(given) or [({}, None)]
+        with logs.recording(source, *first):
+            result = wrapped(*args, **kwargs)
+        for row in later:
+            with logs.recording(source, *row):
+                pass
+        return result
 
     return wrapper
 
 
 def mapping_in(name: str) -> Reader:
     """Build a reader for a method that takes the values, under this name, and a `step`."""
-    return lambda given: (given.get(name, {}), given.get("step"))
+    return lambda given: [(given.get(name, {}), given.get("step"))]
 
 
 def numbers_in(values: Mapping[str, Any]) -> dict[str, float]:

@@ -90,8 +90,7 @@ class Reporting:
             flush=self.flush,
             source=assignment.source,
             scratch=workspace.own_files,
-            own_path=workspace.own_path,
-            own_folder=workspace.is_guarded,
+            guard=workspace.guard if workspace.is_guarded else None,
             goes_on=bool(workspace.earlier.times),
         )
 

@@ -7,11 +7,14 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sweep.trial.aggregate import Aggregate
 from sweep.trial.messages import OWN, DirectionHint, Summary
 from sweep.trial.meter import NAMES, Meter
+
+if TYPE_CHECKING:
+    from sweep.workdir.guard import Guard
 
 T = TypeVar("T")
 _SUMMARIES: dict[str, Summary] = {"min": "min", "max": "max"}
@@ -109,9 +112,7 @@ class Session:
     summaries: list[Mapping[str, Any]] = field(default_factory=list)  # that the task fills in
     advice: str = ""  # to give if the metric never comes
     scratch: Path | None = None  # a local folder, for files that are never changed
-    # Takes a key and its text, and gives the trial its own place if that is a path to write to.
-    own_path: Callable[[str, str], str] = lambda key, text: text
-    own_folder: bool = False  # it runs in a working copy
+    guard: "Guard | None" = None  # of its working copy
     goes_on: bool = False  # earlier attempts have left it files of its own
     other_metrics: tuple[str, ...] = ()  # of the sweep's further objectives and its constraints
     smooths: bool = True  # the values of single batches are averaged, under `sweep.smooth=auto`
@@ -138,6 +139,10 @@ class Session:
     def watched(self) -> set[str]:
         """The names that matter in what the task logs: `val_acc` too, for `val_acc.max`."""
         return set(filter(None, (*self.needed, self.awaited)))
+
+    def own_path(self, key: str, text: str) -> str:
+        """Give the trial its own place, if this key's text is a path that it writes to."""
+        return self.guard.own_path(key, text) if self.guard else text
 
     def part(self, kind: Callable[["Session"], T]) -> T:
         """Give an integration's state, which is made on first use."""

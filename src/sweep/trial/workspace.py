@@ -107,9 +107,6 @@ class Workspace:
         if guard or earlier:
             python_calls.watch(guard, on_read)
 
-    def own_path(self, key: str, text: str) -> str:
-        return self.guard.own_path(key, text) if self.is_guarded else text
-
     def note_output(self, output: Path) -> None:
         """Record Hydra's output folder, if it lies elsewhere in the sweep's."""
         if self._root in output.parents and not output.is_relative_to(self.dir.parent):

@@ -45,6 +45,10 @@ class WorkingCopy:
     def original(self, path: str) -> str:
         return path.removeprefix(self.root) or "/"
 
+    def holds(self, path: str) -> bool:
+        """Say whether a path really lies in the copy, and no link leads out."""
+        return is_below(os.path.realpath(path), self.root)
+
     def make(self, code: Code, launch: str, also_shared: list[str]) -> None:
         """Lay out the snapshot, whose launch folder is `launch` on this node."""
         self.snapshot = snapshot = code.snapshot.moved_to(os.path.realpath(launch))
@@ -102,7 +106,7 @@ class WorkingCopy:
         """Make a folder of the copy, and those above it, real ones."""
         if folder != self.root:
             self.make_folder(os.path.dirname(folder))
-            if os.path.islink(folder) and not is_below(os.path.realpath(folder), self.root):
+            if os.path.islink(folder) and not self.holds(folder):
                 self.detach(folder)
             os.makedirs(folder, exist_ok=True)
 

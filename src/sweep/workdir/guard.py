@@ -23,6 +23,7 @@ from sweep.workdir.snapshot import is_below
 Act = Literal["replace", "write", "change", "put", "remove", "mkdir", "link"]
 
 _SYSTEM = re.compile(r"/(proc|sys|run/(user|lock)|dev(?!/shm/[^/]+/))/")
+_A_COPY = re.compile(r"/trials/\d+/work/")
 _HARMLESS = re.compile(
     r"(?i)cache[^/]*$|caches?(?![a-z])|(^|[/._-])lock(file)?$|(^|/)\.?locks/|\.(log|pid)$"
     r"|-(journal|wal|shm)$|(^|/)(triton|torchinductor\w*|torch_extensions|ray|site-packages)/"
@@ -149,6 +150,8 @@ class Guard:
         return act == "mkdir"
 
     def _outside(self, act: Act, path: str) -> None:
+        if _A_COPY.match(path.removeprefix(self.sweep_dir)):  # a shared file has recorded its path
+            self._refuse(f"write {path}, in another trial's copy", path)
         if self._is_ours(path) or _SYSTEM.match(path):
             return
         owner, exists = self.claims.owner(path), os.path.lexists(path)

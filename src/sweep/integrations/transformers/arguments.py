@@ -19,7 +19,7 @@ def _settle(wrapped: Callable[..., None], arguments: Any, args: Any, kwargs: Any
         name_device()
         asked = Path(arguments.output_dir or "trainer_output").absolute()
         # Trainers that share a folder resume from each other's checkpoints, and rotate them away.
-        if not (session.own_folder or asked.is_relative_to(session.trial.dir)):
+        if not (session.guard or asked.is_relative_to(session.trial.dir)):
             arguments.output_dir = str(session.trial.dir / asked.name)
         if session.find_unused_parameters and arguments.ddp_find_unused_parameters is None:
             arguments.ddp_find_unused_parameters = True
