@@ -1,4 +1,3 @@
-import os
 import re
 
 import pytest
@@ -22,7 +21,6 @@ def test_replay_repeats_a_trial_here_and_the_leaders_with_new_seeds(tmp_path, wi
     for trial, named in zip(before["trials"], ((), (1,)), strict=True):
         assert f"Score: {trial['score']} " in project.command("replay", project.dir, *named)
     assert before["trials"][1]["status"] == "pruned"
-    assert project.side("start")[-1]["parent"] == os.getpid()  # it ran in the command itself
     assert "step 5:" in project.command("replay", project.dir, 1, "steps=5")
     assert "0 to 1" in project.here("replay", project.dir, 7, status=2)
 

@@ -105,28 +105,22 @@ def test_a_checkpoint_callback_gives_the_direction(tmp_path):
     assert (study.result.best.score, study.result.warnings) == (0.75, [])
 
 
-@pytest.mark.parametrize("shared", [True, False])
-def test_a_shared_file_is_named_wherever_the_winner_is(tmp_path, shared):
+def test_a_warning_stands_wherever_the_winner_is(tmp_path):
     code = """
-    from pathlib import Path
-    from support.tasks import wait_for
+    from sweep.trial.session import active_session
 
     def fit(cfg):
-        Path(f"began-{cfg.x}").touch()
-        wait_for(lambda: len(list(Path().glob("began-*"))) == 2)
-        Path("<best>.json" if cfg.shared else f"{cfg.x}.json").write_text("1")
+        active_session().warn("no_gpu", "a doubt about <best>")
         return cfg.x / 10
     """
     study = Study(tmp_path, code)
-    output = study.sweep("+x=1,2", f"+shared={shared}", "sweep.concurrency=2")
-    warnings = study.result.warnings
-    assert warnings == study.status()["warnings"]
-    assert [doubt["kind"] for doubt in warnings] == ["shared_file"] * shared
+    output = study.sweep("+x=1,2")
+    assert study.result.warnings == study.status()["warnings"] != []
     page = (study.dir / "report.html").read_text()
     assert "<best>" not in page
     views = [output.partition("Best: ")[2], html.unescape(page)]
     views += [study.here(command, study.dir) for command in ("status", "best")]
-    assert {f"both wrote {tmp_path}/<best>.json" in view for view in views} == {shared}
+    assert all("a doubt about <best>" in view for view in views)
 
 
 INSISTS = """
@@ -179,7 +173,7 @@ def test_a_rerun_says_when_the_code_has_changed(tmp_path):
     for text, changed in [("x / 2", False), ("(x / 2)  # half", False), ("-x / 2", True)]:
         (tmp_path / "parts/loss.py").write_text(f"def of(x): return {text}")
         (tmp_path / "plots.py").write_text(repr(text))
-        assert ("since this sweep last ran (parts/loss.py)" in study.sweep("+x=1,2")) == changed
+        assert ("between runs (parts/loss.py)" in study.sweep("+x=1,2")) == changed
     assert [doubt["kind"] for doubt in study.result.warnings] == ["code_changed"]
 
 

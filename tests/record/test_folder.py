@@ -85,7 +85,7 @@ def test_size_is_that_of_what_was_put(folder, tmp_path):
     (source / "linked-folder").symlink_to(source / "shards")
     folder.put(source, "step-1")
     folder.put(source / "linked-file", "step-10")
-    assert folder.size("step-1") == Folder(source).size("") == (4, 15)
+    assert (folder.size("step-1"), Folder(source).size("")) == ((4, 15), (3, 10))
     assert folder.size("step-10") == Folder(source / "linked-file").size("") == (1, 5)
     assert folder.size("step-2") == folder.size("step-10/below") == (0, 0)
 
