@@ -45,6 +45,20 @@ def test_secrets_and_ignored_files_are_not_stored_but_are_there(tmp_path):
     assert os.listdir(tmp_path / "trial") == []
 
 
+def test_a_private_file_is_not_stored(tmp_path):
+    tmp_path.chmod(0o755)
+    (tmp_path / "login.yaml").touch(0o600)
+    assert relative(frozen(tmp_path, {})[0].snapshot.files, tmp_path) == {"train.py"}
+
+
+def test_the_sweeps_own_folder_is_left_out_but_for_the_users_files_there(tmp_path):
+    files = dict.fromkeys(["exp/journal.jsonl", "exp/trials/0000/a", "exp/a.yaml"], "")
+    for named, stored in {"other": set(), "exp/a.yaml": {"exp/a.yaml"}}.items():
+        snapshot = frozen(tmp_path, files, sweep={"dir": "exp"}, file=named)[0].snapshot
+        assert relative(snapshot.files, tmp_path) == {"train.py", *stored}
+        assert str(tmp_path / "exp") not in snapshot.links
+
+
 def test_ignore_files_above_the_launch_folder_count(tmp_path):
     (tmp_path / ".git").mkdir()
     (tmp_path / ".gitignore").write_text("*.bin\nscratch/\n")

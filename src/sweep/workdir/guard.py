@@ -156,7 +156,8 @@ class Guard:
             return
         owner, exists = self.claims.owner(path), os.path.lexists(path)
         if self._is_free(path):
-            if owner is None and exists and act != "mkdir" and self._key_of(path):
+            named = self._key_of(path) or self.copy.snapshot.shares(path)
+            if named and owner is None and os.path.isfile(path):
                 self.claims.set(path, COMMON)  # so that a resume takes it for no input
         elif act == "change":
             if owner not in (self.trial, COMMON) and not os.path.isdir(path):

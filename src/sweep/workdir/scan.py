@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -26,6 +27,7 @@ _NEVER = {"__pycache__", ".ssh", ".aws", ".gnupg", ".kube"}
 _OF_A_SWEEP = (JOURNAL, FOLDER, "trials", "replays", "requests", "report.html", ".lock")
 _MARKERS = {".env", ".project-root"}  # that libraries look for in the folders above
 _OF_GIT = ("HEAD", "index")  # through a link, git refuses the one and rewrites the other
+_BY_OTHERS = stat.S_IRGRP | stat.S_IROTH
 _WORD = re.compile(r"[^\W\d]+")
 
 
@@ -49,8 +51,9 @@ class _Scan:
         self._sources = {Path(os.path.abspath(file)) for file in sources}
         ends = [launch / "_", *self._sources]
         ends += [Path(each) for each in patterns if each[0] == "/" and is_below(each, str(launch))]
+        own = Path(options.dir).resolve()  # which may hold files of the user's too
+        ends += [own / "_" for _, path in self._named if own in Path(path).parents and own.is_dir()]
         self._code = {folder for end in ends for folder in end.parents}
-        own = Path(options.dir).resolve()
         self._closed = {own / name for name in _OF_A_SWEEP} | {own}
         self._stored = {file: file.stat().st_size for file in self._sources if file.is_file()}
         self._bytes = self._entries = 0
@@ -70,6 +73,7 @@ class _Scan:
                 self._add_neighbours(folder, words)
         snapshot.shared += [e for e in snapshot.patterns if os.path.dirname(e) in snapshot.code]
         snapshot.shared = sorted(set(snapshot.shared))
+        snapshot.folders += snapshot.emptied
         snapshot.path = [str(root) for root in dict.fromkeys(path) if root in self._code]
         snapshot.reads_step = bool({"SWEEP_STEP", "SWEEP_CHECKPOINT"} & words)
         self._check_size()
@@ -146,7 +150,10 @@ class _Scan:
         return True
 
     def _store(self, file: Path) -> bool:
-        ignored, taken = self._ignored(file), file.stat().st_size
+        ignored, found = self._ignored(file), file.stat()
+        mode, taken = found.st_mode, found.st_size
+        if self._launch.stat().st_mode & _BY_OTHERS and not mode & _BY_OTHERS:
+            return False  # the user has made it private
         limit = min(MOST_BYTES, self._job.settings.cluster.max_code_size)
         if ignored or (ignored is None and (taken > SMALL or self._bytes + taken > limit)):
             return False

@@ -56,12 +56,15 @@ class Listener:
 
     def __init__(self) -> None:
         self._parents, self._childs = socket.socketpair()
+        if works := (descriptor := _syscall(_PIDFD_OPEN, os.getpid(), 0)) >= 0:
+            os.close(descriptor)
+        self._works = works  # a container may forbid what `wait` needs
 
     def join(self) -> None:
         """Submit this thread, and all that it starts, if the system allows that."""
         with self._parents, self._childs:
             # It stays open here too, so that a call waits if the parent dies, and does not fail.
-            if (descriptor := _install()) >= 0:
+            if self._works and (descriptor := _install()) >= 0:
                 socket.send_fds(self._childs, [b"."], [descriptor])
 
     def wait(self, pid: int, guard: Guard) -> int:
@@ -110,7 +113,7 @@ def _install() -> int:
 
 def _serve(descriptor: int, ended: int, guard: Guard) -> None:
     while ended not in select.select([descriptor, ended], [], [])[0]:
-        with suppress(FileNotFoundError):  # the caller has been killed
+        with suppress(FileNotFoundError):  # the caller has been killed or interrupted
             fcntl.ioctl(descriptor, _RECEIVE, request := bytearray(80))
             name, pid, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", request)
             error, done = 0, False
