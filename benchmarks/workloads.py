@@ -49,7 +49,7 @@ def stock_tune(folder: Path, cpus: int, gpus: int = 0) -> Iterator[tuple[str, An
     job = job_from_dict({"cluster": {"cpus": cpus, "gpus": gpus}}, HERE)
     with (
         environment({"PYTHONPATH": str(HERE)}),
-        connect(job.settings, home, job.launch_dir),
+        connect(job.settings, home),
         redirect_stdout(io.StringIO()),
     ):
         yield str(home / "side.jsonl"), tune.RunConfig(storage_path=str(home), verbose=0)

@@ -9,13 +9,12 @@ import pytest
 from support.cluster import local_cluster
 from support.project import TESTS, Project, python_path
 from sweep.cluster import checks
-from sweep.cluster.code import code_dir
 from sweep.cluster.connection import connect, on_node
 from sweep.cluster.embedded import environment
 from sweep.config.compose.build import job_from_dict
 from sweep.errors import UsageError
 from sweep.placement.model import Node
-from sweep.record.folder import Folder
+from sweep.workdir.scan import freeze
 
 pytestmark = pytest.mark.ray
 
@@ -56,9 +55,9 @@ def test_each_fault_names_its_node(cluster, tmp_path, monkeypatch):
         }
     )
     monkeypatch.setattr(checks, "LOW_DISK", 2**62)
-    with connect(job.settings, tmp_path / "logs", job.launch_dir) as joined:
+    with connect(job.settings, tmp_path / "logs") as joined:
         assert not joined.guesses_nodes
-        findings = checks.examine(job, joined.nodes(), thorough=True)
+        findings = checks.examine(job, joined.nodes(), freeze(job), thorough=True)
     shutil.rmtree(old_torch)
     with pytest.raises(UsageError) as caught:
         checks.raise_faults(findings)
@@ -78,20 +77,20 @@ def test_a_node_without_the_launch_folder_gets_the_code(cluster, tmp_path, monke
     config = {"task": "uninstalled.fit", "lab": "${oc.env:LAB_NAME}"}
     config |= {"cluster": {"address": cluster.address}, "sweep": {"dir": str(tmp_path / "out")}}
     job = job_from_dict(config, app)
-    with connect(job.settings, tmp_path / "logs", job.launch_dir, job.environment_names) as joined:
+    with connect(job.settings, tmp_path / "logs", job.environment_names) as joined:
+        code = freeze(job)
         shutil.rmtree(app)
-        node = cluster.node_ids[1]
-        assert Folder(on_node(node, code_dir, job.launch_dir)).exists("uninstalled.py")
-        assert on_node(node, os.getenv, "LAB_NAME") == "west"
-        checks.preflight(job, joined, joined.nodes(), print)
+        assert on_node(cluster.node_ids[1], os.getenv, "LAB_NAME") == "west"
+        findings = checks.examine(job, joined.nodes(), code, thorough=False)
+    assert {(f.probe.shipped, f.probe.task_tried, *f.faults) for f in findings} == {(True, True)}
 
 
 def test_a_node_that_has_died_since_it_was_listed_stops_nothing(cluster, tmp_path):
     config = {"task": "support.tasks.curve", "cluster": {"address": cluster.address}}
     job, notices = job_from_dict(config | {"sweep": {"dir": str(tmp_path / "out")}}, TESTS), []
-    with connect(job.settings, tmp_path / "logs", job.launch_dir) as joined:
+    with connect(job.settings, tmp_path / "logs") as joined:
         dead = Node("ab" * 28, "dead", 1, 0)
-        checks.preflight(job, joined, [*joined.nodes(), dead], notices.append)
+        checks.preflight(job, joined, [*joined.nodes(), dead], freeze(job), notices.append)
     assert "On dead: the node has left the cluster, and is not used." in notices
 
 
@@ -99,12 +98,10 @@ def test_a_connection_of_the_users_is_used_only_on_request_and_left_open(cluster
     with cluster.connected():
         with (
             pytest.raises(UsageError, match=r"cluster\.address=auto"),
-            connect(job_from_dict({}).settings, tmp_path, "."),
+            connect(job_from_dict({}).settings, tmp_path),
         ):
             pass
-        with connect(
-            job_from_dict({"cluster": {"address": "auto"}}).settings, tmp_path, "."
-        ) as joined:
+        with connect(job_from_dict({"cluster": {"address": "auto"}}).settings, tmp_path) as joined:
             pass
         assert len(joined.nodes()) == 2
 

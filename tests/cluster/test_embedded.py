@@ -37,7 +37,7 @@ for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
     signal.signal(number, note)
 before = dict(os.environ)
 settings = job_from_dict({"cluster": {"cpus": 3, "gpus": 2}}).settings
-with connect(settings, Path("logs"), ".") as cluster:
+with connect(settings, Path("logs")) as cluster:
     [node] = cluster.nodes()
     while sys.stdin.readline():
         facts = {"size": [node.cpus, node.gpus, cluster.logical_gpus, cluster.guesses_nodes]}

@@ -13,7 +13,7 @@ from sweep.errors import UsageError
 
 def refusal(address, folder):
     job = job_from_dict({"cluster": {"address": address}})
-    with pytest.raises(UsageError) as caught, connect(job.settings, folder, job.launch_dir):
+    with pytest.raises(UsageError) as caught, connect(job.settings, folder):
         pass
     return str(caught.value)
 
