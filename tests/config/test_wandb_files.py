@@ -54,7 +54,7 @@ def between(low, high, unit):
             "{distribution: q_uniform, min: 3, max: 21, q: 4}",
             lambda u: round(between(3, 21, u) / 4) * 4,
         ),
-        ("{distribution: q_uniform, min: 0, max: 3}", lambda u: float(round(3 * u))),
+        ("{distribution: q_uniform, min: 0, max: 3}", lambda u: round(3 * u)),
         (
             "{distribution: q_log_uniform, min: 0, max: 3, q: 2}",
             lambda u: round(math.exp(3 * u) / 2) * 2,
@@ -112,7 +112,7 @@ def test_macros_expand_as_the_agents_do(read, monkeypatch):
     words = ["env", "interpreter", "program", "envvar:DATA", "args_no_boolean_flags", "args_json"]
     words += ["args_no_hyphens", "args_json_file", "args_no_equals", "args_append_hydra"]
     job = read("command:\n" + "".join(f"  - ${{{word}}}\n" for word in words) + "  - 7")
-    line = command.command_line(job.settings.sweep, {"a": True, "b": False}, "file")
+    line = command.command_line(job.settings.sweep, {"a": True, "b": False}, "file").argv
     assert line == [
         *(sys.executable, "train.py", "a b", "--a", '{"a": true, "b": false}', "a=True", "b=False"),
         *("file", "--a", "True", "--b", "False", "+a=True", "+b=False", "7"),
@@ -127,18 +127,38 @@ def test_macros_expand_as_the_agents_do(read, monkeypatch):
         ("command: ['${arg}']", {}, "${arg} is no macro"),
         ("early_terminate: {type: hyperband, max_iter: 9}", {}, "needs min_iter, or s"),
         ("", {"start": "program: a.py\nmethod: custom\n"}, "must be bayes, random or grid"),
-        ("", {"start": "program: a.py\nmethod: grid\n"}, "metric.name is not set"),
+        ("", {"start": "program: a.py\nmethod: bayes\n"}, "metric.name is not set"),
         ("", {"parameter": "[1, 2]"}, "Write it as  values: [1, 2]"),
         ("", {"parameter": "{distribution: loguniform, min: 1, max: 2}"}, "mean log_uniform?"),
         ("", {"parameter": "{min: 1, max: 9, q: 2}"}, "int_uniform has no q"),
         ("", {"parameter": "{min: 2, max: 1}"}, "min must be less than max"),
         ("", {"parameter": "{distribution: log_uniform, min: 1, max: 1e4}"}, "log_uniform_values"),
+        ("", {"parameter": "{distribution: log_uniform, min: 2e-4, max: 2e-3}"}, "m_values"),
+        ("", {"parameter": "{distribution: q_log_uniform, min: 16, max: 256}"}, "q_log_uniform_v"),
+        ("", {"start": "method: grid\n"}, "end with a command"),
     ],
 )
 def test_a_fault_is_named(read, text, options, told):
     with pytest.raises(UsageError) as caught:
         read(text, **options)
     assert told in str(caught.value)
+
+
+def test_whole_numbers_are_integers(read):
+    values = read(parameter="{values: [1e4, 0.5, [2.0]]}").space.dimensions["p"].values
+    job = read(parameter="{distribution: q_uniform, min: 0, max: 2, q: 0.5}")
+    assert (
+        repr([values, command.point_of(job, {"p": 1.0}, None)]) == "[(10000, 0.5, [2]), {'p': 1}]"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("", ["--p=1"]), ("command: [a, '${program}', '${args_json}']", ['{"p": 1}'])],
+)
+def test_a_typed_command_stands_in_for_the_program(read, text, words):
+    job = read(text, "--", "python", "b.py", start=START.partition("\n")[2])
+    assert command.command_line(job.settings.sweep, {"p": 1}, "").argv == ["python", "b.py", *words]
 
 
 def test_what_is_not_honoured_is_named(read, capsys):
@@ -185,3 +205,29 @@ def test_a_script_finds_its_point_over_its_defaults_and_sends_nothing(tmp_path, 
     assert (seen["config"], seen["disabled"]) == (point | {"epochs": 2}, True)
     assert seen["argv"] == ["--data.fold=1", "--lr=0.1", "--mode=${HOME}", "--opt={'beta': 0.9}"]
     assert "2/2 trials" in project.here("resume", "out")
+
+
+AGENT = """
+import os, wandb
+def train():
+    run = wandb.init()
+    open(os.path.join(run.dir, "model.txt"), "w").close()
+    artifact = wandb.use_artifact("data:v1")
+    if run.config.p == 2:
+        artifact.download()
+    wandb.log({"loss": 1})
+wandb.agent(wandb.sweep({}), function=train, count=9)
+"""
+
+
+@pytest.mark.slow
+def test_a_grid_without_a_metric_runs_an_agents_function_and_has_no_winner(tmp_path, without_ray):
+    project = Project(tmp_path)
+    (tmp_path / "sweep.yaml").write_text("method: grid\nparameters: {p: {values: [1, 2]}}")
+    (tmp_path / "train.py").write_text(AGENT)
+    options = "sweep.dir=out", "sweep.concurrency=1", "sweep.first_points=[{p:1}]"
+    project.here("--wandb", "sweep.yaml", *options, "--", sys.executable, "train.py")
+    status = project.status()
+    assert (project.statuses(), status["best"]) == (["completed", "failed"], None)
+    assert "needs W&B's server" in status["trials"][1]["cause"]
+    assert len(list(project.dir.glob("trials/0000/wandb/*/files/model.txt"))) == 1

@@ -5,6 +5,7 @@ from statistics import fmean, stdev
 import pytest
 
 from sweep.engine.review import review
+from sweep.errors import Question
 
 FOLDS = {"repeats": 5, "repeat_key": "fold"}
 HARDNESS = [3.0, -1.0, 0.0, 2.0, -4.0]
@@ -89,10 +90,30 @@ def test_a_steady_lead_on_unequal_folds_is_no_luck(drive):
     assert driver.state.best.params == {"x": 0.1} and "runner_up" not in doubts(driver)
 
 
-def test_repeats_that_are_all_alike_are_doubted(drive):
-    driver = drive(pruner="none", sweep={"repeats": 2, "trials": 2})
-    driver.sweep(lambda params: [params["x"]])
-    assert "the seed may have no effect" in doubts(driver)["repeats_alike"]
+@pytest.mark.parametrize(
+    ("options", "loss", "trials", "told"),
+    [
+        ({"repeats": 2}, lambda params: params["x"], 2, "the seed has no effect"),
+        ({"repeats": 2}, lambda params: 0.5, 4, "the seed has no effect"),  # maybe by chance
+        (FOLDS, lambda params: params["x"], 5, "fold has no effect"),
+        (FOLDS | {"seeds": 2}, lambda params: folded(params)[0], 10, "the seed has no effect"),
+    ],
+)
+def test_identical_repeats_stop_the_sweep_until_allowed(drive, options, loss, trials, told):
+    driver = drive(pruner="none", x=None, fold=0, sweep=options | {"trials": 3})
+    with pytest.raises(Question, match=told):
+        driver.sweep(lambda params: [loss(params)])
+    assert len(driver.state.trials) == trials
+    (driver := drive.answer("sweep.equal_repeats=true")).sweep(lambda params: [loss(params)])
+    assert len(driver.state.study.members) == 3
+
+
+def test_a_tie_is_chance_where_other_repeats_differ(drive):
+    driver = drive(pruner="none", sweep={"repeats": 2, "trials": 3})
+    for loss in 0.5, 0.5, 0.3, 0.4, 0.123456, 0.123456:
+        driver.run(loss)
+    driver.engine.conclude()
+    assert driver.state.best.number == 4
 
 
 @pytest.mark.parametrize("cut", [1, 4, 9, 15])

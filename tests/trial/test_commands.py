@@ -112,7 +112,7 @@ parser.add_argument("--batch-size", type=int)
 parser.add_argument("--mode")
 parser.add_argument("--text")
 parser.add_argument("--fixed")
-parser.add_argument("--none", default="unset")
+parser.add_argument("--none")
 parser.add_argument("--sizes", type=float, nargs="+")
 parser.add_argument("--switch", action="store_true")
 parser.add_argument("--either", action=argparse.BooleanOptionalAction, default=True)
@@ -131,7 +131,7 @@ def test_argparse_gets_each_kind_of_value(tmp_path, without_ray, style):
     values += ["+sizes=[1,-2e-7]", "+switch=true,false", f"sweep.args={style}"]
     command = [sys.executable, "train.py", "--fixed", "${HOME} --help"]
     project = sweep(tmp_path, OPTIONS, *values, *same, command=command)
-    fixed = {"batch_size": 8, "mode": "fast", "text": text, "none": "unset", "x": -1e-5}
+    fixed = {"batch_size": 8, "mode": "fast", "text": text, "none": None, "x": -1e-5}
     fixed |= {"sizes": [1, -2e-7], "fixed": "${HOME} --help"}
     given = sorted((line["given"] for line in project.side("seen")), key=lambda g: g["switch"])
     flags = ("switch", "either", "typed", "worded")
@@ -223,6 +223,8 @@ def test_a_command_without_a_score_is_explained(tmp_path, without_ray, script, a
         (["task=a.b", "--", "true"], "Both task=a.b and a command"),
         (["sweep.pattern=loss", "--", "true"], "with the score in brackets"),
         (["sweep.pattern=loss(", "--", "true"], "missing )"),
+        (["--", "accelerate", "launch", "--gpu_ids=0", "a.py"], "Drop --gpu_ids"),
+        (["--", "echo", "${sweep:dir}"], "There are ${sweep:trial}"),
         (["mode=torch_trainer", "--", "torchrun", "a.py"], "starts the ranks itself"),
     ],
 )

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from sweep.config.settings.schema import Settings, SweepSettings
 from sweep.errors import UsageError
 from sweep.trial import blind_torch, environment
 from sweep.trial.messages import RankLocation
@@ -38,8 +39,9 @@ def import_torch(tmp_path, monkeypatch):
     sys.modules.pop(name, None)
 
 
-def claim(ids=("7",), warn=None, **changes):
+def claim(ids=("7",), warn=None, command=None, **changes):
     work = {"mode": "single", "cpus": 1, "gpus": 1, "logical_gpus": False, "interface": None}
+    work["job"] = SimpleNamespace(settings=Settings(sweep=SweepSettings(command=command)))
     location = RankLocation("node", list(ids))
     return environment.claim_device(SimpleNamespace(**work | changes), location, warn)
 
@@ -48,6 +50,11 @@ def test_the_gpu_is_taken_when_torch_is_imported_whatever_the_script_has_named(i
     assert claim(gpus=0.5) == "cuda:1"
     os.environ[CUDA] = "0,1"
     assert import_torch().calls == ["7", (0.5, 1)]
+
+
+def test_the_rank_of_a_command_leaves_the_gpu_to_the_process_that_trains(import_torch):
+    assert claim(gpus=0.5, command=["torchrun"]) == "cuda:1"
+    assert import_torch().calls == []
 
 
 def test_a_blind_torch_is_refused_only_once_the_task_imports_it(import_torch):

@@ -7,11 +7,13 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
-from sweep.config import tree
-from sweep.config.job import Job
+from sweep.config import tree, trial_values
+from sweep.config.arguments import Argument, as_text, plain_words
+from sweep.config.job import PLACEHOLDER, Job
+from sweep.config.launchers import gpu_option, launcher
+from sweep.config.launchers import python_target as python_target
 from sweep.config.overrides import read_line, spell
 from sweep.config.settings.keys import ROOTS
 from sweep.config.settings.schema import SweepSettings
@@ -21,23 +23,36 @@ OURS = (*ROOTS, "space", "hydra", "defaults", "experiment")
 Point = Mapping[str, Any]
 
 
+class CommandLine(NamedTuple):
+    argv: list[str]
+    arguments: list[Argument]  # that the script's parser may want in another form
+
+
 def faults(job: Job) -> Iterator[str]:
     """Say why the command cannot run here."""
     argv, settings = job.settings.sweep.command or [], job.settings
     if settings.task and job.native:
         yield f"Both task={settings.task} and a command are set. Drop one, as with task=null."
     program = sys.executable if argv[0] == "${interpreter}" else argv[0]
-    if not shutil.which(program, path=search_path()):
+    for name in _placeholders(job.settings.sweep):
+        if name.startswith("sweep:"):
+            trial_values.value(name.removeprefix("sweep:"))
+    if "${" not in program and not shutil.which(program, path=search_path()):
         there = os.path.isfile(program)
         fix = f"Run it as `python {program}`, or as ./{program} after chmod +x." if there else ""
         yield f"The command starts with {program}, which is no program on PATH. {fix}".strip()
     target = python_target([program, *argv[1:]])
-    if target and not target[1] and not os.path.exists(target[0]):
+    if target and not target[1] and "${" not in target[0] and not os.path.exists(target[0]):
         yield f"The command runs {target[0]}, which is not in {os.getcwd()}."
     if launcher(argv) and settings.mode != "single":
         yield (
             f"{launcher(argv)} starts the ranks itself, and so does mode=torch_trainer.\n"
             "Give the launcher a trial's GPUs:  mode=single resources.workers=1 resources.gpus=2"
+        )
+    if option := gpu_option(argv):
+        yield (
+            f"{launcher(argv)} would pick GPUs by {option}, the same ones for every trial.\n"
+            f"Drop {option}, and give each trial its number of GPUs:  resources.gpus=2"
         )
 
 
@@ -62,41 +77,13 @@ def search_path() -> str:
     return os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
 
 
-def python_target(argv: Sequence[str]) -> tuple[str, bool, list[str]] | None:
-    """For `python SCRIPT` or `python -m MODULE`: that, whether it is a module, and the rest."""
-    if not re.fullmatch(r"python[\d.]*|\$\{interpreter\}", os.path.basename(argv[0])):
-        return None
-    match [*argv[2:]] if argv[1:2] == ["-u"] else [*argv[1:]]:
-        case ["-m", module, *rest]:
-            return module, True, rest
-        case [script, *rest] if not script.startswith("-"):
-            return script, False, rest
-    return None
-
-
-def launcher(argv: Sequence[str]) -> str | None:
-    """Name the program, if it starts a script's ranks."""
-    name = target[0] if (target := python_target(argv)) else os.path.basename(argv[0])
-    if name == "accelerate":
-        return name if "launch" in argv else None
-    return name if name.startswith(("torchrun", "torch.distributed.", "deepspeed")) else None
-
-
 def point_of(job: Job, params: Point, cfg: Any) -> dict[str, Any]:
     """Give what a trial's command gets, by the names that it knows: the point, then overrides."""
-    from omegaconf import OmegaConf
-
     point: dict[str, Any] = {}
     for key in _passed(job, params):
-        plain = key in params and key not in job.pinned and "${" not in str(params[key])
-        value = params[key] if plain else OmegaConf.select(cfg, key)
-        if OmegaConf.is_config(value):
-            value = OmegaConf.to_container(value, resolve=True)
+        value = _value(job, params, cfg, key)
         holder, (root, *parts) = point, key.split(".")
-        node, name = (
-            job.config.get(root),
-            root[:-1] if root[:-1] in OURS and root[-1] == "_" else root,
-        )
+        node, name = job.config.get(root), _known_as(root)
         # A W&B file's nested parameters are mappings in the config. Its dotted names are not.
         while job.settings.sweep.args == "wandb" and parts and isinstance(node, dict):
             holder, node, name = holder.setdefault(name, {}), node.get(parts[0]), parts.pop(0)
@@ -111,22 +98,102 @@ def _passed(job: Job, swept: Point) -> list[str]:
     return list(dict.fromkeys([*swept, *typed]))
 
 
-def command_line(options: SweepSettings, point: Point, json_file: str) -> list[str]:
-    argv = list(options.command or ())
-    if options.args == "wandb":
-        macros = wandb_macros(point, json_file)
-        return [word for each in argv for word in macros.get(each, [each])]
-    for key, value in point.items():
+def _value(job: Job, params: Point, cfg: Any, key: str) -> Any:
+    from omegaconf import OmegaConf
+
+    plain = key in params and key not in job.pinned and "${" not in str(params[key])
+    value = params[key] if plain else OmegaConf.select(cfg, key)
+    if OmegaConf.is_config(value):
+        value = OmegaConf.to_container(value, resolve=True)
+    return as_from_wandb(value) if job.settings.sweep.args == "wandb" else value
+
+
+def _known_as(key: str) -> str:
+    root, dot, rest = key.partition(".")
+    return f"{root[:-1]}{dot}{rest}" if root[:-1] in OURS and root[-1] == "_" else key
+
+
+def _placeholders(options: SweepSettings) -> list[str]:
+    return [name for word in options.command or () for name in PLACEHOLDER.findall(word)]
+
+
+def trial_line(job: Job, params: Point, cfg: Any, json_file: str) -> CommandLine:
+    """Write the command of the trial that `trial_values` names."""
+    options, placed = job.settings.sweep, {}
+    for name in _placeholders(options):  # any other is left for a shell
+        if name.startswith("sweep:"):
+            placed[name] = trial_values.value(name.removeprefix("sweep:"))
+        elif name in params or tree.lookup(job.config, name) is not tree.ABSENT:
+            placed[name] = _value(job, params, cfg, name)
+        elif name in job.spec:  # switched off by `when:`
+            placed[name] = tree.ABSENT
+    point = point_of(job, params, cfg)
+    argv, arguments = command_line(options, point, json_file, placed)
+    varies_seed = options.seeds or (options.repeats > 1 and not options.repeat_key)
+    has_seed = "seed" in point or "${sweep:seed}" in str([options.command, job.config])
+    if varies_seed and not has_seed:
+        arguments.append(Argument("seed", trial_values.value("seed"), [], optional=True))
+    return CommandLine(argv, arguments)
+
+
+def command_line(
+    options: SweepSettings, point: Point, json_file: str, placed: Point | None = None
+) -> CommandLine:
+    """Fill in the values that are `placed`, and add the rest of the point."""
+    placed, is_wandb = placed or {}, options.args == "wandb"
+    macros, line = wandb_macros({}, "") if is_wandb else {}, CommandLine([], [])
+    rest = {key: value for key, value in point.items() if key not in map(_known_as, placed)}
+    for word in options.command or ():
+        if word not in macros:
+            _place(line, word, placed, options.args == "hydra")
+            continue
+        line.argv.extend(wandb_macros(rest, json_file)[word])
+        if word in ("${args}", "${args_no_equals}"):
+            for key, value in rest.items():
+                if value is not None:  # the script may well read that from `wandb.config`
+                    words = wandb_macros({key: value}, "")[word]
+                    line.arguments.append(Argument(key, value, words))
+    is_direct = bool(python_target(line.argv) or launcher(line.argv))
+    for key, value in rest.items():
         if options.args == "hydra":
-            argv.append(f"{key}={tree.literal(spell(value))}")
-        elif options.args != "none":
-            argv += _flag(f"--{key}", value, options.args == "spaced")
-    return argv
+            line.argv.append(f"{key}={_for_hydra(value)}")
+        elif options.args in ("flags", "spaced"):
+            words = plain_words(key, value, options.args == "spaced", options.switches)
+            line.argv.extend(words)
+            if not (options.switches and value is None):
+                line.arguments.append(Argument(key, value, words, options.switches, is_direct))
+    return line
 
 
-def booleans(options: SweepSettings, point: Point) -> dict[str, bool]:
-    flags = options.args in ("flags", "spaced")
-    return {f"--{key}": value for key, value in point.items() if flags and type(value) is bool}
+def _place(line: CommandLine, word: str, placed: Point, hydra: bool) -> None:
+    """Add a word of the command, with its placeholders filled in."""
+    option, _, last = word.rpartition("=")
+    whole = (found := PLACEHOLDER.fullmatch(last)) and found[1] in placed
+    spaced = bool(whole and not option and line.argv and re.fullmatch(r"--[^=]+", line.argv[-1]))
+    if any(placed.get(name) is tree.ABSENT for name in PLACEHOLDER.findall(word)):
+        del line.argv[len(line.argv) - spaced :]
+        return
+    text = _for_hydra if hydra and whole and option[:1] not in ("", "-") else as_text
+    filled = PLACEHOLDER.sub(lambda m: text(placed[m[1]]) if m[1] in placed else m[0], word)
+    words = [line.argv[-1], filled] if spaced else [filled]
+    option = words[0] if spaced else option
+    line.argv.append(filled)
+    if found and whole and re.fullmatch(r"--[\w.-]+", option):
+        line.arguments.append(Argument(option[2:], placed[found[1]], words))
+
+
+def _for_hydra(value: Any) -> str:
+    return tree.literal(spell(value))
+
+
+def as_from_wandb(value: Any) -> Any:
+    """Turn whole numbers into integers, as W&B's server does."""
+    if isinstance(value, dict):
+        return {key: as_from_wandb(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(as_from_wandb, value))
+    whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e21
+    return int(value) if whole else value
 
 
 def wandb_macros(point: Point, json_file: str) -> dict[str, list[str]]:
@@ -152,19 +219,3 @@ def wandb_macros(point: Point, json_file: str) -> dict[str, list[str]]:
 
 def shown(argv: Sequence[str]) -> str:
     return shlex.join(argv).replace("\n", "\\n")
-
-
-def _flag(option: str, value: Any, spaced: bool) -> list[str]:
-    if value is None or isinstance(value, bool):
-        return [option] if value else []
-    if isinstance(value, list):
-        return [option, *map(_word, value)]
-    # argparse takes a word that starts with a hyphen for an option, unless it is a plain number.
-    hyphened = isinstance(value, str) and value.startswith("-")
-    return [option, _word(value)] if spaced and not hyphened else [f"{option}={_word(value)}"]
-
-
-def _word(value: Any) -> str:
-    if isinstance(value, float) and value < 0:
-        return format(Decimal(repr(value)), "f")
-    return json.dumps(value) if isinstance(value, dict | list) else str(value)

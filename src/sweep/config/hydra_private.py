@@ -37,7 +37,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.basecontainer import BaseContainer
 
 from sweep import patching
-from sweep.config import files, limits
+from sweep.config import files, limits, trial_values
 from sweep.config.overrides import Line
 from sweep.config.snapshot import ConfigSnapshot
 from sweep.config.tree import Tree, plain
@@ -46,9 +46,9 @@ from sweep.errors import UsageError
 # Takes a config's name and its {"package", "config"}, and may change them.
 Adapt = Callable[[str, Tree], None]
 
-# The resolvers that Hydra registers in each process.
+# The resolvers that each process registers for itself.
 _HYDRAS_RESOLVERS = (
-    *("now", "hydra", "python_version"),
+    *("now", "hydra", "python_version", "sweep"),
     *("hydra_override_dirname", "hydra_deprecated_override_dirname"),
 )
 
@@ -333,8 +333,10 @@ def job_return(value: Any, failed: bool, **fields: Any) -> Any:
 
 
 def register_resolvers() -> None:
-    """Register Hydra's own resolvers, such as ${now:...}."""
+    """Register Hydra's own resolvers, such as ${now:...}, and ${sweep:...}."""
     utils.setup_globals()
+    if not OmegaConf.has_resolver("sweep"):
+        OmegaConf.register_new_resolver("sweep", trial_values.value)
 
 
 def user_resolvers() -> dict[str, Any]:

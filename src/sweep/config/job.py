@@ -25,6 +25,7 @@ _AS_YAML = {"raw_settings": "own", "spec": "spec", "config": "config", "snapshot
 PRUNER_OPTIONS = ("pruner.grace", "pruner.factor", "pruner.max_steps", "pruner.pause", "pruner.by")
 # Settings whose default yields to what else is known, or to the default that a sweep began with.
 INFERRED = ("sweep.trials", "sweep.metric", "sweep.ties", "sweep.on_nan", *PRUNER_OPTIONS)
+PLACEHOLDER = re.compile(r"(?<!\\)\$\{((?:sweep:)?[\w.-]+)\}")  # of a value in a command
 _EPOCHS = ("trainer.max_epochs", "max_epochs", "epochs")
 _CADENCE = ("val_check_interval", "check_val_every_n_epoch")
 
@@ -174,6 +175,18 @@ class Job:
         )
         return replace(settings, sweep=sweep)
 
+    def _left_for_trials(self, command: Any) -> Any:
+        """Escape the placeholders of a command whose values may differ between trials."""
+
+        def escaped(found: re.Match[str]) -> str:
+            own, linked = found[1].startswith("sweep:"), tree.lookup(self.config, found[1])
+            linked = PLACEHOLDER.search(str(linked))
+            return tree.literal(found[0]) if own or linked or self._varies(found[1]) else found[0]
+
+        if isinstance(command, list):
+            return list(map(self._left_for_trials, command))
+        return PLACEHOLDER.sub(escaped, command) if isinstance(command, str) else command
+
     def _resolve(self, written: Tree, faults: list[str]) -> Tree:
         from omegaconf import OmegaConf
 
@@ -181,12 +194,14 @@ class Job:
         from sweep.config.resolve import resolve_all
 
         register_resolvers()
+        if isinstance(command := tree.lookup(written, "sweep.command"), str | list):
+            tree.assign(written, "sweep.command", self._left_for_trials(command))
         if self.native:
             node = OmegaConf.create(self.whole_config | written)
         else:
             node = OmegaConf.create(self.config | {"hydra": {"sweeper": written}}).hydra.sweeper
         for key, value in tree.leaves(written):
-            for name in re.findall(r"\$\{([\w.]+)\}", str(value)):
+            for name in PLACEHOLDER.findall(str(value)):
                 if name in self.spec:
                     faults.append(
                         f"{key} is {value}, but {name} is swept, and a setting is the same for "

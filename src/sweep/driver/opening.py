@@ -29,7 +29,8 @@ def opening_events(
         retried = resuming.retries(
             state, folder, options.retry_failed, now, changed, options.score != "auto"
         )
-        changes = resuming.changes(state, job, now) + resuming.confirmation(state, job, now)
+        changes = resuming.changes(state, job, folder, now)
+        changes += resuming.confirmation(state, job, now)
         return changes + revived + retried
     events: list[ev.Event] = []
     if options.warm_start:

@@ -100,6 +100,8 @@ class Endings:
         done = completion(
             whole, outcome.returned, outcome.final, now, recorder.journal.folder.exists
         )
+        if self._options.unranked and done.status == "failed":
+            done, self._health.scored = done._replace(status="completed", reason=None), True
         cause, reason = done.cause or outcome.cause, done.reason or reason
         ended = ev.TrialEnded(trial.number, done.status, cause, done.returned, done.final, time=now)
         ended.reason, ended.final_steps = reason, outcome.final_steps

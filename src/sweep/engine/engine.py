@@ -11,6 +11,7 @@ from sweep.engine.endings import Endings
 from sweep.engine.measures import check_names, why_no_winner
 from sweep.engine.memory import Memory
 from sweep.engine.pausing import Pausing
+from sweep.engine.ports import Ports
 from sweep.engine.recorder import Clocks, Observer, Recorder
 from sweep.engine.settling import Settling
 from sweep.engine.timeouts import Timeouts, longest_gap
@@ -60,6 +61,7 @@ class Engine:
         self._assignments = Assignments(job, journal.folder, state, logical_gpus, warnings.warn)
         self._timeouts = Timeouts(options, longest_gap(state))
         self._memory = Memory(self.awake, self._now)
+        self._ports = Ports(self.awake)
         self._health = health = Health(state, options.max_initial_failures, options.retries)
         self._settling = Settling(job, recorder)
         self._endings = Endings(job, recorder, health, warnings, self._settling)
@@ -130,7 +132,7 @@ class Engine:
             self._record(ev.Checked(state.unchecked, time=now))
         self._pausing.shelve()
         self._settling.concluded()
-        if state.best is None:
+        if state.best is None and not self._options.unranked:
             check_names(self._job, state)
             raise why_no_winner(state)
 
@@ -279,7 +281,9 @@ class Engine:
                 run.reported, self._health.checking = True, False
                 self._health.note_check(run.assignment.number, None)
                 self._check(run.suspects)
-            elif outcome and not self._is_excused(m.PROBE, outcome):
+            elif outcome and not (
+                self._is_excused(m.PROBE, outcome) or self._waits_for_port(run, outcome)
+            ):
                 self._endings.stop_if_fatal(run, outcome)
                 self._health.note_check(run.assignment.number, outcome)
                 if self._health.broken(self._runs) and len(self._runs) > 1:
@@ -329,6 +333,10 @@ class Engine:
             return
         if _gave_a_result(outcome):
             self._note_working(run)
+        if self._waits_for_port(run, outcome):
+            return self.observer.notice(
+                f"Trial {trial.number} found its port taken. It runs again when a neighbour ends."
+            )
         if outcome.kind == "killed_for_memory":
             if self._is_excused(trial.number, outcome):
                 return self.observer.notice(
@@ -343,6 +351,11 @@ class Engine:
         self._endings.settle(run, trial, outcome)
         self._review_ending(trial)
 
+    def _waits_for_port(self, run: Attempt, outcome: m.Outcome) -> bool:
+        if waits := self._ports.is_neighbours_fault(run, outcome, self._runs.values()):
+            self._memory.most_trials = max(1, self._ports.holders(self._runs.values()))
+        return waits
+
     def _is_excused(self, victim: int | None, outcome: m.Outcome) -> bool:
         others = len(self._runs.keys() - {victim})
         return outcome.kind == "killed_for_memory" and self._memory.excuses(victim, others)
@@ -350,6 +363,7 @@ class Engine:
     def _release(self, run: Attempt) -> None:
         key = run.assignment.key
         del self._runs[key]
+        self._ports.released(run)
         if run.assignment.probe:
             self._health.checking = False
             return self._memory.released(key, finished=False)

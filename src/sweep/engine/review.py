@@ -14,7 +14,6 @@ def review(job: Job, state: SweepState, now: float) -> list[Reviewed]:
     found = {"grid_cut_short": _grid(job, state)}
     if (best := state.best) and state.objective.repeats > 1:
         found["runner_up"] = _runner_up(job, state, best.point)
-        found["repeats_alike"] = _alike(job, state)
     warnings = [Caveat(kind=kind, text=text) for kind, texts in found.items() for text in texts]
     return [] if warnings == state.reviewed else [Reviewed(warnings, time=now)]
 
@@ -34,15 +33,6 @@ def _runner_up(job: Job, state: SweepState, best: int) -> Iterator[str]:
             f"The runner-up, trial {number}, cannot be told from the winner: over "
             f"{len(rivals[number])} of its repeats they differ by {abs(gaps[number]):.2g}, which "
             "is within the noise. A resume with more repeats may settle it."
-        )
-
-
-def _alike(job: Job, state: SweepState) -> Iterator[str]:
-    if not any(point.error for point in state.study.points()):
-        key, setting = job.settings.sweep.repeat_key, job.setting_name("sweep.repeat_key")
-        yield (
-            f"All repeats of a point gave the same score, so {key or 'the seed'} may have no "
-            f"effect on the task. Name the key that it does read in {setting}, in a new sweep."
         )
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from sweep.config.job import Job
 from sweep.config.settings import Direction
+from sweep.engine.equal_repeats import EqualRepeats
 from sweep.engine.recorder import Recorder
 from sweep.errors import Question
 from sweep.record import events as ev
@@ -25,6 +26,7 @@ class Settling:
 
     def __init__(self, job: Job, recorder: Recorder) -> None:
         self._job, self._recorder, self._state = job, recorder, recorder.journal.state
+        self._repeats = EqualRepeats(job, self._state)
 
     def opened(self) -> None:
         """Take up a trial that completed just before its driver stopped."""
@@ -46,7 +48,7 @@ class Settling:
 
     def completed(self, trial: Trial, hints: Collection[DirectionHint]) -> None:
         state, returned = self._state, trial.returned
-        if trial.reason not in (None, "step_limit"):
+        if trial.reason not in (None, "step_limit") or self._job.settings.sweep.unranked:
             return
         with self._asking():
             if state.objective.from_return:
@@ -57,6 +59,7 @@ class Settling:
                 self._exit_codes(_ALIKE)
             elif state.settled.dense is None:
                 self._score(trial)
+            self._repeats.check()
 
     def concluded(self) -> None:
         """Ask what is still open, once no trial will come to settle it."""
@@ -65,6 +68,7 @@ class Settling:
             if not self._state.objective.decided:
                 self._directions({n for t in trials for n in (*t.curve.names, *t.final)}, ())
             self._exit_codes(2)
+            self._repeats.check(at_the_end=True)
 
     def _directions(self, names: Collection[str], hints: Collection[DirectionHint]) -> None:
         known, pattern = self._state.settled.directions, self._job.settings.sweep.pattern

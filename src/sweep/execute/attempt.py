@@ -73,6 +73,7 @@ class Attempt:
         self._server = LinkServer(launcher.host, self._receive)
         self._ranks: dict[Link, m.Hello] = {}
         self._guests: dict[Link, m.Outcome | None] = {}  # processes of a command, and their ends
+        self._guest_errors: list[m.Outcome] = []  # in order: the first may have caused the rest
         self._reporter: Link | None = None  # that made the last report; None once it has left
         self._source = assignment.source
         self._joining: dict[int, bool] = {}
@@ -194,6 +195,8 @@ class Attempt:
     def _hear_guest(self, link: Link, message: Any) -> None:
         if isinstance(message, m.Outcome):
             self._guests[link] = message
+            if message.kind != "returned":
+                self._guest_errors.append(replace(message, in_task=True))
             self._send(link, m.Verdict(True))  # so its command cannot end before it is heard
         elif message is not None:
             self._hear_report(link, message)
@@ -278,7 +281,7 @@ class Attempt:
         outcomes = [self._outcomes[rank] for rank in sorted(self._outcomes, key=lambda r: r < 0)]
         guests = [outcome for outcome in self._guests.values() if outcome]
         if any(outcome.kind == "failed" for outcome in outcomes):  # a guest knows better why
-            outcomes = [replace(guest, in_task=True) for guest in guests] + outcomes
+            outcomes = self._guest_errors + outcomes
         blamed = [outcome for kind in _BLAME for outcome in outcomes if outcome.kind == kind]
         if self._stopping:
             libraries = outcomes[0].libraries if outcomes else ()

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import psutil
 import wrapt
@@ -19,6 +19,7 @@ import wrapt
 from sweep import patching
 from sweep.config import files
 from sweep.config.settings import Direction
+from sweep.errors import UsageError
 from sweep.integrations.logs import Logs, numbers_in
 from sweep.trial.aggregate import KINDS
 from sweep.trial.messages import DirectionHint
@@ -48,9 +49,14 @@ def prepare(folder: Path, point: Mapping[str, Any] | None) -> None:
     os.environ[_FOLDER] = str(folder)
     _list_file().write_text("")
     if point is not None:
-        _point_file().write_text(files.dump({k: {"value": v} for k, v in point.items()}), "utf-8")
+        _point_file().write_text(point_text(point), "utf-8")
         os.environ[POINT_FILE] = str(_point_file())
         os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false")
+
+
+def point_text(point: Mapping[str, Any]) -> str:
+    """Write a point as the file that `POINT_FILE` names."""
+    return files.dump({key: {"value": value} for key, value in point.items()})
 
 
 def apply(wandb: ModuleType) -> None:
@@ -77,17 +83,57 @@ def apply(wandb: ModuleType) -> None:
             if reinit != "create_new":
                 return active[-1].run
         _lock_point(run, kwargs.get("config"))
+        if run.disabled:
+            _equip(run, session.trial.dir)
         runs.all.append(_Run(session, runs, run, kwargs.get("id") or run.id))
         if wandb.run is run:
             vars(wandb).update(log=run.log, define_metric=run.define_metric, summary=run.summary)
+            vars(wandb).update(use_artifact=run.use_artifact)
         return run
 
-    def login(wrapped: Method, _: Any, args: Any, kwargs: Any) -> Any:
-        offline = active_session() and _FOLDER in os.environ and _point_file().exists()
-        return True if offline else wrapped(*args, **kwargs)
+    def without_server(instead: Method) -> Method:
+        def call(wrapped: Method, _: Any, args: Any, kwargs: Any) -> Any:
+            offline = active_session() and _FOLDER in os.environ and _point_file().exists()
+            return (instead if offline else wrapped)(*args, **kwargs)
+
+        return call
+
+    def agent(sweep_id: str, function: Method | None = None, *_: Any, **__: Any) -> None:
+        if function:  # once, for this trial's point
+            function()
 
     patching.wrap(wandb, "init", init)
-    patching.wrap(wandb, "login", login)
+    patching.wrap(wandb, "login", without_server(lambda *_, **__: True))
+    patching.wrap(wandb, "sweep", without_server(lambda *_, **__: "local"))
+    patching.wrap(wandb, "agent", without_server(agent))
+
+
+def _equip(run: Any, folder: Path) -> None:
+    """Give a disabled run what scripts count on: a folder, and a word on artifacts."""
+    patching.require(run, "_settings").root_dir = str(folder)
+    os.makedirs(run.dir, exist_ok=True)
+    for name in ("use_artifact", "use_model"):
+        patching.replace(run, name, _NoArtifact)
+
+
+class _NoArtifact:
+    """Fails once it is used, since a script may name an artifact only to record its lineage."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._why = (
+            f"use_artifact({next(iter([*args, *kwargs.values()]), '')!r}) needs W&B's server, but "
+            "this run is disabled: it has no login, or belongs to a W&B file's sweep. Fetch the "
+            "files once with `wandb artifact get NAME`, and give the script their path."
+        )
+        print(self._why, file=sys.stderr)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise UsageError(self._why)
+
+    def __fspath__(self) -> NoReturn:
+        raise UsageError(self._why)
 
 
 def finish_runs(session: Session) -> None:

@@ -13,6 +13,7 @@ from sweep.errors import UsageError
 from sweep.policy.health import worth_a_check
 from sweep.policy.history import observe
 from sweep.record import events as ev
+from sweep.record.arguments import parsed_values
 from sweep.record.checkpoints import damage
 from sweep.record.folder import Folder
 from sweep.record.journal import load_state
@@ -116,7 +117,7 @@ def revivals(state: SweepState, job: Job, folder: Folder, now: float) -> list[ev
     ]
 
 
-def changes(state: SweepState, job: Job, now: float) -> list[ev.Event]:
+def changes(state: SweepState, job: Job, folder: Folder, now: float) -> list[ev.Event]:
     """Record what a resume changes, and what earlier trials had for newly swept keys."""
     stored = Job.from_dict(state.driver.job)
     found = all_changes(stored, job)
@@ -131,6 +132,8 @@ def changes(state: SweepState, job: Job, now: float) -> list[ev.Event]:
         if kind not in composed:
             composed[kind] = config_values(stored, trial.params, new)
         own = composed[kind]
+        if stored.settings.sweep.command:  # which gets nothing from the config unasked
+            own = own | parsed_values(folder, trial.number, new)
         filled: dict[str, Any] = {}
         for key in new:
             if key in own and job.space.is_active(key, trial.params | filled):

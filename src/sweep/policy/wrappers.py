@@ -131,7 +131,10 @@ class HealthChecks(Wrapper):
         health = view.health
         if health.broken(view.running):
             return End("broken")
-        if health.hopeless or (health.failures and not view.record.study.scored):
+        worked = view.record.study.scored or (
+            self.job.settings.sweep.unranked and view.record.completed
+        )
+        if health.hopeless or (health.failures and not worked):
             return End("hopeless")
         return self.inner.end(view)
 

@@ -15,7 +15,9 @@ _RULES = {
     "pruner.name": "asha",
     "pruner.grace": 1,
     "sweep.direction": "min",
+    "sweep.equal_repeats": True,
     "sweep.smooth": 1,
+    "sweep.switches": True,
     "sweep.ties": "first",
 }
 _RULES_OF_1 = {"pruner.by": "step", "sweep.score": "best", "sweep.on_nan": "stop"}

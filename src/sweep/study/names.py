@@ -113,6 +113,7 @@ UNSURE = [
 ]
 
 COUNTERS = frozenset({"epoch", "fold", "step"})  # metrics that say where a report was made
+POSITIONS = ("fold", "epoch", "step", "epochs", "steps")  # groups of a pattern that are no score
 
 _SCIKIT_SCORER = re.compile(r"neg_(log_loss|brier|(root_)?me(di)?an_\w*(error|deviance))")
 _LENGTH = re.compile(
@@ -151,7 +152,8 @@ def is_quality(name: str) -> bool:
 
 def pattern_name(pattern: str) -> str:
     """Give the words of a pattern that stand by its first group, which is the score."""
-    group = re.search(r"(?<!\\)\((?!\?[^P])(\?P<(\w+)>)?", pattern)
+    position = rf"\?P<(?:{'|'.join(POSITIONS)})>"
+    group = re.search(rf"(?<!\\)\((?!\?[^P]|{position})(\?P<(\w+)>)?", pattern)
     if not group:
         return ""
     before = reversed(_WILDCARD.split(pattern[: group.start()]))

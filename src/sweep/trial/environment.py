@@ -160,8 +160,15 @@ def claim_device(
         _show_devices([])
     if not location.gpus or assignment.logical_gpus:
         return "cpu"
-    visible = os.environ[CUDA_DEVICES].split(",")
-    index = visible.index(location.gpus[0])
+    index = os.environ[CUDA_DEVICES].split(",").index(location.gpus[0])
+    if not assignment.job.settings.sweep.command:  # a child may train, and a context takes memory
+        use_gpu(assignment, index, warn)
+    return f"cuda:{index}"
+
+
+def use_gpu(assignment: Assignment, index: int, warn: Callable[[str, str], None]) -> None:
+    """Make this GPU torch's current one, once torch is imported."""
+    visible, grouped = os.environ[CUDA_DEVICES].split(","), assignment.mode == "torch_trainer"
 
     def take_gpu(torch: ModuleType) -> None:
         _show_devices(visible)  # a script may have named a GPU of its own, which is another trial's
@@ -178,7 +185,6 @@ def claim_device(
 
     register_post_import_hook(take_gpu, "torch")
     cap_memory(assignment.gpus, index)
-    return f"cuda:{index}"
 
 
 def cap_memory(gpus: float, index: int = 0) -> None:

@@ -77,6 +77,13 @@ def from_status(status: int) -> Outcome:
     return Outcome("failed", f"The process crashed: {signal.strsignal(-status)}")
 
 
+def silent_peer(log: str) -> Outcome | None:
+    """Find that NCCL's watchdog aborted a process for want of a peer, and not for a CUDA error."""
+    signs = "Watchdog caught collective operation timeout|NCCL error: remote process exited"
+    found = re.search(signs, log)
+    return found and Outcome("lost", f"NCCL lost touch with another rank ({found[0]})")
+
+
 def last_attempt(log: Path) -> str:
     """Read the end of what the newest attempt has written to a log."""
     with suppress(OSError), log.open("rb") as file:

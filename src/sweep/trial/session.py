@@ -9,6 +9,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sweep.config.trial_values import set_trial
 from sweep.trial.aggregate import Aggregate
 from sweep.trial.messages import OWN, DirectionHint, Summary
 from sweep.trial.meter import NAMES, Meter
@@ -225,7 +226,8 @@ def active_session() -> Session | None:
 
 def set_session(session: Session | None) -> None:
     global _session
-    _session = session
+    _session, trial = session, session and session.trial
+    set_trial(trial.number, trial.seed, trial.dir) if trial else set_trial()
 
 
 def current_trial() -> CurrentTrial:

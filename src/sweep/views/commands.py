@@ -44,6 +44,7 @@ def best(argv: Sequence[str]) -> int:
     )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--yaml", action="store_true", help="an experiment file that runs it")
+    form.add_argument("--command", action="store_true", help="its whole command, ready to run")
     form.add_argument("--checkpoint", action="store_true", help="the path of its best checkpoint")
     parser.add_argument("--trial", type=int, metavar="N", help="this one, as of a front")
     args = parser.parse_args(argv)
@@ -58,9 +59,11 @@ def best(argv: Sequence[str]) -> int:
         _print(map(printable, paths) if sys.stdout.isatty() else paths)
         return 0
 
-    from sweep.views.winner import experiment_yaml, overrides_line
+    from sweep.views.winner import command_to_run, experiment_yaml, overrides_line
 
-    if args.yaml:
+    if args.command:
+        _print(command_to_run(folder, state, trial) for trial in trials)
+    elif args.yaml:
         _print(["\n---\n".join(experiment_yaml(state, trial) for trial in trials)])
     elif state.objective.others and args.trial is None:
         _print(

@@ -27,7 +27,7 @@ def summary(folder: Folder, state: SweepState) -> str:
         text += [lines.best_text(progress), *(f"  {note}" for note in notes)]
         facts["final"] = lines.final_text(best)
         facts["overrides"] = overrides_line(state, best)
-        facts["command"] = command_text(state, best)
+        facts["command"] = command_text(folder, state, best)
         facts["config"] = folder.uri(f"{trial_path(best.number)}/config.yaml")
         facts["checkpoint"] = best_checkpoint(folder, best) or "none kept"
     else:

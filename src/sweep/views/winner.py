@@ -1,16 +1,25 @@
 """A trial's settings in the forms that people reuse."""
 
+import json
+import shlex
 from contextlib import suppress
+from pathlib import Path
+from tempfile import mkdtemp
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sweep.config import command, tree
+from sweep.config import command, tree, trial_values
+from sweep.config.arguments import reworded
 from sweep.config.compose import raw_settings
 from sweep.config.job import Job
 from sweep.config.point import job_part, trial_config, trial_overrides
 from sweep.config.settings.keys import SETTINGS
 from sweep.config.task import with_task
+from sweep.errors import SweepError, UsageError
+from sweep.integrations import wandb
+from sweep.record.arguments import forms_of
+from sweep.record.folder import Folder, trial_path
 from sweep.record.state import SweepState, Trial
 from sweep.views.lines import score_text
 from sweep.views.text import shell_words
@@ -40,15 +49,53 @@ def experiment_yaml(state: SweepState, trial: Trial) -> str:
     return header + OmegaConf.to_yaml(values).rstrip("\n")
 
 
-def command_text(state: SweepState, trial: Trial) -> str:
+def command_text(folder: Folder, state: SweepState, trial: Trial) -> str:
     """Write the command that a trial ran, unless it has none or that would show a variable."""
     job = Job.from_dict(state.driver.job)
-    if not job.raw_settings["sweep"].get("command") or job.environment_names:
-        return ""
-    with suppress(OmegaConfBaseException):  # a value may need the running trial
-        point = command.point_of(job, trial.params, trial_config(job, trial.params))
-        return command.shown(command.command_line(job.settings.sweep, point, "POINT.json"))
+    if job.raw_settings["sweep"].get("command") and not job.environment_names:
+        with suppress(OmegaConfBaseException):  # a value may need the running trial
+            own = folder.uri(trial_path(trial.number))
+            return command.shown(_command(folder, job, trial, own)[0])
     return ""
+
+
+def command_to_run(folder: Folder, state: SweepState, trial: Trial) -> str:
+    """Write a trial's command for a shell. Its files go to a new folder, to spare the trial's."""
+    job = Job.from_dict(state.driver.job)
+    options = job.settings.sweep
+    if not options.command:
+        raise UsageError("This sweep ran a task, not a command. Use --yaml, or no option.")
+    place = "{new folder}"
+    try:
+        argv, point = _command(folder, job, trial, place)
+    except OmegaConfBaseException as error:
+        reason = str(error).splitlines()[0]
+        raise SweepError(f"The command needs a running trial ({reason}). Use replay.") from None
+    if options.args == "wandb":  # as W&B's agent hands the point to `wandb.config`
+        argv = ["env", f"{wandb.POINT_FILE}={place}/wandb.yaml", *argv]
+    elif options.args == "none":
+        argv = ["env", f"SWEEP_TRIAL_DIR={place}", *argv]
+    if place not in str(argv):
+        return shlex.join(argv)
+    new = Path(mkdtemp(prefix=f"sweep-trial-{trial.number}-"))
+    (new / "point.json").write_text(json.dumps(point))
+    (new / "wandb.yaml").write_text(wandb.point_text(point), "utf-8")
+    if folder.exists(config := f"{trial_path(trial.number)}/config.yaml"):
+        (new / "config.yaml").write_bytes(folder.read_bytes(config))
+    return shlex.join(word.replace(place, str(new)) for word in argv)
+
+
+def _command(folder: Folder, job: Job, trial: Trial, own: str) -> tuple[list[str], tree.Tree]:
+    """Give a trial's words as its parser took them, and its point."""
+    params = trial.params | trial.extra
+    trial_values.set_trial(trial.number, trial.seed, own)
+    try:
+        config = trial_config(job, params, trial.number)
+        line = command.trial_line(job, params, config, f"{own}/point.json")
+        point = command.point_of(job, params, config)
+    finally:
+        trial_values.set_trial()
+    return reworded(*line, forms_of(folder, trial.number)), point
 
 
 def _one_trial(job: Job) -> tree.Tree:

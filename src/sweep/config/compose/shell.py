@@ -48,7 +48,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     arguments.command = command[1:]
     if command == ["--"]:
         raise UsageError("No command follows `--`. Write one:  -- python train.py")
-    if arguments.wandb and (command or arguments.config_dir or arguments.config_name):
+    if arguments.wandb and (arguments.config_dir or arguments.config_name):
         raise UsageError("A W&B file holds the whole sweep. Give --wandb only overrides beside it.")
     for flag in (word for word in rest if word.startswith("-")):
         hint = did_you_mean(flag.split("=")[0], _FLAGS) or " Write settings as KEY=VALUE."
@@ -64,7 +64,8 @@ def compose_job(argv: Sequence[str]) -> Job:
     if arguments.wandb:
         from sweep.config.compose.wandb_file import wandb_job
 
-        return wandb_job(Path(os.path.expanduser(arguments.wandb)), arguments.overrides)
+        path = Path(os.path.expanduser(arguments.wandb))
+        return wandb_job(path, arguments.overrides, arguments.command)
     folders = [Path(os.path.abspath(os.path.expanduser(name))) for name in arguments.config_dir]
     for folder in folders:
         if not folder.is_dir():

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,9 @@ _REFUSED = {
 }
 
 
-def wandb_job(path: Path, overrides: list[str]) -> Job:
-    reader = _Reader(path)
+def wandb_job(path: Path, overrides: list[str], typed: Sequence[str] = ()) -> Job:
+    """Read the file. A `typed` command stands in for its interpreter and program."""
+    reader = _Reader(path, typed)
     given = {line.lstrip("+").partition("=")[0] for line in overrides}
     config = reader.config(has_metric=bool(given & {"sweep.metric", "sweep.pattern"}))
     refuse(f"{path}: {fault}" for fault in reader.faults)
@@ -58,8 +60,8 @@ def wandb_job(path: Path, overrides: list[str]) -> Job:
 
 
 class _Reader:
-    def __init__(self, path: Path) -> None:
-        self._path, self.file = path, files.read_mapping(path)
+    def __init__(self, path: Path, typed: Sequence[str]) -> None:
+        self._path, self._typed, self.file = path, typed, files.read_mapping(path)
         self.faults: list[str] = []
         self.notes: list[str] = []
         if "parameters" not in self.file:
@@ -102,7 +104,13 @@ class _Reader:
     def _metric(self, is_given: bool) -> Tree:
         metric = self._section("metric")
         if not metric.get("name") and not is_given:
-            self.faults.append("metric.name is not set. Set it, or add  sweep.metric=NAME")
+            fix = "Set it, or add  sweep.metric=NAME"
+            if self.file.get("method") != "bayes" and not (
+                metric or "early_terminate" in self.file
+            ):
+                self.notes.append(f"With no metric, the points run and none wins. {fix}")
+                return {"metric": None}
+            self.faults.append(f"metric.name is not set. {fix}")
         if (goal := metric.get("goal")) not in (None, *_GOALS):
             self.faults.append(f"metric.goal is {show(goal)}, but must be minimize or maximize.")
         found = {"metric": metric.get("name"), "direction": _GOALS.get(str(goal))}
@@ -142,6 +150,11 @@ class _Reader:
         if not isinstance(words, list):
             self.faults.append("command must be a list, with one word on each line.")
             return []
+        if self._typed:
+            found = list(map(tree.literal, self._typed))
+            words = words[words.index("${program}") + 1 :] if "${program}" in words else ["${args}"]
+            if any(word.startswith("${args") for word in self._typed):
+                words = []
         for word in map(str, words):
             if word == "${program}":
                 found.append(tree.literal(self._program()))
@@ -157,7 +170,9 @@ class _Reader:
 
     def _program(self) -> str:
         if not (program := str(self.file.get("program") or "")):
-            self.faults.append("program is not set. Name the training script.")
+            self.faults.append(
+                "program is not set. Name it, or end with a command:  -- python train.py"
+            )
         beside = self._path.parent / program
         return str(beside) if beside.is_file() and not os.path.exists(program) else program
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 from statistics import NormalDist
 from typing import Any
 
+from sweep.config.command import as_from_wandb
 from sweep.config.settings.read import show
 from sweep.errors import did_you_mean
 from sweep.space import Interval
@@ -27,7 +28,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
     "categorical_w_probabilities": {"values": None, "probabilities": None},
     **dict.fromkeys(("int_uniform", "inv_log_uniform", "inv_log_uniform_values"), _RANGE),
     **_CONTINUOUS,
-    **{f"q_{name}": fields | {"q": 1.0} for name, fields in _CONTINUOUS.items()},
+    **{f"q_{name}": fields | {"q": 1} for name, fields in _CONTINUOUS.items()},
 }
 _SIGMAS = NormalDist().inv_cdf(1 - 1e-5)  # at which a normal is cut off
 _MOST_WEIGHTED = 5000
@@ -46,7 +47,7 @@ def domain(entry: Any, grid: bool) -> dict[str, Any]:
         raise ValueError(f"{kind} has no {stray[0]}. Its fields are {', '.join(known)}.")
     if absent := [name for name, value in known.items() if value is None and name not in entry]:
         raise ValueError(f"{kind} needs {' and '.join(absent)}.")
-    given = known | entry
+    given = as_from_wandb(known | entry)
     if kind == "constant":
         return {"choices": [given["value"]]}
     if kind.startswith("categorical"):
@@ -98,14 +99,22 @@ def _continuous(kind: str, given: dict[str, Any]) -> dict[str, Any]:
         )
         return {"low": low, "high": high, "log": log, "prior": {"normal": [mu, sigma]}}
     low, high = given["min"], given["max"]
-    if kind.endswith("log_uniform") and max(-low, high) > 700:
-        raise ValueError(f"its min and max are exponents of e. For values, use {kind}_values.")
+    if kind.endswith("log_uniform") and _are_values(low, high):
+        raise ValueError(
+            f"{kind} takes its min and max for exponents of e, but {low:g} and {high:g} look like "
+            f"values. Write  distribution: {'q_' * ('q' in given)}{kind}_values"
+        )
     if kind == "log_uniform":  # its bounds are exponents
         low, high = math.exp(low), math.exp(high)
     elif kind == "inv_log_uniform":
         low, high = math.exp(-high), math.exp(-low)
     number = "int" if kind == "int_uniform" else "float"
     return {"low": low, "high": high, "log": "log" in kind, "type": number}
+
+
+def _are_values(low: float, high: float) -> bool:
+    """Say whether no one would mean these bounds as exponents."""
+    return 0 < low <= 0.1 or (low >= 0 and high <= 1 and high - low < 1) or high > 25 or low < -700
 
 
 def _rounded(continuous: dict[str, Any], q: float) -> dict[str, Any]:

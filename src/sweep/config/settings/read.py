@@ -32,7 +32,8 @@ def read_settings(written: Tree, faults: list[str]) -> Settings:
     settings = replace(settings, sweep=options)
     if options.pattern and not options.command:
         faults.append("sweep.pattern reads a command's output. End with one:  -- python train.py")
-    if options.command and (options.score == "returned" or not (options.metric or options.pattern)):
+    needs_score = not (options.metric or settings.searcher.name in ("grid", "random"))
+    if options.command and (options.score == "returned" or (needs_score and not options.pattern)):
         faults.append("A command returns no score. Name sweep.metric, or give a sweep.pattern.")
     if options.metric is None and options.score not in ("returned", "auto"):
         faults.append(

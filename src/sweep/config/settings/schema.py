@@ -300,6 +300,14 @@ class SweepSettings:
         fixed=True,
         per_trial=True,
     )
+    switches: bool = setting(
+        False,
+        v.boolean,
+        "For a parser that sweep cannot read: true is `--k`, false and null are left out, and a "
+        "list is `--k a b`.",
+        fixed=True,
+        per_trial=True,
+    )
     pattern: str | None = setting(
         None,
         v.either(v.pattern, "null"),
@@ -314,6 +322,9 @@ class SweepSettings:
     repeats: int = setting(1, v.whole(1, 1000), "Runs of each point. Its score is their mean.")
     repeat_key: str | None = setting(
         None, _text, "A key of yours that gets 0, 1, ... in those runs. `null`: the seed varies."
+    )
+    equal_repeats: bool = setting(
+        False, v.boolean, "Go on even though the runs of each point come out identical."
     )
     seeds: int | None = setting(
         None,
@@ -331,6 +342,11 @@ class SweepSettings:
     def runs(self) -> int:
         """How many trials a point has."""
         return self.repeats * (self.seeds or 1)
+
+    @property
+    def unranked(self) -> bool:
+        """Whether the points are only to be run: a command that has no metric."""
+        return bool(self.command) and self.metric is None
 
 
 @dataclass(frozen=True)

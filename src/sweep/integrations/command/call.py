@@ -7,23 +7,21 @@ import socket
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 from sweep.config import command
 from sweep.config.job import Job
+from sweep.config.launchers import with_port
 from sweep.integrations import wandb
-from sweep.integrations.command import flags, program
-from sweep.integrations.command.guest import INVITATION
-from sweep.trial import failure
+from sweep.integrations.command import parsers, program, relay, standalone
+from sweep.integrations.command.ending import ending as ending
+from sweep.integrations.command.guest import INVITATION, Invitation
+from sweep.processes.cuda import CUDA_DEVICES
+from sweep.trial import environment
 from sweep.trial.link import LinkAddress
-from sweep.trial.messages import Assignment, Outcome
+from sweep.trial.messages import Assignment
 from sweep.trial.session import CurrentTrial, Session
-
-_LAST_LINES = 12
-_WAYS = """A command can report in any of these ways:
-  Print its score, and name a pattern for those lines:  "sweep.pattern='loss: (\\S+)'"
-  Call sweep.report({{"{0}": value}}), in a Python that has sweep installed.
-  Log {0} there by Lightning, transformers, Accelerate, Fabric, W&B, MLflow or TensorBoard."""
 
 
 def command_task(
@@ -34,27 +32,31 @@ def command_task(
 ) -> Callable[[Any], int]:
     """Build a task that runs the command, and returns its exit status.
 
-    With `invite`, the Python processes that it starts can report.
+    The Python processes that it starts report to the supervisor in `invite`, or else to `session`.
     """
 
     def task(cfg: Any) -> int:
         options, trial = job.settings.sweep, CurrentTrial(**_fields(session.trial))
         point, scratch = command.point_of(job, params, cfg), session.scratch or trial.dir
-        own = scratch / f"command-{trial.rank}"
-        own.mkdir(exist_ok=True)
+        own = Path(mkdtemp(prefix=f"command-{trial.rank}-", dir=scratch))
         (own / "point.json").write_text(json.dumps(point))
-        argv = command.command_line(options, point, str(own / "point.json"))
-        booleans = command.booleans(options, point)
-        _export(trial, argv)
+        argv, arguments = command.trial_line(job, params, cfg, str(own / "point.json"))
+        _export(trial)
+        argv = with_port(argv, os.environ["MASTER_PORT"])
         wandb.prepare(own, point if options.args == "wandb" else None)
+        _invite(own, Invitation(invite or relay.serve(session), trial, arguments))
         if invite:
-            (own / "invitation").write_bytes(pickle.dumps((*invite, trial, booleans)))
-            os.environ[INVITATION] = str(own / "invitation")
-            paths = [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")]
-            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        flags.install(booleans)
+            os.environ[standalone.OWN_GPUS] = os.environ.get(CUDA_DEVICES, "")
         print(f"$ {command.shown(argv)}", file=sys.stderr)
-        if not (status := program.run(argv, session, options.pattern)):
+        if options.pattern or not program.can_run_here(argv):
+            status = program.run_child(argv, session, options.pattern, own)
+        else:
+            standalone.keep_gpus()
+            if invite and trial.device != "cpu":
+                environment.use_gpu(invite[0], int(trial.device.partition(":")[2]), session.warn)
+            parsers.install(arguments, None if trial.rank else trial.dir)
+            status = program.run_here(argv)
+        if not status:
             wandb.finish_runs(session)
             wandb.report_folds(session)
         return status
@@ -62,18 +64,11 @@ def command_task(
     return task
 
 
-def ending(status: int, metric: str | None, log: Path) -> Outcome:
-    """Explain a command's exit status, with the end of its log."""
-    sys.stdout.flush()
-    lines = failure.last_attempt(log).splitlines()[2:]  # after our two
-    last = [line[:300] for line in lines if line.strip()][-_LAST_LINES:]
-    shown = "\n  ".join(["Its last lines:", *last]) if last else "It printed nothing."
-    if status == 0:
-        return Outcome("returned", advice=f"{shown}\n{_WAYS.format(metric)}")
-    if status < 0:
-        return failure.from_status(status)
-    cause = f"The command exited with status {status}{''.join(f': {x}' for x in last[-1:])}"
-    return Outcome("failed", cause, shown)
+def _invite(folder: Path, invitation: Invitation) -> None:
+    (folder / "invitation").write_bytes(pickle.dumps(invitation))
+    os.environ[INVITATION] = str(folder / "invitation")
+    paths = [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 
 def _fields(trial: CurrentTrial) -> dict[str, Any]:
@@ -81,7 +76,7 @@ def _fields(trial: CurrentTrial) -> dict[str, Any]:
     return {name: value for name, value in vars(trial).items() if name != "asked"}
 
 
-def _export(trial: CurrentTrial, argv: list[str]) -> None:
+def _export(trial: CurrentTrial) -> None:
     own = {"TRIAL": trial.number, "TRIAL_DIR": trial.dir, "SEED": trial.seed, "STEP": trial.step}
     os.environ.pop("SWEEP_CHECKPOINT", None)
     own |= {"CHECKPOINT": trial.checkpoint} if trial.checkpoint else {}
@@ -91,5 +86,3 @@ def _export(trial: CurrentTrial, argv: list[str]) -> None:
         with socket.create_server(("", 0)) as free:
             port = str(free.getsockname()[1])
         os.environ.update(MASTER_PORT=port, PET_MASTER_PORT=port)
-        if command.launcher(argv) == "accelerate" and "main_process_port" not in str(argv):
-            argv.insert(argv.index("launch") + 1, f"--main_process_port={port}")

@@ -2,36 +2,37 @@
 
 import os
 import pty
-import re
 import runpy
 import select
 import shutil
 import subprocess
 import sys
+import termios
+import traceback
 import tty
-from collections.abc import Callable
+from codecs import IncrementalDecoder, getincrementaldecoder
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from sweep.config.command import python_target
+from sweep.config.launchers import launcher, python_target
 from sweep.errors import UsageError
+from sweep.integrations.command.ending import is_relayed
+from sweep.integrations.command.patterns import Matcher
+from sweep.integrations.command.standalone import RANK_OUTPUT
 from sweep.processes import program
 from sweep.trial.environment import SETS_VARIABLES
 from sweep.trial.session import Session
 
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_LONGEST_LINE = 2**20
+_ROWS, _COLUMNS = 50, 250  # a bar is cut off at the edge, with the values that it shows
 
 
-def run(argv: list[str], session: Session, pattern: str | None) -> int:
-    """Run it to its end, and give its exit status."""
+def can_run_here(argv: list[str]) -> bool:
+    """Say whether it is a script of this Python that need not be the first to import anything."""
     found, ours = Path(shutil.which(argv[0]) or ""), Path(sys.executable)
     same = found.absolute().parent == ours.parent and found.samefile(ours)
-    if pattern:
-        return _run_child(argv, lambda line: _match(session, pattern, line))
-    if same and (target := python_target(argv)) and not _sets_variables(target[0]):
-        return _run_here(*target)
-    return _run_child(argv, None)
+    target = python_target(argv)
+    return bool(same and target and not launcher(argv) and not _sets_variables(target[0]))
 
 
 def _sets_variables(script: str) -> bool:
@@ -40,7 +41,9 @@ def _sets_variables(script: str) -> bool:
     return False
 
 
-def _run_here(target: str, is_module: bool, arguments: list[str]) -> int:
+def run_here(argv: list[str]) -> int:
+    """Run a Python script in this process, and give its exit status."""
+    target, is_module, arguments = python_target(argv) or ("", False, [])
     sys.argv, background = [target, *arguments], program.Background()
     sys.path.insert(0, os.getcwd() if is_module else str(Path(target).resolve().parent))
     background.begin()
@@ -54,70 +57,85 @@ def _run_here(target: str, is_module: bool, arguments: list[str]) -> int:
             return error.code
         if not program.is_good_exit(error):
             raise
+    except Exception as error:
+        if not is_relayed(error):
+            raise
+        traceback.print_exc()  # the log has the cause
+        return 1
     background.wait()
     return 0
 
 
-def _run_child(argv: list[str], on_line: Callable[[str], None] | None) -> int:
-    """Pass its output on as the task's own. With `on_line`, standard error is read too."""
-    ours, theirs = pty.openpty() if on_line else os.pipe()  # C buffers what it writes to a pipe
-    if on_line:
+def run_child(argv: list[str], session: Session, pattern: str | None, scratch: Path) -> int:
+    """Run it to its end, and pass its output on. For a pattern, standard error is read too."""
+    ours, theirs = pty.openpty() if pattern else os.pipe()  # C buffers what it writes to a pipe
+    output = _Output(Matcher(session, pattern) if pattern and not session.trial.rank else None)
+    variables = dict(os.environ)
+    if pattern:
         tty.setraw(theirs)
+        termios.tcsetwinsize(theirs, (_ROWS, _COLUMNS))
+        variables |= {"LINES": str(_ROWS), "COLUMNS": str(_COLUMNS), RANK_OUTPUT: str(scratch)}
     try:
         child = subprocess.Popen(
-            argv, stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs if on_line else None
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=theirs,
+            stderr=theirs if pattern else None,
+            env=variables,
         )
     except OSError as error:
         raise UsageError(f"Cannot run {argv[0]}: {error.strerror}.") from None
     os.close(theirs)
-
-    def hear(data: bytes) -> None:
-        print(line := data.decode(errors="replace").removesuffix("\r"))
-        if on_line:
-            on_line(_COLOURS.sub("", line.rpartition("\r")[2]))  # as a terminal would show it
-
-    rest = b""
     try:
-        while data := _read(ours, child):
-            *lines, rest = (rest + data).split(b"\n")
-            for line in lines:
-                hear(line)
-            rest = rest[-_LONGEST_LINE:]
-        if rest:
-            hear(rest)
+        while (data := _read(ours, child)) is not None:
+            output.hear(0, data)
+            output.hear_ranks(scratch)
+            if session.stopped:  # by a report that another process has relayed
+                raise session.stop
+        output.hear_ranks(scratch)
+        output.finish()
         return child.wait()
     finally:
         child.terminate()  # a pruned one may tidy up. The supervisor ends all that is left.
         with suppress(subprocess.TimeoutExpired):
             child.wait(1)
+        os.close(ours)
 
 
-def _read(descriptor: int, child: subprocess.Popen[bytes]) -> bytes:
-    """Read some output, or nothing once the child has ended. A daemon may keep the pipe open."""
-    while True:
-        ended = child.poll() is not None
-        if select.select([descriptor], [], [], 0 if ended else 0.2)[0]:
-            with suppress(OSError):  # how a terminal ends
-                return os.read(descriptor, 2**16)
-            return b""
-        if ended:
-            return b""
+def _read(descriptor: int, child: subprocess.Popen[bytes]) -> bytes | None:
+    """Wait a moment for output. Gives None once the child has ended, whoever keeps the pipe."""
+    ended = child.poll() is not None
+    if select.select([descriptor], [], [], 0 if ended else 0.2)[0]:
+        with suppress(OSError):  # how a terminal ends
+            if data := os.read(descriptor, 2**16):
+                return data
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(0.2)
+    return None if ended else b""
 
 
-def _match(session: Session, pattern: str, line: str) -> None:
-    if session.trial.rank or not (match := re.search(pattern, line)):
-        return
-    named = match.groupdict()
-    text = named.get(session.metric or "") or next(filter(None, match.groups()), "")
-    try:
-        score = float(text.rstrip(".,;"))
-    except ValueError:
-        raise UsageError(
-            f"sweep.pattern takes {text!r} for the score, which is no number, from the line:\n"
-            f"  {line[:300]}\nLet its first group hold the number alone: ([-+.e0-9]+)"
-        ) from None
-    values = {}
-    for name, value in named.items():
-        with suppress(TypeError, ValueError):
-            values[name] = float(value)
-    session.report(values | {session.metric or "": score}, source="pattern")
+class _Output:
+    """Copies each rank's output to the log, and shows it to the matcher."""
+
+    def __init__(self, matcher: Matcher | None) -> None:
+        self._matcher, self._sizes = matcher, defaultdict[int, int](int)
+        self._decoders: dict[int, IncrementalDecoder] = defaultdict(
+            lambda: getincrementaldecoder("utf-8")("replace")
+        )
+
+    def hear(self, rank: int, data: bytes) -> None:
+        self._sizes[rank] += len(data)
+        if text := self._decoders[rank].decode(data):
+            print(text.replace("\r\n", "\n"), end="", flush=True)
+        if self._matcher:
+            self._matcher.feed(rank, text)
+
+    def hear_ranks(self, folder: Path) -> None:
+        for rank in sorted(map(int, filter(str.isdigit, os.listdir(folder)))):
+            with open(folder / str(rank), "rb") as file:
+                file.seek(self._sizes[rank])
+                self.hear(rank, file.read())
+
+    def finish(self) -> None:
+        if self._matcher:
+            self._matcher.finish()

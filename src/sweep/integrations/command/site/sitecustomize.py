@@ -13,6 +13,10 @@ def _start() -> None:
     except ImportError:
         sys.modules[__name__] = this
     try:
+        standalone: dict = {}
+        with open(os.path.join(os.path.dirname(here), "standalone.py")) as file:
+            exec(file.read(), standalone)
+        standalone["start"]()
         from sweep.integrations.command.guest import join
     except (ImportError, SyntaxError):  # another environment, or an older Python
         return
