@@ -152,7 +152,9 @@ def test_confirming_on_folds_counts_the_one_that_the_config_had(drive, own, furt
     driver = drive(x=None, fold=own, sweep={"trials": 1})
     driver.run(9.0)
     driver.kill()
-    driver = drive(x=None, fold=own, sweep={"trials": 1, "repeats": 3, "repeat_key": "fold"})
+    driver = drive(
+        x=None, fold=own, sweep=FOLDS | {"trials": 1, "repeats": 3, "equal_repeats": True}
+    )
     driver.sweep(lambda params: [0.0])
     assert [trial.extra["fold"] for trial in driver.state.trials[1:]] == further
     assert driver.state.best.score == (3.0 if own else 0.0)
@@ -191,6 +193,6 @@ def test_repeats_that_were_stopped_for_a_failure_run_again_with_its_retry(drive)
     assert not driver.report(1, 1, 0.5)
     driver.end(1, "stopped")
     assert [trial.reason for trial in driver.state.trials] == ["error", "race"]
-    again = drive.answer("sweep.retry_failed=true")
+    again = drive.answer("sweep.retry_failed=true", "sweep.equal_repeats=true")
     again.sweep(lambda params: [0.5])
     assert again.state.best.score == 0.5

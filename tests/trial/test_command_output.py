@@ -1,14 +1,18 @@
 """How a command's output becomes reports, and its failure a cause."""
 
+import os
 import re
 import shlex
+import socket
 import sys
+from multiprocessing import get_context
 
 import pytest
 
 from support.project import Project
 from sweep.config.launchers import gpu_option, with_port
 from sweep.integrations.command.ending import ending
+from sweep.integrations.command.groups import claim_port
 from sweep.integrations.command.patterns import Matcher
 from sweep.integrations.command.standalone import own_ids
 from sweep.study.names import pattern_name
@@ -98,6 +102,7 @@ PEER = "[rank0]: RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection close
         (f"{PEER}{AGENT}Root Cause (first):\n  exitcode  : -9 (pid: 1)\n", "lost", "by SIGKILL"),
         (f"Watchdog caught collective operation timeout\n{AGENT}", "lost", "NCCL lost touch"),
         (f"train.py: error: no --k\n{AGENT}", "failed", "error: no --k"),
+        (f"OSError: a thread's\nProcessRaisedException: \n{PEER}", "lost", "closed by peer"),
         ("KeyError: 'handled'\nno data\n", "failed", "status 1: no data"),
     ],
 )
@@ -141,6 +146,20 @@ def test_a_launchers_option_that_picks_gpus_is_found(command, option):
 )
 def test_only_the_trials_gpus_can_be_named(asked, own, given):
     assert (own_ids(asked, own), own_ids("", own)) == (given, "")
+
+
+def test_only_the_ranks_of_one_attempt_get_a_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = str(server.getsockname()[1])
+        claim_port(port, "ours")
+        claims = [
+            get_context("fork").Process(target=claim_port, args=(port, n)) for n in ("ours", "b")
+        ]
+        for claim in claims:
+            claim.start()
+            claim.join()
+    os.unlink(f"/tmp/sweep-port-{os.getuid()}-{port}")
+    assert [claim.exitcode for claim in claims] == [0, 1]
 
 
 def sweep(root, script, *overrides, launcher=(sys.executable,), status=0):

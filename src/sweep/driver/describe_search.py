@@ -29,7 +29,8 @@ def describe_search(job: Job) -> str:
     searcher = settings.searcher.name
     if is_planned(job) and searcher in ("gp", "hebo"):
         searcher = "the adaptive scheduler's model"
-    lines = [f"Search: {_describe_goal(job, objective)}, by {searcher}, in {budget}"]
+    goal = "no score, and so no winner" if options.unranked else _describe_goal(job, objective)
+    lines = [f"Search: {goal}, by {searcher}, in {budget}"]
     dimensions = job.space.describe()
     width = max((len(key) for key, _ in dimensions), default=0)
     for key, domain in dimensions:
@@ -40,6 +41,8 @@ def describe_search(job: Job) -> str:
     lines += _describe_constraints(job) + _describe_repeats(job)
     if baseline_point(job) is not None:
         lines.append("A new sweep first tries the config's own values, unpruned (sweep.baseline).")
+    if options.unranked:
+        return "\n".join(lines)
     if objective.from_return:
         pruned = "no run is cut short" if options.runs > 1 else "nothing is pruned"
         lines.append(f"No metric is set: the function's return value is the score, and {pruned}.")

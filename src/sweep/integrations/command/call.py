@@ -14,7 +14,7 @@ from sweep.config import command
 from sweep.config.job import Job
 from sweep.config.launchers import with_port
 from sweep.integrations import wandb
-from sweep.integrations.command import parsers, program, relay, standalone
+from sweep.integrations.command import groups, parsers, program, relay, standalone
 from sweep.integrations.command.ending import ending as ending
 from sweep.integrations.command.guest import INVITATION, Invitation
 from sweep.processes.cuda import CUDA_DEVICES
@@ -55,6 +55,7 @@ def command_task(
             if invite and trial.device != "cpu":
                 environment.use_gpu(invite[0], int(trial.device.partition(":")[2]), session.warn)
             parsers.install(arguments, None if trial.rank else trial.dir)
+            groups.install(os.environ[INVITATION])
             status = program.run_here(argv)
         if not status:
             wandb.finish_runs(session)

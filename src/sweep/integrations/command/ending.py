@@ -50,7 +50,9 @@ def ending(status: int, metric: str | None, log: Path) -> Outcome:
     if status == 0:
         advice = [shown, _suggestions(lines), _WAYS.format(metric)]
         return Outcome("returned", advice="\n".join(filter(None, advice)))
-    if known := _rank_error(lines, log.parent) or failure.silent_peer(text) or _rank_killed(text):
+    if (killed := _rank_killed(text)) and killed.kind == "lost":
+        return killed
+    if known := _rank_error(lines, log.parent) or failure.silent_peer(text) or killed:
         return known
     if status < 0:
         return failure.from_status(status)
@@ -62,16 +64,18 @@ def ending(status: int, metric: str | None, log: Path) -> Outcome:
 
 
 def _rank_error(lines: list[str], trial_dir: Path) -> Outcome | None:
-    """Find the error that a launcher's own stands for. Peers then fail too, and do not count."""
+    """Find the error that a launcher's own stands for. One that lost a peer comes last."""
     errors = [(at, found) for at, line in enumerate(lines) if (found := _ERROR.match(line))]
-    if not any(_RELAYED.fullmatch(found[1]) for _, found in errors):
-        return None
-    for at, found in reversed(errors):
-        if not _RELAYED.fullmatch(found[1]):
-            error = type(found[1], (Exception,), {})(found[2] or "")
-            if (outcome := failure.from_exception(error, trial_dir)).kind != "lost":
-                return replace(outcome, traceback="\n".join(lines[: at + 1][-_LAST_LINES:]))
-    return None
+    relayed = [at for at, found in errors if _RELAYED.fullmatch(found[1])]
+    own = [(at, found) for at, found in errors if relayed and at not in relayed]
+    quoted = [(at, found) for at, found in own if at > relayed[-1]]  # as torch's `spawn` does
+    outcomes = []
+    for at, found in reversed(quoted or own):
+        outcome = failure.from_exception(
+            type(found[1], (Exception,), {})(found[2] or ""), trial_dir
+        )
+        outcomes.append(replace(outcome, traceback="\n".join(lines[: at + 1][-_LAST_LINES:])))
+    return min(outcomes, key=lambda outcome: outcome.kind == "lost", default=None)
 
 
 def _rank_killed(text: str) -> Outcome | None:

@@ -8,16 +8,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType, TracebackType
+from types import TracebackType
 from typing import Any, NamedTuple
 
-from wrapt import register_post_import_hook
-
-from sweep import integrations, patching
+from sweep import integrations
 from sweep.config.arguments import Argument
 from sweep.config.launchers import launcher, with_port
 from sweep.integrations import wandb
-from sweep.integrations.command import parsers, standalone
+from sweep.integrations.command import groups, parsers
 from sweep.integrations.command.ending import is_relayed
 from sweep.integrations.command.relay import Relay
 from sweep.trial import environment, failure
@@ -69,8 +67,7 @@ def join() -> None:
         environment.seed_generators(trial.seed)
     integrations.install(session.scratch, command=True)
     parsers.install(invitation.arguments, None if trial.rank else trial.dir)
-    if standalone.RANK_OUTPUT in os.environ:
-        register_post_import_hook(_divert_when_grouped, "torch.distributed")
+    groups.install(os.environ[INVITATION])
     outcome, pid, stock = [m.Outcome("returned")], os.getpid(), sys.excepthook
 
     def on_error(
@@ -112,14 +109,3 @@ def _connect(invitation: Invitation) -> tuple[Session, Callable[[m.Outcome], Any
     trial.asked = False
     environment.cap_memory(assignment.gpus)
     return session, link.ask
-
-
-def _divert_when_grouped(distributed: ModuleType) -> None:
-    """Tell apart the ranks that a script starts itself, which no variable names."""
-
-    def init(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> None:
-        wrapped(*args, **kwargs)
-        standalone.divert_output(distributed.get_rank())
-
-    if distributed.is_available():
-        patching.wrap(distributed, "init_process_group", init)
