@@ -158,7 +158,7 @@ def test_only_the_ranks_of_one_attempt_get_a_port():
         for claim in claims:
             claim.start()
             claim.join()
-    os.unlink(f"/tmp/sweep-port-{os.getuid()}-{port}")
+    os.unlink(f"/tmp/sweep-port-{os.getuid()}-{port}.lock")
     assert [claim.exitcode for claim in claims] == [0, 1]
 
 

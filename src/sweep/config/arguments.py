@@ -55,6 +55,16 @@ def position(words: Sequence[str], argument: Argument) -> int | None:
     return next((at for at in starts if words[at : at + size] == argument.words), None)
 
 
+def followed(argument: Argument, before: Sequence[str], after: Sequence[str]) -> Argument:
+    """Give an argument as it stands once the command's paths have been changed, word for word."""
+    at = position(before, argument)
+    if at is None or (words := list(after[at : at + len(argument.words)])) == argument.words:
+        return argument
+    texts = words[1:] or [words[0].partition("=")[2]]
+    is_list = isinstance(argument.value, list) and len(words) > 1
+    return argument._replace(value=texts if is_list else texts[0], words=words)
+
+
 def reworded(
     words: Sequence[str], arguments: Sequence[Argument], forms: Mapping[str, Form]
 ) -> list[str]:

@@ -19,6 +19,7 @@ _RULES = {
     "sweep.smooth": 1,
     "sweep.switches": True,
     "sweep.ties": "first",
+    "sweep.workdir": "launch",
 }
 _RULES_OF_1 = {"pruner.by": "step", "sweep.score": "best", "sweep.on_nan": "stop"}
 _REASONS: dict[ev.Ending, ev.Reason] = {

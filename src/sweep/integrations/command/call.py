@@ -10,7 +10,8 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
-from sweep.config import command
+from sweep.config import command, paths
+from sweep.config.arguments import followed
 from sweep.config.job import Job
 from sweep.config.launchers import with_port
 from sweep.integrations import wandb
@@ -19,6 +20,7 @@ from sweep.integrations.command.ending import ending as ending
 from sweep.integrations.command.guest import INVITATION, Invitation
 from sweep.processes.cuda import CUDA_DEVICES
 from sweep.trial import environment
+from sweep.trial.going_on import resume_arguments
 from sweep.trial.link import LinkAddress
 from sweep.trial.messages import Assignment
 from sweep.trial.session import CurrentTrial, Session
@@ -40,7 +42,10 @@ def command_task(
         point, scratch = command.point_of(job, params, cfg), session.scratch or trial.dir
         own = Path(mkdtemp(prefix=f"command-{trial.rank}-", dir=scratch))
         (own / "point.json").write_text(json.dumps(point))
-        argv, arguments = command.trial_line(job, params, cfg, str(own / "point.json"))
+        line = command.trial_line(job, params, cfg, str(own / "point.json"))
+        argv = paths.with_paths(line.argv, session.own_path)
+        arguments = [followed(each, line.argv, argv) for each in line.arguments]
+        argv += resume_arguments(options.resume_args) if session.goes_on else []
         _export(trial)
         argv = with_port(argv, os.environ["MASTER_PORT"])
         wandb.prepare(own, point if options.args == "wandb" else None)
@@ -68,8 +73,8 @@ def command_task(
 def _invite(folder: Path, invitation: Invitation) -> None:
     (folder / "invitation").write_bytes(pickle.dumps(invitation))
     os.environ[INVITATION] = str(folder / "invitation")
-    paths = [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")]
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    folders = [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
 
 
 def _fields(trial: CurrentTrial) -> dict[str, Any]:

@@ -37,7 +37,10 @@ def install(attempt: str) -> None:
 
 def claim_port(port: str, attempt: str) -> None:
     """Fail if another trial's ranks meet on this port, since this rank would join their group."""
-    path, flags = f"/tmp/sweep-port-{os.getuid()}-{port}", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+    path, flags = (
+        f"/tmp/sweep-port-{os.getuid()}-{port}.lock",
+        os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW,
+    )
     try:
         file = os.open(path, flags, 0o600)  # never closed: its locks end with the process
         fcntl.lockf(file, fcntl.LOCK_EX, 1, 0)  # byte 0 guards this step; holders share byte 1

@@ -12,7 +12,7 @@ _DISCARDS = re.compile(r"parse_known_args\(.*\)\[0\]|,\s*(\w+)\s*=[^=]*parse_kno
 
 
 def throws_away_the_rest() -> bool:
-    """Say whether the main script is calling `parse_known_args`, and reads its words no other way."""
+    """Say whether the main script calls `parse_known_args`, and reads its words no other way."""
     for frame, number in traceback.walk_stack(inspect.currentframe()):
         module = frame.f_globals.get("__name__", "")
         if module.partition(".")[0] in ("sweep", "wrapt"):
