@@ -180,11 +180,11 @@ parameters:
       beta: {value: 0.9}
 """
 SCRIPT = """
-import json, sys, wandb
+import json, os, sys, wandb
 wandb.login()
 wandb.init(mode="online", project="p", config={"lr": 5, "epochs": 2, "opt": {"name": "adam"}})
 wandb.config.update({"lr": 7})
-with open("side.jsonl", "a") as file:
+with open(os.environ["SWEEP_TRIAL_DIR"] + "/../../../side.jsonl", "a") as file:
     print(json.dumps({"event": "seen", "config": dict(wandb.config), "argv": sys.argv[1:],
                       "disabled": wandb.run.disabled}), file=file)
 for epoch in range(wandb.config.epochs):

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 HEAD = """
 import json, os, sys
 def done(**seen):
-    with open(os.environ.get("LOG", {log!r}), "a") as file:
+    with open({log!r}, "a") as file:
         print(json.dumps(dict(event="seen", seen=seen)), file=file)
     print("loss", loss := seen.get("lr", 0) + seen.get("seed", 0) / 7919)
     if "SWEEP_TRIAL" in os.environ:
@@ -228,6 +228,12 @@ def test_repeats_that_no_seed_reaches_stop_the_sweep(sweep):
     project = sweep("done(lr=float(sys.argv[1][5:]))", *overrides, status=2)
     assert "came out identical" in project.output and "${sweep:seed}" in project.output
     assert len(seen(project)) == 2
+
+
+def test_a_path_that_becomes_the_trials_own_is_still_fitted(sweep, tmp_path):
+    script = PARSERS["argparse"].replace('"--seed", type=int, default=42', '"--out-dir"')
+    project = sweep(script, "+lr=choice(1)", f"+out_dir={tmp_path}/o", command=[*PYTHON, "fit"])
+    assert seen(project)[0]["out_dir"].startswith(f"{project.dir}/trials/0000/")
 
 
 def test_no_secret_among_the_defaults_is_stored(sweep):

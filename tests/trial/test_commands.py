@@ -16,8 +16,9 @@ import argparse, json, os, sys
 parser = argparse.ArgumentParser()
 parser.add_argument("--x", type=float)
 x = parser.parse_known_args()[0].x
+side = os.path.normpath(os.environ["SWEEP_TRIAL_DIR"] + "/../../../side.jsonl")
 def note(**facts):
-    with open("side.jsonl", "a") as file:
+    with open(side, "a") as file:
         print(json.dumps({"event": "seen", "x": x, "pid": os.getpid(), **facts}), file=file)
 """
 LOOP = """
@@ -78,25 +79,25 @@ def test_a_scripts_calls_become_reports_and_it_is_pruned(tmp_path, without_ray, 
 
 
 def test_so_do_those_of_a_process_that_a_shell_script_starts(tmp_path, without_ray):
-    shell = f'{sys.executable} train.py "$@" && sleep 1 && touch "after$1"'
+    shell = f'{sys.executable} train.py "$@" && sleep 1 && touch "$SWEEP_TRIAL_DIR/after$1"'
     setup, call, metric = WAYS["wandb"]
     arguments = *GRID, f"sweep.metric={metric}"
     project = sweep(
         tmp_path, setup + LOOP.format(call), *arguments, command=["sh", "-c", shell, "sh"]
     )
     assert curves(project, metric) == [[1.1, 0.6, 0.43], [1.9]]
-    assert [path.name for path in tmp_path.glob("after*")] == ["after--x=0.1"]
+    assert [path.name for path in project.dir.glob("trials/*/after*")] == ["after--x=0.1"]
     assert "Traceback" not in (project.dir / "trials/0001/output.log").read_text()
 
 
 def test_a_pattern_reads_any_program_and_ends_it(tmp_path, without_ray):
-    shell = """x=${1#*=}; sleep 600 & echo $! > "pid$x"
+    shell = """x=${1#*=}; sleep 600 & echo $! > "$SWEEP_TRIAL_DIR/pid"
     for i in 3 2 1; do printf 'bar\\repoch 1 \\033[1mloss: %s\\033[0m\\n' "$i${x#0}" >&2
     [ "$x" = 0.9 ] && sleep 600; done; true"""
     pattern = r"sweep.pattern=epoch (?:\d+) loss: (\S+)"
     project = sweep(tmp_path, "", *GRID, pattern, command=["sh", "-c", shell, "sh"])
     assert curves(project, "score") == [[3.1, 2.1, 1.1], [3.9]]
-    for pid in (int(path.read_text()) for path in tmp_path.glob("pid*")):
+    for pid in (int((project.dir / f"trials/000{n}/pid").read_text()) for n in (0, 1)):
         assert not psutil.pid_exists(pid) or is_gone(psutil.Process(pid))
 
 
@@ -262,7 +263,7 @@ def test_a_trainer_under_accelerate_launch_has_its_ranks_and_checkpoint(tmp_path
     script = """
 from omegaconf import OmegaConf
 from support import loops
-loops.transformers(OmegaConf.create({"x": x, "acts": {}, "side_log": "side.jsonl"}))
+loops.transformers(OmegaConf.create({"x": x, "acts": {}, "side_log": side}))
 """
     launcher = ["accelerate", "launch", "--cpu", "train.py"]
     objective = "sweep.metric=eval/score", "sweep.direction=min"
