@@ -32,7 +32,11 @@ WORKLOADS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
     "Trials, `pruner.grace=1`": ("trials", "stored", {"pruner": {"grace": 1}}),
     "Trials with a constraint": ("trials", "stored", {"sweep": {"constraints": ["size < 0.7"]}}),
     "Trials with two objectives": ("trials", "stored", {"sweep": BOTH}),
-    "Points with three repeats": ("trials", "stored", {"sweep": {"repeats": 3}}),
+    "Points with three repeats": (
+        "trials",
+        "stored",
+        {"sweep": {"repeats": 3, "equal_repeats": True}},
+    ),
 }
 
 

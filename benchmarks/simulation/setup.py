@@ -103,6 +103,7 @@ def _job(number: int, grace: int | str, folder: Path) -> tuple[Job, SimpleNamesp
         "score": pick(["best", "best", "last"]),
         "baseline": False,
         "repeats": pick([1, 1, 1, 1, 1, 1, 2, 4]),
+        "equal_repeats": True,
         "constraints": pick([[], [], [], [f"size < {LIMIT}"]]),
     }
     options["trials"] = min(options["trials"], 16 // options["repeats"])

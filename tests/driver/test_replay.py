@@ -43,5 +43,6 @@ def test_new_seeds_run_every_fold(tmp_path, without_ray):
     project = Project(tmp_path, task="train.fit", fold=0, sweep=options)
     (tmp_path / "train.py").write_text("def fit(cfg):\n    return [0.25, 0.75][cfg.fold]")
     project.run_here()
-    output = project.here("replay", project.dir, "--seeds", 2)
+    assert "identical" in project.here("replay", project.dir, "--seeds", 2, status=2)
+    output = project.here("replay", project.dir, "--seeds", 2, "sweep.equal_repeats=true")
     assert re.search(r"^ +0 +0.5 +0.5 +0 +2 +x=", output, re.MULTILINE), output

@@ -62,7 +62,8 @@ def test_a_new_constraint_ends_what_is_left_of_a_point_that_breaks_it(drive):
     driver.run(0.1)
     driver.begin()
     driver.kill()
-    driver = drive(**config, sweep={"repeats": 3, "trials": 2, "constraints": ["x > 1"]})
+    options = {"repeats": 3, "equal_repeats": True, "trials": 2, "constraints": ["x > 1"]}
+    driver = drive(**config, sweep=options)
     driver.sweep(sized)
     ran = [(t.params["x"], t.status == "completed") for t in driver.state.trials]
     assert ran == [(1, True), (1, False), (2, True), (2, True), (2, True)]

@@ -143,7 +143,7 @@ def test_with_two_objectives_only_a_trial_behind_on_both_is_cut(start):
 
 
 def test_with_repeats_it_waits_for_three_whole_points(start):
-    sweep = start(repeats=2)
+    sweep = start(repeats=2, equal_repeats=True)
     assert [train(sweep, falling(floor)) for floor in (1, 1, 2, 2, 3, 3, 4)] == [None] * 6 + [3]
 
 

@@ -1,10 +1,8 @@
 """What a command's script sees, through each real parser."""
 
-import os
 import shlex
 import subprocess
 import sys
-from unittest import mock
 
 import pytest
 
@@ -217,8 +215,7 @@ def test_a_placed_boolean_is_fitted_too_also_from_a_file_and_in_a_child(sweep):
 
 def test_replay_hears_a_child_and_its_new_seeds_reach_the_script(sweep):
     project = sweep(PARSERS["argparse"], "+lr=choice(0.5)", command=["env", *PYTHON, "fit"])
-    with mock.patch.dict(os.environ):
-        assert "step 1: loss = 0.505" in project.here("replay", "out")
+    assert "step 1: loss = 0.505" in project.command("replay", "out")
     project.here("replay", "out", "--seeds", 2)
     assert len({each["seed"] for each in seen(project)}) == 3
 

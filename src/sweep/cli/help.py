@@ -18,7 +18,7 @@ usage: sweep [COMMAND] [--config-dir DIR] [--config-name NAME] [KEY=VALUE ...]
   sweep stop DIR [TRIAL]       end a sweep cleanly, or one trial
   sweep add DIR KEY=VALUE ...  queue a point
   sweep list [FOLDER]          each sweep's state, age, progress and best score
-  sweep status|best DIR        a sweep's state; its winner, config, command or checkpoint
+  sweep status|best DIR        a sweep's state; its winner, config or checkpoint
   sweep logs DIR TRIAL [-f]    a trial's output, by --rank and --attempt
   sweep replay DIR [TRIAL]     run one trial again, in this process
   sweep report DIR...          write report.html; with several, compare them

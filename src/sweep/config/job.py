@@ -24,7 +24,10 @@ from sweep.space.constraints import bind
 _AS_YAML = {"raw_settings": "own", "spec": "spec", "config": "config", "snapshot": "recipe"}
 PRUNER_OPTIONS = ("pruner.grace", "pruner.factor", "pruner.max_steps", "pruner.pause", "pruner.by")
 # Settings whose default yields to what else is known, or to the default that a sweep began with.
-INFERRED = ("sweep.trials", "sweep.metric", "sweep.ties", "sweep.on_nan", *PRUNER_OPTIONS)
+INFERRED = (
+    *("sweep.trials", "sweep.metric", "sweep.ties", "sweep.on_nan"),
+    *("sweep.switches", "sweep.equal_repeats", *PRUNER_OPTIONS),
+)
 PLACEHOLDER = re.compile(r"(?<!\\)\$\{((?:sweep:)?[\w.-]+)\}")  # of a value in a command
 _EPOCHS = ("trainer.max_epochs", "max_epochs", "epochs")
 _CADENCE = ("val_check_interval", "check_val_every_n_epoch")
