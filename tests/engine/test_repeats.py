@@ -5,6 +5,7 @@ from statistics import fmean, stdev
 import pytest
 
 from sweep.engine.review import review
+from sweep.errors import Question
 
 FOLDS = {"repeats": 5, "repeat_key": "fold"}
 HARDNESS = [3.0, -1.0, 0.0, 2.0, -4.0]
@@ -89,10 +90,30 @@ def test_a_steady_lead_on_unequal_folds_is_no_luck(drive):
     assert driver.state.best.params == {"x": 0.1} and "runner_up" not in doubts(driver)
 
 
-def test_repeats_that_are_all_alike_are_doubted(drive):
-    driver = drive(pruner="none", sweep={"repeats": 2, "trials": 2})
-    driver.sweep(lambda params: [params["x"]])
-    assert "the seed may have no effect" in doubts(driver)["repeats_alike"]
+@pytest.mark.parametrize(
+    ("options", "loss", "trials", "told"),
+    [
+        ({"repeats": 2}, lambda params: params["x"], 2, "the seed has no effect"),
+        ({"repeats": 2}, lambda params: 0.5, 4, "the seed has no effect"),  # maybe by chance
+        (FOLDS, lambda params: params["x"], 5, "fold has no effect"),
+        (FOLDS | {"seeds": 2}, lambda params: folded(params)[0], 10, "the seed has no effect"),
+    ],
+)
+def test_identical_repeats_stop_the_sweep_until_allowed(drive, options, loss, trials, told):
+    driver = drive(pruner="none", x=None, fold=0, sweep=options | {"trials": 3})
+    with pytest.raises(Question, match=told):
+        driver.sweep(lambda params: [loss(params)])
+    assert len(driver.state.trials) == trials
+    (driver := drive.answer("sweep.equal_repeats=true")).sweep(lambda params: [loss(params)])
+    assert len(driver.state.study.members) == 3
+
+
+def test_a_tie_is_chance_where_other_repeats_differ(drive):
+    driver = drive(pruner="none", sweep={"repeats": 2, "trials": 3})
+    for loss in 0.5, 0.5, 0.3, 0.4, 0.123456, 0.123456:
+        driver.run(loss)
+    driver.engine.conclude()
+    assert driver.state.best.number == 4
 
 
 @pytest.mark.parametrize("cut", [1, 4, 9, 15])
@@ -131,7 +152,9 @@ def test_confirming_on_folds_counts_the_one_that_the_config_had(drive, own, furt
     driver = drive(x=None, fold=own, sweep={"trials": 1})
     driver.run(9.0)
     driver.kill()
-    driver = drive(x=None, fold=own, sweep={"trials": 1, "repeats": 3, "repeat_key": "fold"})
+    driver = drive(
+        x=None, fold=own, sweep=FOLDS | {"trials": 1, "repeats": 3, "equal_repeats": True}
+    )
     driver.sweep(lambda params: [0.0])
     assert [trial.extra["fold"] for trial in driver.state.trials[1:]] == further
     assert driver.state.best.score == (3.0 if own else 0.0)
@@ -170,6 +193,6 @@ def test_repeats_that_were_stopped_for_a_failure_run_again_with_its_retry(drive)
     assert not driver.report(1, 1, 0.5)
     driver.end(1, "stopped")
     assert [trial.reason for trial in driver.state.trials] == ["error", "race"]
-    again = drive.answer("sweep.retry_failed=true")
+    again = drive.answer("sweep.retry_failed=true", "sweep.equal_repeats=true")
     again.sweep(lambda params: [0.5])
     assert again.state.best.score == 0.5

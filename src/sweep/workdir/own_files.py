@@ -11,7 +11,9 @@ from sweep.workdir.copy import FILES, WORK
 
 OUTPUT = ".output"  # in a trial's folder: names Hydra's output folder, where that is another
 REMOVED = "removed.log"  # there too: lists what `sweep.keep_best` has removed
-OURS = re.compile(rf"checkpoints|{WORK}|\{OUTPUT}|{REMOVED}|config\.yaml|output\.log|rank-\d+\.log")
+OURS = re.compile(
+    rf"checkpoints|{WORK}|\{OUTPUT}|{REMOVED}|config\.yaml|(output|arguments)\.log|rank-\d+\.log"
+)
 _LOG = re.compile(r"\.(log|out|err|wandb)$|tfevents|(^|/)\.hydra/")
 _TEXT = (".txt", ".csv", ".tsv", ".jsonl")  # may be logs too
 WEIGHTS = re.compile(r"\.(safetensors|ckpt|pth?|bin|h5|keras|onnx|msgpack|gguf)$")
