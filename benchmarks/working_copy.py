@@ -4,6 +4,7 @@ python benchmarks/working_copy.py [--files 2000] [--data 100000]
 """
 
 import argparse
+import itertools
 import subprocess
 import tempfile
 import time
@@ -48,7 +49,7 @@ def main() -> None:
             marks.append(time.perf_counter())
             subprocess.run(["cp", "-r", launch / "src", folder.uri(f"cp{trial}")], check=True)
             marks.append(time.perf_counter())
-            times.append([after - before for before, after in zip(marks, marks[1:], strict=False)])
+            times.append([after - before for before, after in itertools.pairwise(marks)])
         start, end, peer = map(median, zip(*times, strict=True))
         print(f"A trial's start: {start:.3f} s, {start / peer:.2f} times `cp -r` ({peer:.3f} s)")
         print(f"Its end: {end:.3f} s")

@@ -60,7 +60,7 @@ class Launch(Project):
 
     @property
     def scores(self):
-        return {tuple(t.params.values())[0]: t.score for t in sweep.load(self.dir).trials}
+        return {next(iter(t.params.values())): t.score for t in sweep.load(self.dir).trials}
 
 
 @pytest.fixture

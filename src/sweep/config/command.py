@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sweep.config import tree, trial_values
@@ -57,7 +58,7 @@ def faults(job: Job) -> Iterator[str]:
 
 
 def doubts(job: Job) -> list[str]:
-    """Name the user's keys that the command never sees."""
+    """Name the user's keys that the command never sees, and its options that are replaced."""
     used = str([job.raw_settings["sweep"]["command"], job.spec, job.config])
     passed = _passed(job, job.spec)
     unseen = [
@@ -66,10 +67,13 @@ def doubts(job: Job) -> list[str]:
         if not any(tree.is_under(key, k) or tree.is_under(k, key) for k in passed)
         and f"${{{key}}}" not in used
     ]
-    text = (
-        f"Not passed to the command, since only swept keys and overrides are: {', '.join(unseen)}."
-    )
-    return [text] if unseen else []
+    given = {word.partition("=")[0] for word in job.settings.sweep.command or ()}
+    twice = [k for k in passed if f"--{_known_as(k)}" in given and f"${{{k}}}" not in used]
+    notes = {
+        "Not passed to the command, since only swept keys and overrides are": unseen,
+        "In the command too, where the trial's value comes last and so usually replaces it": twice,
+    }
+    return [f"{text}: {', '.join(keys)}." for text, keys in notes.items() if keys]
 
 
 def search_path() -> str:
@@ -183,6 +187,12 @@ def _place(line: CommandLine, word: str, placed: Point, hydra: bool) -> None:
 
 
 def _for_hydra(value: Any) -> str:
+    """Quote only where Hydra needs it, as other programs that take `k=v` keep the quotes."""
+    with suppress(ValueError):
+        if isinstance(value, str) and "${" not in value:
+            line = read_line(f"key={value}")
+            if line.value == value and not line.swept:
+                return value
     return tree.literal(spell(value))
 
 

@@ -12,6 +12,7 @@ _LINE = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>[^=]*)(=(?P<text>.*))?", re.DO
 _WORD = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
 _NOT_TEXT = ("null", "true", "false", "inf", "nan")
 _PATTERNS, _QUOTED = ("sweep.pattern", "hydra.sweeper.pattern"), r"'.*'|\".*\""
+_WORD_LISTS = ("sweep.constraints", "sweep.resume_args")  # whose items may hold = or <
 _PATHS = ("sweep.dir", "sweep.warm_start")
 
 
@@ -56,7 +57,7 @@ def read_line(line: str) -> Line:
     try:
         override = OverridesParser.create().parse_override(line)
     except (HydraException, RecursionError) as error:
-        if key == "sweep.constraints" and (bare := re.fullmatch(r"\[([^'\"]*)\]", text or "")):
+        if key in _WORD_LISTS and (bare := re.fullmatch(r"\[([^'\"]*)\]", text or "")):
             return Line(prefix, key, text, [each.strip() for each in bare[1].split(",")])
         if text and re.match(r"\s*\w+\(", text):  # the space's parser has the better message
             return Line(prefix, key, text, text, swept=True)

@@ -154,7 +154,7 @@ def _imports(nodes: Iterable[ast.AST], file: Path, roots: list[Path]) -> Iterato
 def _modules(name: str, roots: list[Path]) -> Iterator[Path]:
     """List the files that an import of this dotted name runs."""
     roots = [*roots, *_editable(re.split(r"[.:]", name)[0])]
-    for path in [_OURS.parent] if name.startswith("sweep.") else dict.fromkeys(roots):
+    for path in [_OURS.parent] if f"{name}.".startswith("sweep.") else dict.fromkeys(roots):
         for part in re.split(r"[.:]", name):
             path = path / part
             with suppress(OSError):

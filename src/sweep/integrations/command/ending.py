@@ -24,7 +24,9 @@ _METRIC = re.compile(
     r"""(['"]?[ \t]*[:=][ \t]*['"]?|[ \t]+)[-+]?\d*\.\d+(?:e[-+]?\d+)?(?![\w.])""",
     re.IGNORECASE,
 )
-_MISFIT = re.compile(r"unrecognized|unknown|no such option|invalid|illegal|usage:", re.IGNORECASE)
+_MISFIT = re.compile(
+    r"unrecognized|unknown|no such option|invalid|illegal|not supported|usage:", re.IGNORECASE
+)
 _FORMS = """If it takes its values in another form, say which:
   --k v                        sweep.args=spaced
   k=v                          sweep.args=hydra
@@ -57,7 +59,10 @@ def ending(status: int, metric: str | None, log: Path) -> Outcome:
     if status < 0:
         return failure.from_status(status)
     said = [line for line in lines if ": error: " in line][-1:] if _RELAYED.search(text) else []
-    cause = f"The command exited with status {status}{''.join(f': {x}' for x in said or last[-1:])}"
+    boxed = [line.strip("│ ") for line in last if line[0] == "│" and _MISFIT.search(line)]
+    worded = [line.strip("│ ") for line in last if re.search(r"\w", line)]
+    why = "".join(f": {line}" for line in said or boxed[:1] or worded[-1:])
+    cause = f"The command exited with status {status}{why}"
     return Outcome(
         "failed", cause, f"{shown}\n{_FORMS}" if _MISFIT.search(cause + shown) else shown
     )

@@ -13,6 +13,10 @@ from sweep.study.names import COUNTERS, POSITIONS
 from sweep.trial.session import Session
 
 _RANK_PREFIX = re.compile(r"\[(?:default|rank)(\d+)\]:")  # as `torchrun --tee` writes it
+# How the ImageNet example, timm and torchvision show the part of an evaluation that is done.
+_BATCH = re.compile(
+    r"(?i)\b(?:test|val|eval)\w*(?: \(\w+\))?: +\[ *(\d+)/ *(\d+)\]\s+(?:time|eta)\b"
+)
 _PATIENCE = 10.0  # seconds for which another rank's value waits for rank 0's
 
 
@@ -63,7 +67,8 @@ class Matcher:
 
     def _read(self, number: int, line: Line) -> None:
         rank, text = self._ranks[number], None
-        if match := self._pattern.search(line.text):
+        batch = _BATCH.search(line.text)
+        if (match := self._pattern.search(line.text)) and not (batch and batch[1] != batch[2]):
             values = _numbers(match.groupdict())
             rank.position |= {name: values.pop(name) for name in POSITIONS if name in values}
             if rank.first_epoch is None:

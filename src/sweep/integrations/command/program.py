@@ -51,7 +51,8 @@ def run_here(argv: list[str]) -> int:
         if is_module:
             runpy.run_module(target, run_name="__main__", alter_sys=True)
         else:
-            runpy.run_path(target, run_name="__main__")
+            # Spawned children import it again, from wherever this process began.
+            runpy.run_path(os.path.abspath(target), run_name="__main__")
     except SystemExit as error:
         if isinstance(error.code, int) and error.code:
             return error.code
