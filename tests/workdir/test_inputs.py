@@ -18,6 +18,7 @@ CONFIG = {
     "space": {"set": ["a.txt", "b.txt"]},
     "set": "a.txt",
     "size": "${oc.env:SIZE}",
+    "train": "${oc.env:TRAIN}",
     "seed": "${oc.env:SEED,0}",
     "hub": "${oc.env:HF_TOKEN}",
     "data_dir": "${oc.env:STAGE}/corpus",
@@ -34,7 +35,7 @@ def resume(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("1")
     given = {"SIZE": "7", "HF_TOKEN": "hf_a", "STAGE": f"{tmp_path}/job1", "SLURM_JOB_ID": "1"}
-    for name, value in given.items():
+    for name, value in (given | {"TRAIN": "s3://sets/v1"}).items():
         monkeypatch.setenv(name, value)
     job, state = job_from_dict(CONFIG).with_dir("out"), SweepState()
     started = driver_started(job)
@@ -55,6 +56,12 @@ def test_a_change_is_named_with_what_to_type(resume, monkeypatch, tmp_path, name
 def test_other_data_at_a_new_place_is_a_change(resume, monkeypatch, tmp_path):
     monkeypatch.setenv("STAGE", f"{tmp_path}/job3")
     with pytest.raises(UsageError, match="data_dir/x is gone"):
+        resume()
+
+
+def test_so_is_data_that_cannot_be_read_here(resume, monkeypatch):
+    monkeypatch.setenv("TRAIN", "s3://sets/v2")
+    with pytest.raises(UsageError, match="TRAIN has changed"):
         resume()
 
 

@@ -98,6 +98,8 @@ def test_caches_locks_logs_databases_and_own_names_are_no_harm(launch):
                 pathlib.Path(name).write_text("1")
             with filelock.FileLock("rows.arrow.lock"):
                 pathlib.Path("rows.arrow").write_text(str(cfg.x))
+            with filelock.FileLock("guard.lock"):
+                pathlib.Path("scratch").write_text(str(cfg.x))
             with tempfile.TemporaryDirectory() as folder:
                 pathlib.Path(folder, "a").write_text("1")
             with open(cfg.results, "a") as file, sqlite3.connect("runs.db") as database:

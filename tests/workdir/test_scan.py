@@ -1,6 +1,7 @@
 """What of a launch folder is copied, linked and shared."""
 
 import os
+import subprocess
 import tarfile
 
 import pytest
@@ -103,6 +104,24 @@ def test_a_node_without_the_launch_folder_gets_the_code_from_the_sweep(tmp_path)
     folder.write_bytes(f"code/{name}.tar", code.archive.replace(b"2", b"3"))
     with pytest.raises(UsageError, match="gone or damaged"):
         Code.load(folder, name)
+
+
+def test_a_killed_trials_copy_gives_only_what_it_wrote_even_without_its_times(tmp_path):
+    code, _ = frozen(tmp_path / "app", {"a.txt": "1", "b.txt": "1"})
+    (copy := WorkingCopy(tmp_path / "trial")).make(code, str(tmp_path / "app"), [])
+    Folder(copy.home).write_bytes("b.txt", b"2")
+    subprocess.run(["cp", "-r", tmp_path / "trial", tmp_path / "copied"], check=True)
+    WorkingCopy(tmp_path / "copied").collect()
+    assert Folder(tmp_path / "copied").files("") == ["files/b.txt"]
+
+
+def test_the_code_is_followed_through_a_shell_script_and_a_link(tmp_path):
+    (tmp_path / "train.py").symlink_to("tools/real.py")
+    (tmp_path / "tools").mkdir()
+    files = {"run.sh": "python train.py", "train.py": "import net", "net.py": ""}
+    snapshot = frozen(tmp_path, files, task=None, sweep={"command": "./run.sh"})[0].snapshot
+    assert set(snapshot.fingerprints) == set(files)
+    assert snapshot.links[str(tmp_path / "train.py")] == "tools/real.py"
 
 
 def test_the_size_limit_names_the_largest_files(tmp_path):

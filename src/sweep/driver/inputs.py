@@ -30,6 +30,7 @@ _NO_BEARING = re.compile(
     r"|(tmp|temp|scratch|cache|logs?)(_?(dir|path|root))?|visible_devices)$"
     r"|^(slurm|pbs|lsb|sge|wandb|mlflow|comet|aws|ray|nccl)_"
 )
+_INPUT = re.compile(r"(?i)data|train|val|model|ckpt|checkpoint|weights")
 _NO_INPUT = re.compile(r"(^|/)(\.|__pycache__)|\.(log|lock|pyc)$|cache|tfevents")
 
 
@@ -59,7 +60,7 @@ def fingerprints(job: Job, state: SweepState, folder: Folder) -> dict[str, str]:
 
 
 def _variables(job: Job) -> Iterator[tuple[str, _Input]]:
-    """A variable that holds a place counts by the files there."""
+    """A variable that holds a place counts by the files there, if it has any to read."""
     written = {"sweep.command": job.raw_settings["sweep"].get("command"), **job.spec}
     written |= dict(tree.leaves(job.config))
     for name, file in job.snapshot.files.items():
@@ -70,6 +71,8 @@ def _variables(job: Job) -> Iterator[tuple[str, _Input]]:
             text = os.environ.get(name)
             if not (_NO_BEARING.search(name) or _NO_BEARING.search(key) or paths.is_output(key)):
                 is_place = text and (text.startswith(("/", "~", "./")) or "://" in text)
+                if is_place and _INPUT.search(f"{name} {key}"):
+                    is_place = os.path.exists(os.path.expanduser(text or ""))
                 salted = json.dumps([name, "a place" if is_place else text]).encode()
                 yield name, _Input(key, _UNSET if text is None else _digest(salted))
 

@@ -4,9 +4,11 @@ The copy of `/a/b` is `work/a/b` in the trial's folder, so `..` and absolute pat
 """
 
 import os
+import re
 import shutil
 import stat
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -17,6 +19,7 @@ from sweep.workdir.snapshot import Code, Snapshot, is_below
 WORK, FILES = "work", "files"
 OUTSIDE = "_outside"  # in FILES: what belongs elsewhere than in the launch folder, by its path
 _INDEX = ".snapshot.json"  # written last, so the copy is whole if it is there
+_DATED = ".snapshot.dated"  # keeps its old time, unless the sweep has been copied without times
 
 
 class WorkingCopy:
@@ -68,7 +71,7 @@ class WorkingCopy:
             with suppress(FileExistsError):
                 os.mkdir(root + path)
         for path in filter(is_free, snapshot.files):
-            offset, size, mode, mtime = snapshot.files[path]
+            offset, size, mode, mtime, _ = snapshot.files[path]
             descriptor = os.open(root + path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
             try:
                 rest = data[offset : offset + size]
@@ -80,6 +83,8 @@ class WorkingCopy:
         for path in filter(is_free, snapshot.links):
             if snapshot.links[path] or os.path.exists(path):
                 os.symlink(snapshot.links[path] or path, root + path)
+        Path(root, _DATED).touch()
+        os.utime(os.path.join(root, _DATED), (1, 1))
         Path(root, _INDEX).write_bytes(snapshot.to_json())
 
     def restore(self) -> list[str]:
@@ -142,18 +147,21 @@ class WorkingCopy:
         shutil.rmtree(self.root, ignore_errors=True)
 
     def _written(self, keeps_link: Callable[[str], bool]) -> Iterator[os.DirEntry[str]]:
-        snapshot = self.snapshot
+        snapshot, dated = self.snapshot, _recorded(os.path.join(self.root, _DATED))[3] == 10**9
         for entry in _leaves(self.root):
             path = self.original(entry.path)
             if entry.is_symlink():
-                same = os.readlink(entry.path) in (path, snapshot.links.get(path))
-                if not same or keeps_link(path):
+                if os.readlink(entry) not in (path, snapshot.links.get(path)) or keeps_link(path):
                     yield entry
-            elif entry.is_file() and not path.startswith((f"/{_INDEX}", "/.draft-")):
+            elif entry.is_file() and not re.match(r"/\.(snapshot\.|draft-)|.*/\.git/", path):
                 found, known = entry.stat(), snapshot.files.get(path) or _recorded(path)
                 # Not every file system keeps a time to the nanosecond.
-                same = found.st_size == known[1] and abs(found.st_mtime_ns - known[3]) < 1000
-                if not same and "/.git/" not in path:
+                same = (
+                    abs(found.st_mtime_ns - known[3]) < 1000 or known[3] // 10**9 == found.st_mtime
+                )
+                if not dated and path in snapshot.files and found.st_size == known[1]:
+                    same = zlib.crc32(Path(entry).read_bytes()) == known[4]
+                if not same or found.st_size != known[1]:
                     yield entry
 
     def _kept_at(self, path: str) -> Path:

@@ -37,6 +37,17 @@ def act_of_open(flags: int) -> Act:
     return "change" if flags & (os.O_APPEND | os.O_RDWR) or not flags & os.O_WRONLY else "write"
 
 
+def _is_locked(path: str) -> bool:
+    """Say whether a file has a lock file of its name, or lies beside one that is held."""
+    folder = os.path.dirname(path)
+    if any(os.path.exists(f"{each}.lock") for each in (path, os.path.splitext(path)[0], folder)):
+        return True
+    with suppress(OSError), os.scandir(folder) as entries:
+        held = set(map(int, re.findall(r":(\d+) \d+ ", Path("/proc/locks").read_text())))
+        return any(each.inode() in held and "lock" in each.name.lower() for each in entries)
+    return False
+
+
 @dataclass(frozen=True)
 class Refusal:
     text: str
@@ -77,6 +88,8 @@ class Guard:
         """Make way for an act, or raise PermissionError. True: that has made the folder."""
         if _SYSTEM.match(path) or is_below(path, str(self.scratch)):
             return False
+        if re.search(r"/site-packages/.*__pycache__", path):  # an environment beside the code
+            return False
         path = self._resolved(path, act)
         if is_below(path, self.copy.root):
             return act != "remove" and not os.path.lexists(path) and self._share(act, path)
@@ -97,7 +110,9 @@ class Guard:
         if found.st_mtime < self.since or not found.st_size or self._is_ours(path):
             return False
         owner = self.claims.owner(path := os.path.realpath(path))
-        if owner not in (None, COMMON, self.trial) and not self._is_free(path):
+        if owner not in (None, COMMON, self.trial) and not (
+            self._is_free(path) or _is_locked(path)
+        ):
             self._refuse(f"read {path}, which {owner} wrote", path)
         return owner == self.trial
 
@@ -173,7 +188,11 @@ class Guard:
         """Let a trial replace or remove only what it has made, and empty files."""
         if exists and owner != self.trial:
             found = os.lstat(path)
-            if not found.st_size or not (os.path.isfile(path) or os.path.islink(path)):
+            if (
+                not found.st_size
+                or not (os.path.isfile(path) or os.path.islink(path))
+                or _is_locked(path)
+            ):
                 return
             # A file with no claim may have come with a folder that the trial renamed.
             if owner or found.st_mtime < self.copy.made:
@@ -196,15 +215,13 @@ class Guard:
         )
 
     def _is_free(self, path: str) -> bool:
-        """Say whether trials may do as they like there: it is shared, a cache, or locked."""
-        snapshot, (folder, name) = self.copy.snapshot, os.path.split(path)
-        locks = (f"{name}.lock", f"{name.rpartition('.')[0]}.lock", ".lock", "lock")
+        """Say whether trials may do as they like there: it is shared, or a cache."""
+        snapshot = self.copy.snapshot
         return bool(
             _HARMLESS.search(os.path.relpath(path, snapshot.launch))
             or (path.startswith(self._tools) and not is_below(path, snapshot.launch))
             or snapshot.shares(path)
             or paths.is_data(self._key_of(path) or "")
-            or any(os.path.exists(os.path.join(folder, lock)) for lock in locks)
         )
 
     @cached_property

@@ -48,7 +48,9 @@ class _Scan:
         patterns = [self._absolute(e) if "/" in e or e[0] == "~" else e for e in options.shared]
         self._snapshot = Snapshot(str(launch), patterns, hashes)
         self._named = [(each.key, self._absolute(each.text)) for each in paths.in_job(job)]
-        self._sources = {Path(os.path.abspath(file)) for file in sources}
+        self._sources = {
+            file.resolve() if file.is_symlink() else Path(os.path.abspath(file)) for file in sources
+        }
         ends = [launch / "_", *self._sources]
         ends += [Path(each) for each in patterns if each[0] == "/" and is_below(each, str(launch))]
         own = Path(options.dir).resolve()  # which may hold files of the user's too
@@ -150,6 +152,8 @@ class _Scan:
         return True
 
     def _store(self, file: Path) -> bool:
+        if len(self._stored) > 2 * MOST_ENTRIES:  # data that lies beside the code
+            return False
         ignored, found = self._ignored(file), file.stat()
         mode, taken = found.st_mode, found.st_size
         if self._launch.stat().st_mode & _BY_OTHERS and not mode & _BY_OTHERS:

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import tarfile
+import zlib
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -25,7 +26,7 @@ class Snapshot:
     fingerprints: dict[str, str]  # of the code that is run, by file
     code: list[str] = field(default_factory=list)  # the folders on the way to code that is run
     folders: list[str] = field(default_factory=list)  # parents first
-    files: dict[str, list[int]] = field(default_factory=dict)  # offset, size, mode and mtime
+    files: dict[str, list[int]] = field(default_factory=dict)  # offset, size, mode, mtime, CRC-32
     links: dict[str, str] = field(default_factory=dict)  # to what; "": to the original
     shared: list[str] = field(default_factory=list)
     emptied: list[str] = field(default_factory=list)  # output folders, which trials start without
@@ -84,7 +85,8 @@ class Code:
                 member.mode = stat.st_mode & 0o777
                 archive.addfile(member, io.BytesIO(data))
                 offset = archive.offset - len(data) - -len(data) % tarfile.BLOCKSIZE
-                snapshot.files[path] = [offset, len(data), member.mode, stat.st_mtime_ns]
+                entry = [offset, len(data), member.mode, stat.st_mtime_ns, zlib.crc32(data)]
+                snapshot.files[path] = entry
         return cls(snapshot, buffer.getvalue())
 
     def store(self, folder: Folder) -> str:
@@ -112,7 +114,7 @@ class Code:
     def is_in(self, launch: str) -> bool:
         """Say whether a node's folder holds this code, or later edits, and is no stale copy."""
         try:
-            for path, (offset, size, _, mtime) in self.snapshot.moved_to(launch).files.items():
+            for path, (offset, size, _, mtime, _) in self.snapshot.moved_to(launch).files.items():
                 older = path.endswith(SOURCES) and os.stat(path).st_mtime_ns < mtime
                 if older and Path(path).read_bytes() != self.archive[offset : offset + size]:
                     return False

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import io
+import os
 import re
 import sys
 import sysconfig
@@ -21,6 +22,7 @@ from sweep.config.job import Job
 from sweep.config.task import with_task
 
 MOST_FILES = 500
+_LARGEST_PROGRAM = 16 * 2**20
 _DOTTED = re.compile(r"[A-Za-z_]\w*(?:[.:][A-Za-z_]\w*)+")
 _INSTALLED = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
 _OURS = Path(__file__).resolve().parents[1]
@@ -47,16 +49,11 @@ def users_code(job: Job) -> UsersCode:
             with_task(job, contents.dump)
             hashes[job.settings.task] = _digest(repr(sorted(contents.code)))
         names += contents.modules
+    texts = dict(_scripts(job))
+    called = re.findall(r"([\w/]+)\.py\b", " ".join(texts.values()))
+    names += [name.strip("/").replace("/", ".") for name in called]
     found = {f: code for f, code in sources(job, names) if not f.resolve().is_relative_to(_OURS)}
-    texts = {file: ast.unparse(code) for file, code in found.items()}
-    for key, text, _ in paths.in_job(job):
-        if (
-            key == paths.CODE
-            and (file := home / text) not in texts
-            and text.endswith(paths.SOURCES)
-        ):
-            with suppress(OSError):
-                texts[file] = file.read_text(errors="replace")
+    texts |= {file: ast.unparse(code) for file, code in found.items()}
     for file in sorted(texts):
         hashes[str(file.relative_to(home) if file.is_relative_to(home) else file)] = _digest(
             texts[file]
@@ -100,6 +97,17 @@ def sources(
             continue
         pending += _imports(walk(code), file, roots)
         yield file, code
+
+
+def _scripts(job: Job) -> Iterator[tuple[Path, str]]:
+    """Read the command's own program and script, in other languages than Python."""
+    for key, text, _ in paths.in_job(job):
+        file = Path(os.path.abspath(os.path.join(job.launch_dir, text)))
+        own = text.endswith(paths.SOURCES) or (text.startswith("./") and not file.is_symlink())
+        if key == paths.CODE and own and file.suffix != ".py":
+            with suppress(OSError):
+                if file.stat().st_size < _LARGEST_PROGRAM:
+                    yield file, file.read_text(errors="surrogateescape")
 
 
 def _search_path() -> list[Path]:

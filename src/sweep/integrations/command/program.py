@@ -30,7 +30,7 @@ _ROWS, _COLUMNS = 50, 250  # a bar is cut off at the edge, with the values that 
 def can_run_here(argv: list[str]) -> bool:
     """Say whether it is a script of this Python that need not be the first to import anything."""
     found, ours = Path(shutil.which(argv[0]) or ""), Path(sys.executable)
-    same = found.absolute().parent == ours.parent and found.samefile(ours)
+    same = found.parent.resolve() == ours.parent.resolve() and found.samefile(ours)
     target = python_target(argv)
     return bool(same and target and not launcher(argv) and not _sets_variables(target[0]))
 
