@@ -22,6 +22,11 @@ class TestLauncherSuite(hydra_suites.LauncherTestSuite):
 @pytest.mark.cluster
 @pytest.mark.parametrize(("task_launcher_cfg", "extra_flags"), [({}, ["-m", *SWEEPER])])
 class TestIntegrationSuite(hydra_suites.IntegrationTestSuite):
+    def test_to_absolute_path_multirun(self, tmpdir, task_launcher_cfg, extra_flags):
+        """It expects the launch folder itself, and not a trial's copy."""
+        flags = [*extra_flags, "hydra.sweeper.workdir=launch"]
+        super().test_to_absolute_path_multirun(tmpdir, task_launcher_cfg, flags)
+
     def generate_custom_cmd(self):
         """The suite's scripts return nothing, and a sweep with no score has failed."""
 
