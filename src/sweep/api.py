@@ -82,7 +82,7 @@ class Result:
 def load(dir: str | os.PathLike[str]) -> Result:
     """Read a running or ended sweep from its folder or s3:// URL."""
     folder = open_folder(os.fspath(dir))
-    state = load_state(folder)
+    state = load_state(folder, secrets=True)
     trials = [_trial_result(folder, state, trial) for trial in state.trials]
     best = _trial_result(folder, state, state.best) if state.best else None
     front = [_trial_result(folder, state, trial) for trial in state.study.front()]

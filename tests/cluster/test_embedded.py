@@ -103,10 +103,10 @@ def test_sigkill_leaves_nothing_behind(tmp_path):
     with driver(tmp_path) as process:
         temp_dir = Path(look(process)["RAY_TMPDIR"])
         family = psutil.Process(process.pid).children(recursive=True)
-        assert temp_dir.exists()
+        assert temp_dir.exists() and temp_dir.parent.stat().st_mode & 0o777 == 0o700
         assert {"raylet", "gcs_server"} <= {member.name() for member in family}
         process.kill()
-        wait_for(lambda: all(map(is_gone, family)) and not temp_dir.exists())
+        wait_for(lambda: all(map(is_gone, family)) and not temp_dir.parent.exists())
 
 
 @pytest.mark.cluster

@@ -1,6 +1,7 @@
 import pytest
 
 from sweep.config import files, limits
+from sweep.config.limits import check_interpolations
 from sweep.errors import UsageError
 
 
@@ -92,6 +93,13 @@ def test_brackets_in_quotes_are_no_levels(user):
 def test_interpolations_that_multiply_are_refused(user, form):
     user.experiment(multiplied("a0: x", lambda n, m: f"a{n}: {form % m * 10}"))
     assert "a6 passes the limit of 200,000 values" in user.refusal()
+
+
+@pytest.mark.parametrize("form", ["${a%d}", "${oc.select:a%d,x}", "${link.a%d}"])
+def test_a_long_text_that_multiplies_is_refused(form):
+    config = {"a0": "x" * 10**6} | {f"a{n + 1}": form % n * 10 for n in range(4)}
+    with pytest.raises(UsageError, match="a2 passes the limit of 50 MiB"):
+        check_interpolations({"link": "${all}", "all": config} if "link" in form else config)
 
 
 def test_a_suffix_in_capitals_is_named(user):

@@ -51,6 +51,16 @@ def test_a_private_file_is_not_stored(tmp_path):
     assert relative(frozen(tmp_path, {})[0].snapshot.files, tmp_path) == {"train.py"}
 
 
+def test_a_file_with_a_secret_is_linked_and_code_with_one_is_stored_in_private(tmp_path):
+    secret = {"a.yaml": "db:\n  password: plum", "b.txt": "pg://me:plum@db", "c.md": "Plum_4711"}
+    plain = {"d.yaml": "token: ${oc.env:T}\nmax_tokens: 4096", "e.py": "f(password=args.password)"}
+    snapshot = frozen(tmp_path, secret | plain, api_key="Plum_4711")[0].snapshot
+    assert relative(snapshot.files, tmp_path) == {"train.py", *plain} and not snapshot.private
+    assert relative(snapshot.links, tmp_path) >= set(secret)
+    name = frozen(tmp_path, {"train.py": "API_KEY = 'plum'"})[0].store(Folder(tmp_path / "out"))
+    assert (tmp_path / f"out/code/{name}.tar").stat().st_mode & 0o777 == 0o600
+
+
 def test_the_sweeps_own_folder_is_left_out_but_for_the_users_files_there(tmp_path):
     files = dict.fromkeys(["exp/journal.jsonl", "exp/trials/0000/a", "exp/a.yaml"], "")
     for named, stored in {"other": set(), "exp/a.yaml": {"exp/a.yaml"}}.items():

@@ -51,7 +51,9 @@ def exit_status(command: Callable[[], int]) -> int:
             return INTERRUPTED
         if not isinstance(error, SweepError):
             raise
-        print(error, file=sys.stderr)
+        from sweep.config.secrets.mask import hide
+
+        print(hide(str(error)), file=sys.stderr)
         return error.exit_status
 
 

@@ -15,7 +15,8 @@ from sweep.config.compose.project import project_job
 from sweep.config.hydra_private import job_return
 from sweep.config.job import Job
 from sweep.config.point import job_part, trial_config
-from sweep.config.tree import literal
+from sweep.config.secrets.mask import mask_of
+from sweep.config.tree import literal, plain
 from sweep.errors import SweepError
 from sweep.launch.ranks import under_launcher
 from sweep.record.journal import holds_sweep, load_state
@@ -32,7 +33,8 @@ def multirun(
     def run(job: Job) -> int:
         status, folder = drive(job), open_folder(job.dir)
         if holds_sweep(folder):
-            folder.write_bytes("multirun.yaml", OmegaConf.to_yaml(master).encode())
+            text = OmegaConf.to_yaml(mask_of(job).data(plain(master)))
+            folder.write_bytes("multirun.yaml", text.encode())
         return status
 
     def command() -> int:
@@ -54,7 +56,7 @@ class _Returns(Sequence[Any]):
 
     @cached_property
     def _state(self) -> SweepState:
-        return load_state(open_folder(self._job.dir))
+        return load_state(open_folder(self._job.dir), secrets=True)
 
     def __len__(self) -> int:
         return len(self._state.trials)

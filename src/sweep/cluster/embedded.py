@@ -184,7 +184,8 @@ def _temp_dir() -> Iterator[Path]:
         cwd="/",
     ) as remover:
         try:
-            yield Path(folder)
+            os.mkdir(f"{folder}/r")
+            yield Path(folder, "r")  # Ray opens the folder that it is given to everyone
         finally:
             shutil.rmtree(folder, ignore_errors=True)
             remover.kill()

@@ -7,6 +7,7 @@ from typing import Any
 
 from sweep.config import tree
 from sweep.config.job import Job
+from sweep.config.secrets.mask import Mask
 from sweep.config.settings.keys import SETTINGS, defaults
 from sweep.config.settings.read import show
 from sweep.errors import UsageError
@@ -116,6 +117,7 @@ def _meaning(job: Job) -> dict[str, tuple[str, Any]]:
         if any(name.startswith(f"{key.split('@')[0]}/") for key in job.groups):
             contents = file["config"] if isinstance(file["config"], dict) else {"": file["config"]}
             values |= dict(tree.leaves(contents, f"{name}.yaml "))
+    values = Mask().data(values)  # a secret may be renewed
     meaning: dict[str, tuple[str, Any]] = {key: (show(v), None) for key, v in values.items()}
     for key, text in job.space.describe():
         dimension = job.space.dimensions[key]

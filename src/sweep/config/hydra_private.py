@@ -324,6 +324,13 @@ def job_folder() -> Path:
     return Path(HydraConfig.get().runtime.output_dir)
 
 
+def job_configs() -> list[Path]:
+    """List the copies of its config that Hydra has written for the running job."""
+    subdir = HydraConfig.get().output_subdir
+    paths = (job_folder() / str(subdir) / f"{n}.yaml" for n in ("config", "hydra", "overrides"))
+    return [path for path in paths if subdir and path.exists()]
+
+
 def job_return(value: Any, failed: bool, **fields: Any) -> Any:
     """Build the JobReturn that a sweeper gives for one job."""
     status = utils.JobStatus.FAILED if failed else utils.JobStatus.COMPLETED

@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import time
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
@@ -208,6 +209,16 @@ class Job:
                         f"all trials. Give {key} a value of its own."
                     )
         return tree.merged(defaults(), resolve_all(node, written, faults))
+
+
+def changed_data(stored: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    """Apply a change to each part of a stored job that the user has written."""
+    result = dict(stored)
+    for name in _AS_YAML.values():
+        data = files.undump(stored[name])
+        if (changed := change(data)) != data:
+            result[name] = files.dump(changed)
+    return result
 
 
 def _location(text: str, start: str) -> str:

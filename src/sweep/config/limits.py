@@ -16,6 +16,7 @@ from sweep.config.tree import Tree
 from sweep.errors import UsageError
 
 BYTES = 10 * 2**20
+RESOLVED_BYTES = 50 * 2**20
 VALUES = 200_000  # keys count too
 DEPTH = 50  # OmegaConf runs out of Python's stack at about 80
 
@@ -23,7 +24,10 @@ FastLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MOVE_OUT = "Keep data in a file of its own, and give its path in the config."
 _TOO_DEEP = f"is nested more than {DEPTH} levels deep, which is the limit. Flatten it."
 _QUOTED = re.compile(r"""\\.|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
-_REFERENCE = re.compile(r"(?<!\\)\$\{\s*(\.*)([\w.\[\]-]+)\s*\}")
+_REFERENCE = re.compile(
+    r"""(?<!\\)\$\{\s*(?:oc\.(?:select|dict\.values|deprecated)\s*:\s*['"]?)?"""
+    r"""(\.*)([\w.\[\]-]+)['"]?\s*[},]"""
+)
 
 
 @dataclass
@@ -102,7 +106,7 @@ def check_override(key: str, text: str) -> None:
 def check_interpolations(config: Tree) -> None:
     """Refuse a value whose ${key} references multiply beyond the limit. Resolvers are not run."""
     nodes: dict[tuple[str, ...], Any] = {}
-    counts: dict[tuple[str, ...], int] = {}
+    extents: dict[tuple[str, ...], _Extent] = {}
 
     def children(node: Any) -> Iterable[tuple[Any, Any]]:
         if isinstance(node, dict):
@@ -114,21 +118,41 @@ def check_interpolations(config: Tree) -> None:
         for name, child in children(node):
             index((*path, str(name)), child)
 
-    def count(path: tuple[str, ...]) -> int:
-        if path not in counts:
-            counts[path], node = 1, nodes.get(path)  # a circle is for OmegaConf to report
-            parts = [(*path, str(name)) for name, _ in children(node)]
-            for dots, key in _REFERENCE.findall(node) if isinstance(node, str) else ():
-                parts.append((*path[: -len(dots)], *re.findall(r"[\w-]+", key)))
-            counts[path] += sum(map(count, parts))
-            if isinstance(node, str) and counts[path] > VALUES:
-                raise UsageError(
-                    f"{'.'.join(path)} passes the limit of {VALUES:,} values once its ${{...}} are"
-                    " written out. Use fewer interpolations of interpolations."
-                )
-        return counts[path]
+    def measure(path: tuple[str, ...]) -> _Extent:
+        if path not in extents:
+            node = nodes.get(path)
+            text = node if isinstance(node, str) else ""
+            extents[path] = _Extent()  # a circle is for OmegaConf to report
+            parts = [measure((*path, str(name))) for name, _ in children(node)]
+            for dots, key in _REFERENCE.findall(text):
+                parts.append(measure(target(path[: -len(dots)], re.findall(r"[\w-]+", key))))
+            extent = extents[path] = _Extent(
+                1 + sum(part.values for part in parts),
+                len(text) + sum(part.characters for part in parts),
+            )
+            if text and extent.values > VALUES:
+                raise _too_large(path, f"{VALUES:,} values")
+            if extent.characters > RESOLVED_BYTES:
+                raise _too_large(path, f"{RESOLVED_BYTES >> 20} MiB")
+        return extents[path]
+
+    def target(path: tuple[str, ...], names: list[str]) -> tuple[str, ...]:
+        """Follow a key, also through parts of it that are references themselves."""
+        for name in names:
+            node = nodes.get(path)
+            if isinstance(node, str) and (link := _REFERENCE.match(node)):
+                path = target(path[: -len(link[1])], re.findall(r"[\w-]+", link[2]))
+            path = (*path, name)
+        return path
 
     if "${" in repr(config):
         index((), config)
         with suppress(RecursionError):  # so is a chain this long
-            count(())
+            measure(())
+
+
+def _too_large(path: tuple[str, ...], limit: str) -> UsageError:
+    return UsageError(
+        f"{'.'.join(path) or 'The config'} passes the limit of {limit} once its ${{...}} are"
+        " written out. Use fewer interpolations of interpolations."
+    )

@@ -12,7 +12,7 @@ from sweep.errors import UsageError
 _ENV = re.compile(r"\$\{\s*oc\.env\s*:")
 
 
-def without_secrets(config: DictConfig) -> Tree:
+def without_variables(config: DictConfig) -> Tree:
     """Resolve all that can be, except what depends on ${oc.env:...}, which may be a secret."""
     written = plain(config)
     if "${" not in repr(written):

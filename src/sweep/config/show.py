@@ -7,6 +7,7 @@ from sweep.config.hydra_private import as_current
 from sweep.config.job import Job
 from sweep.config.point import shell_config
 from sweep.config.resolve import resolve_all
+from sweep.config.secrets.mask import mask_of
 from sweep.config.settings.read import refuse
 from sweep.config.task import import_task
 from sweep.errors import UsageError, did_you_mean
@@ -27,6 +28,7 @@ def config_text(job: Job, part: str, package: str | None = None, resolve: bool =
     elif "sweep" in shown:
         # So that the text can start a new sweep.
         shown["sweep"]["dir"] = job.raw_settings["sweep"]["dir"]
+    shown = mask_of(job).data(shown, lambda _: "__secret_masked__")  # which no sweep will take
     if package in (None, "_global_"):
         return OmegaConf.to_yaml(shown)
     assert package

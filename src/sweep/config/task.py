@@ -5,7 +5,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -113,13 +113,11 @@ def call_task(
         from omegaconf import OmegaConf, flag_override
 
         from sweep.config.hydra_private import job_folder, run_job
-        from sweep.config.resolve import without_secrets
+        from sweep.config.trial_file import config_written
 
         def task(cfg: "DictConfig") -> Any:
             if rank == 0:
-                output_dir.mkdir(parents=True, exist_ok=True)
-                text = OmegaConf.to_yaml(without_secrets(cfg))
-                (output_dir / "config.yaml").write_text(text, encoding="utf-8")
+                files.enter_context(config_written(job, cfg, output_dir))
             on_start(job_folder())
             background.begin()
             try:
@@ -150,7 +148,7 @@ def call_task(
             task, config, job.snapshot, in_sweep_dir=as_hydra, configure_logging=not job.native
         )
 
-    with _inside(job, code_dir):
+    with _inside(job, code_dir), ExitStack() as files:
         result = run(instead) if instead else with_task(job, run, code_dir)
         if stops:
             raise stops[0]

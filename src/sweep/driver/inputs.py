@@ -12,6 +12,9 @@ from typing import NamedTuple
 
 from sweep.config import paths, tree
 from sweep.config.job import Job
+from sweep.config.secrets.mask import mask_of
+from sweep.config.secrets.names import is_secret
+from sweep.config.secrets.places import VARIABLE
 from sweep.errors import UsageError
 from sweep.record.folder import Folder
 from sweep.record.state import SweepState
@@ -22,10 +25,9 @@ MOST_FILES = 100  # of a folder
 PIECES, PIECE = 256, 2**16  # that are read of a named file; of one in a folder, a sixteenth
 _SHOWN = 10
 _UNSET = "unset"
-_VARIABLE = re.compile(r"\$\{\s*oc\.env\s*:\s*(\w+)")
-# By the name of a variable or a key: secrets, and what says where or as whom a job runs.
+# By the name of a variable or a key: what says where or as whom a job runs.
 _NO_BEARING = re.compile(
-    r"(?i)(^|[._-])(token|(api_?)?key|secrets?|pass(word|wd)?|credentials?|auth|user(name)?|home"
+    r"(?i)(^|[._-])(user(name)?|home"
     r"|host(name)?|port|addr|url|uri|endpoint|rank|job_?(id|name)|run_(id|name)|entity|project"
     r"|(tmp|temp|scratch|cache|logs?)(_?(dir|path|root))?|visible_devices)$"
     r"|^(slurm|pbs|lsb|sge|wandb|mlflow|comet|aws|ray|nccl)_"
@@ -65,10 +67,14 @@ def _variables(job: Job) -> Iterator[tuple[str, _Input]]:
     for name, file in job.snapshot.files.items():
         if any(name.startswith(f"{key.split('@')[0]}/") for key in job.groups):
             written[name] = file["config"]
+    mask = mask_of(job)
     for key, value in written.items():
-        for name in _VARIABLE.findall(repr(value)):
+        for name, _ in VARIABLE.findall(repr(value)):
             text = os.environ.get(name)
-            if not (_NO_BEARING.search(name) or _NO_BEARING.search(key) or paths.is_output(key)):
+            secret = text and "://" not in text and mask.finds(text)
+            if not (
+                secret or _has_no_bearing(name) or _has_no_bearing(key) or paths.is_output(key)
+            ):
                 is_place = text and (text.startswith(("/", "~", "./")) or "://" in text)
                 salted = json.dumps([name, "a place" if is_place else text]).encode()
                 yield name, _Input(key, _UNSET if text is None else _digest(salted))
@@ -76,7 +82,7 @@ def _variables(job: Job) -> Iterator[tuple[str, _Input]]:
 
 def _files(job: Job, before: dict[str, str]) -> Iterator[tuple[str, _Input]]:
     for key, text, written in paths.in_job(job):
-        if key == paths.CODE or paths.is_output(key) or _NO_BEARING.search(key):
+        if key == paths.CODE or paths.is_output(key) or _has_no_bearing(key):
             continue
         path = os.path.normpath(os.path.join(job.launch_dir, os.path.expanduser(text)))
         if _NO_INPUT.search(os.path.basename(path)) or is_below(path, job.dir):
@@ -92,6 +98,10 @@ def _files(job: Job, before: dict[str, str]) -> Iterator[tuple[str, _Input]]:
                 file = os.path.join(path, inner)
                 if (digest := _of_file(file, PIECES // 16)) or not moves or paths.is_data(key):
                     yield f"{name}/{inner}", _Input(key, digest, file)
+
+
+def _has_no_bearing(name: str) -> bool:
+    return is_secret(name) or bool(_NO_BEARING.search(name))
 
 
 def _inside(folder: str) -> Iterator[str]:

@@ -14,6 +14,8 @@ from typing import Any
 
 from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
+from sweep.config.secrets.mask import hide
+from sweep.config.secrets.streams import masked_output
 from sweep.config.task import call_task, import_task
 from sweep.driver.own_copy import in_own_copy
 from sweep.driver.provenance import driver_started
@@ -29,6 +31,7 @@ from sweep.record.journal import load_state
 from sweep.record.location import open_folder
 from sweep.record.objective import objective_of
 from sweep.record.state import SweepState, Trial
+from sweep.record.vault import check_revealed
 from sweep.study.completion import completion
 from sweep.trial import environment
 from sweep.trial.messages import OWN, Outcome
@@ -54,7 +57,7 @@ def replay(argv: Sequence[str]) -> int:
     parser.add_argument("--current-code", action="store_true", help="not the code that it ran")
     args = parser.parse_intermixed_args(argv)
     folder = open_folder(args.dir)
-    state, overrides = load_state(folder), list(args.rest)
+    state, overrides = load_state(folder, secrets=True), list(args.rest)
     named = overrides.pop(0) if overrides and overrides[0].lstrip("-").isdigit() else None
     if args.top is not None and (args.seeds is None or named):
         raise UsageError("--top goes with --seeds, and with no TRIAL: replay DIR --seeds 5 --top 3")
@@ -69,10 +72,11 @@ def replay(argv: Sequence[str]) -> int:
     if args.seeds:
         return _with_seeds(job, overrides, folder, state, trials, args.seeds, code)
     job, trial = with_overrides(job, overrides), trials[0]
+    check_revealed(job)
     place = _new_place(folder, os.path.basename(trial_path(trial.number)))
     home = Path(place if folder.is_local else mkdtemp(prefix="sweep-replay-"))
     home.mkdir(parents=True, exist_ok=True)
-    train = partial(_here, job, home, state, trial, not overrides)
+    train = partial(masked_output(job)(_here), job, home, state, trial, not overrides)
     if job.settings.sweep.workdir == "launch":
         import_task(job, new_space=False)
         return train(None)
@@ -225,5 +229,7 @@ def _with_seeds(
         cells = "  ".join(
             f"{'-' if x is None else f'{x:.5g}':>10}" for x in (leader.score, mean, spread)
         )
-        print(f"  {leader.number:>5}  {cells}  {len(scores):>4}  {params_text(leader.params)}")
+        print(
+            f"  {leader.number:>5}  {cells}  {len(scores):>4}  {hide(params_text(leader.params))}"
+        )
     return 0

@@ -16,6 +16,8 @@ from sweep.config.changes import check_continuation
 from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.config.key_checks import check_named_keys
+from sweep.config.secrets.mask import hide
+from sweep.config.secrets.streams import masked_output
 from sweep.driver import inputs
 from sweep.driver.describe_files import describe_files
 from sweep.driver.describe_search import describe_search
@@ -47,6 +49,7 @@ from sweep.record.journal import Journal, holds_sweep, load_state, to_stderr
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState
 from sweep.record.task_file import load_task, store_task
+from sweep.record.vault import check_revealed
 from sweep.search.registry import resolve_name
 from sweep.trial.environment import imported_libraries
 from sweep.views.display import Display
@@ -79,7 +82,8 @@ def check_resumable(stored: Job, job: Job, state: SweepState) -> None:
 def stored_job(location: str) -> Job:
     """Load the job of a sweep's folder, pointed at where that folder is now."""
     folder = open_folder(location)
-    job = load_task(Job.from_dict(load_state(folder).driver.job), folder).with_dir(folder.location)
+    state = load_state(folder, secrets=True)
+    job = load_task(Job.from_dict(state.driver.job), folder).with_dir(folder.location)
     if os.path.isdir(job.launch_dir):
         return job
     to_stderr(f"{job.launch_dir} is gone: looking for the task here.")
@@ -88,8 +92,14 @@ def stored_job(location: str) -> Job:
 
 def plan_job(job: Job, then: Callable[[Plan], int] = lambda plan: 0) -> int:
     """Show the plan, and hand it on once the cluster is released."""
+    with masked_output(job):
+        plan = _shown_plan(job)
+    return then(plan)
+
+
+def _shown_plan(job: Job) -> Plan:
     folder = open_folder(job.settings.sweep.dir)
-    state = load_state(folder) if holds_sweep(folder) else SweepState()
+    state = load_state(folder, secrets=True) if holds_sweep(folder) else SweepState()
     job = _settled(job, state)
     with TaskHost() as host:
         libraries = _check_task(job, state, host)
@@ -98,7 +108,7 @@ def plan_job(job: Job, then: Callable[[Plan], int] = lambda plan: 0) -> int:
 
     with _logs(None) as logs, _connect(job, logs, ExitStack(), Signals()) as cluster:
         _show_plan(job, cluster, code, plan := _plan(job, cluster, code, libraries))
-    return then(plan)
+    return plan
 
 
 def run_job(
@@ -113,7 +123,7 @@ def run_job(
     run before, takes the place of what the launch folder holds now.
     """
     folder = open_folder(job.settings.sweep.dir)
-    with Signals() as signals:
+    with masked_output(job), Signals() as signals:
         try:
             with ExitStack() as stack:
                 # A second driver is refused before it spends anything; a new folder is made last.
@@ -236,6 +246,7 @@ def _settled(job: Job, state: SweepState, ungrown: Job | None = None) -> Job:
     job = job.with_defaults(
         {"pruner.name": job.settings.pruner.name} | (stored.defaults if stored else {})
     )
+    check_revealed(job)
     check_named_keys(job)
     if stored:
         check_resumable(stored, ungrown or job, state)
@@ -323,7 +334,7 @@ def _closing(job: Job, journal: Journal) -> Iterator[None]:
             journal.append(*review(job, journal.state, stopped.time), stopped)
             CheckpointCleaner(folder, to_stderr).tidy_all(journal.state)
             if not hurried:
-                write_report(folder, journal.state)
+                write_report(folder, journal.public_state())
         except Exception as error:
             journal.state.interrupt()
             to_stderr(f"While closing the sweep: {error}")
@@ -347,8 +358,8 @@ def _logs(folder: Folder | None) -> Iterator[Path]:
                 for log in logs.glob("*.log"):
                     name = f"logs/{log.name}"
                     earlier = folder.read_bytes(name) if folder.exists(name) else b""
-                    if text := log.read_bytes():
-                        folder.write_bytes(name, earlier + text)
+                    if text := log.read_text(errors="replace"):
+                        folder.write_bytes(name, earlier + hide(text).encode())
         if not keep:
             shutil.rmtree(logs, ignore_errors=True)
 

@@ -22,6 +22,7 @@ class Steering:
     """
 
     def __init__(self, journal: Journal, decisions: Decisions, stale: Collection[str] = ()) -> None:
+        self._vault = journal.vault
         self._folder, self._state, self._decisions = journal.folder, journal.state, decisions
         self._stale, self._done = stale, set(journal.state.requests)
         self._pending = requests.pending(self._folder)
@@ -50,7 +51,7 @@ class Steering:
         if request.ends_sweep:
             self.stopping |= name not in self._stale
         elif request.kind == "add":
-            self._decisions.add(request.params, name)
+            self._decisions.add(self._vault.real(request.params), name)
         elif request.trial is not None and 0 <= request.trial < len(self._state.trials):
             self._decisions.stop(request.trial, name)
 

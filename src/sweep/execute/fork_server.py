@@ -13,6 +13,7 @@ from typing import NoReturn
 
 import psutil
 
+from sweep.config.secrets.mask import mask_of
 from sweep.execute.preloader import fork_helper
 from sweep.execute.private_train import answer_train_calls
 from sweep.execute.rank import run_rank
@@ -23,6 +24,7 @@ from sweep.processes.program import become_trial
 from sweep.processes.tree import ProcessTree, end_tree, join_tree
 from sweep.trial import environment, failure
 from sweep.trial.link import LinkAddress
+from sweep.trial.log import LogPipe
 from sweep.trial.messages import Assignment, Outcome, RankLocation
 from sweep.trial.workspace import Workspace
 from sweep.workdir.syscalls import Listener
@@ -147,19 +149,24 @@ def _serve(mark: int, cpus: float, safe: tuple[str, ...] | None, supervisor: Con
             if isinstance(request, _Preload):
                 preload(request.libraries)
                 continue
-            assignment, *arguments = request
-            server, listener = os.getpid(), Listener()
+            assignment, location, *arguments = request
+            server, listener, log = os.getpid(), Listener(), LogPipe()
             if (pid := os.fork()) == 0:
                 supervisor.close()
                 join_tree(mark)
                 if os.getppid() != server:
                     os._exit(1)
-                _be_the_trial(listener, assignment, *arguments)
-            supervisor.send(listener.wait(pid, Workspace(assignment).guard))
+                _be_the_trial(listener, log, assignment, location, *arguments)
+            workspace = Workspace(assignment)
+            mask = mask_of(assignment.job, os.environ | assignment.variables)
+            with log.copying(workspace.log(location.rank), mask):
+                status = listener.wait(pid, workspace.guard)
+            supervisor.send(status)
 
 
 def _be_the_trial(
     listener: Listener,
+    log: LogPipe,
     assignment: Assignment,
     location: RankLocation,
     link_address: LinkAddress,
@@ -170,7 +177,9 @@ def _be_the_trial(
         os.setsid()
         become_trial()
         clear_exit_handlers()  # the libraries' handlers belong to the server
-        run_rank(assignment, location, link_address, code_dir, answer_train_calls, listener.join)
+        run_rank(
+            log, assignment, location, link_address, code_dir, answer_train_calls, listener.join
+        )
         run_exit_handlers()
         status = 0
     except BaseException:

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from sweep import integrations
+from sweep.config.secrets.mask import guard
 from sweep.config.task import call_task
 from sweep.processes.private import before_hard_exit
 from sweep.record.events import Worker
@@ -19,6 +20,7 @@ from sweep.record.objective import planned_objective
 from sweep.trial import environment, failure
 from sweep.trial import messages as m
 from sweep.trial.link import Link, LinkAddress
+from sweep.trial.log import LogPipe
 from sweep.trial.metrics import plain_result
 from sweep.trial.output import redirect_output
 from sweep.trial.process_group import export_ranks, join_process_group
@@ -28,6 +30,7 @@ from sweep.trial.workspace import Workspace
 
 
 def run_rank(
+    log: LogPipe,
     assignment: m.Assignment,
     location: m.RankLocation,
     link_address: LinkAddress,
@@ -36,7 +39,7 @@ def run_rank(
     guard_calls: Callable[[], None] = lambda: None,
 ) -> None:
     """Train, and send the outcome. `on_session` is called just before the task."""
-    rank = _Rank(assignment, location, link_address, guard_calls)
+    rank = _Rank(log, assignment, location, link_address, guard_calls)
     pid = os.getpid()
     try:
         outcome = rank.train(code_dir, on_session)
@@ -62,12 +65,13 @@ def enter_trial(session: Session, command: bool = False) -> None:
 class _Rank:
     def __init__(
         self,
+        log: LogPipe,
         assignment: m.Assignment,
         location: m.RankLocation,
         link_address: LinkAddress,
         guard_calls: Callable[[], None],
     ) -> None:
-        self._guard_calls = guard_calls
+        self._log, self._guard_calls = log, guard_calls
         self.assignment, self.location, self._address = assignment, location, link_address
         self.link = Link.accept(link_address)
         self.workspace = Workspace(assignment)
@@ -91,6 +95,7 @@ class _Rank:
             go = self.link.ask(m.Hello(worker, listener.getsockname()[:2] if listener else None))
         self._open_log()
         environment.adopt_variables(a.variables)
+        guard(a.job)
         if self.workspace.copy.exists:
             code_dir = self.workspace.copy.enter()
         if self.workspace.is_guarded:
@@ -139,6 +144,7 @@ class _Rank:
         )
         session.flush()
         if command:
+            self._settle_log()
             return call.ending(result, a.metric, self.workspace.log(location.rank))
         objectives = planned_objective(a.job).metrics
         returned = plain_result(result, a.metric, objectives) if location.rank == 0 else None
@@ -151,7 +157,13 @@ class _Rank:
         if refusal := self.workspace.guard.refusal():  # whatever the task has made of it
             outcome = m.Outcome("misconfigured", refusal.text)
             outcome = m.Outcome("shared_path", refusal.key) if refusal.key else outcome
+        self._settle_log()
         self.link.send(outcome)
+
+    def _settle_log(self) -> None:
+        with suppress(OSError, ValueError, RuntimeError):
+            sys.stdout.flush()
+        self._log.settle()
 
     def _on_start(self, output: Path) -> None:
         if self.location.rank == 0:
@@ -162,7 +174,7 @@ class _Rank:
     def _open_log(self) -> None:
         a, rank = self.assignment, self.location.rank
         self.workspace.open(rank)
-        redirect_output(self.workspace.log(rank), self._echo if a.echo and rank == 0 else None)
+        redirect_output(self._log, self._echo if a.echo and rank == 0 else None)
         print(
             f"{failure.ATTEMPT_RULE} trial {a.number}, attempt {a.attempt}, seed {a.seed},",
             f"rank {rank} of {a.workers} on {socket.gethostname()}, {a.step} steps done",

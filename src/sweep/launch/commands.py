@@ -6,6 +6,7 @@ import sys
 from itertools import count
 from pathlib import Path
 
+from sweep.config.secrets.mask import mask_of
 from sweep.errors import UsageError, did_you_mean
 
 _SUFFIXES = {"slurm": ".sbatch", "aws": "-aws.yaml", "kuberay": "-rayjob.yaml"}
@@ -121,6 +122,9 @@ def _script_beside(path: Path) -> Path:
 
 def _save(path: Path, text: str) -> None:
     try:
+        if mask_of(None).text(text) != text:  # the job needs the secrets that were typed
+            path.touch(0o600)
+            path.chmod(0o600)
         path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Choose --output FILE.") from None

@@ -28,7 +28,7 @@ _FEWEST_LEADERS = 3
 def warm_start(job: Job, now: float) -> list[ev.Event]:
     """List the results of `sweep.warm_start` that lie in this space."""
     settings, space = job.settings.sweep, job.space
-    earlier = load_state(open_folder(settings.warm_start or ""))
+    earlier = load_state(open_folder(settings.warm_start or ""), secrets=True)
     theirs, metric = earlier.objective, settings.metric or RETURNED
     if theirs.metric != metric or settings.direction not in ("auto", theirs.direction):
         raise UsageError(

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from sweep.config.arguments import Form
+from sweep.config.secrets.mask import current
 from sweep.record.folder import Folder, trial_path
 
 _FILE = "arguments.log"  # a line of JSON for each call of a parser
-_SECRET = re.compile(r"token|key|secret|passw|auth|credential", re.IGNORECASE)
 
 
 def plain_name(name: str) -> str:
@@ -40,11 +40,11 @@ def _is_kept(name: str, value: Any) -> bool:
     """Say whether a value is one that could be swept, and is unlikely to be a secret."""
     if isinstance(value, list | tuple):
         return len(value) <= 100 and all(_is_kept(name, each) for each in value)
+    if type(value) in (str, int) and current().data({name: value})[name] != value:
+        return False
     if type(value) is str:
         is_variable = len(value) >= 8 and value in os.environ.values()
-        return bool(re.fullmatch(r"[\w.+/-]{0,30}", value)) and not (
-            is_variable or _SECRET.search(name)
-        )
+        return bool(re.fullmatch(r"[\w.+/-]{0,30}", value)) and not is_variable
     return value is None or type(value) in (bool, int, float)
 
 

@@ -115,6 +115,14 @@ class Folder:
         with self._staged(rel) as partial:
             partial.write_bytes(data)
 
+    def write_private(self, rel: str, data: bytes) -> None:
+        """Write a file that only its owner can read. In a bucket, its policy decides."""
+        if not self.is_local:
+            return self.write_bytes(rel, data)
+        with self._staged(rel) as partial:
+            partial.touch(0o600)
+            partial.write_bytes(data)
+
     def put(self, source: str | os.PathLike[str], rel: str, link: bool = False) -> None:
         """Copy a file or a folder in, in place of what is there. It appears whole or not at all.
 

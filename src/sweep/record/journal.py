@@ -14,6 +14,7 @@ from sweep.record.folder import DiskFull, Folder
 from sweep.record.lock import LEASE, Lock, is_held
 from sweep.record.reader import Damaged, Reader
 from sweep.record.state import SweepState
+from sweep.record.vault import Vault
 
 Notice = Callable[[str], None]
 _OVERWRITTEN = ("trials", "report.html")  # what a sweep writes over, or removes from
@@ -29,9 +30,9 @@ def holds_sweep(folder: Folder) -> bool:
     return any(reader.state.drivers for _ in reader.advance())
 
 
-def load_state(folder: Folder, notice: Notice = to_stderr) -> SweepState:
-    """Read the sweep as it is now. Takes no lock and writes nothing."""
-    reader = _read(folder)
+def load_state(folder: Folder, notice: Notice = to_stderr, secrets: bool = False) -> SweepState:
+    """Read the sweep as it is now, with its `secrets` if it is to run. Takes no lock."""
+    reader = _read(folder, Vault(folder) if secrets else None)
     if (reader.torn or reader.state.state == "running") and not is_held(folder):
         for _ in reader.advance():  # the driver may have ended in good order just now
             pass
@@ -83,7 +84,8 @@ class Journal:
         with ExitStack() as stack:
             self._lock.acquire()
             stack.callback(self._lock.release)
-            self._reader = reader = _read(self.folder)
+            self.vault = Vault(self.folder)
+            self._reader = reader = _read(self.folder, self.vault)
             _mention_tear(reader, self._notice)
             self._writer = storage.open_writer(self.folder, self._lock, reader.length)
             stack.callback(lambda: self._writer.close())
@@ -97,16 +99,21 @@ class Journal:
     def __exit__(self, *exception: object) -> None:
         self._close()
 
+    def public_state(self) -> SweepState:
+        """Give the state as any reader sees it. `state` itself has the secrets."""
+        return _read(self.folder).state if self.vault.is_used else self.state
+
     def append(self, *events: ev.Event) -> None:
         """Make the events durable, all or none, and then apply them to `state`."""
         with self._appending:
             if self._reader.header != lines.HEADER:
                 self._upgrade()
-            data = lines.encode(events, self._reader.crc)
+            data = lines.encode([self.vault.sealed(each) for each in events], self._reader.crc)
             stored = self._readable(events, data)
             if not stored:
                 return
             self._lock.check_if_due()
+            self.vault.store()
             try:
                 self._writer.append(data)
             except DiskFull:
@@ -116,6 +123,7 @@ class Journal:
             self._reader.passed(data)
             # Whoever takes the lock later reads the journal later, so has these events.
             self._lock.check()
+            self.vault.reveal(stored)
             for event, read_back in zip(events, stored, strict=True):
                 self.state.apply(event if event == read_back else read_back)
 
@@ -154,8 +162,8 @@ class Journal:
             )
 
 
-def _read(folder: Folder) -> Reader:
-    reader = Reader(folder)
+def _read(folder: Folder, vault: Vault | None = None) -> Reader:
+    reader = Reader(folder, vault)
     collecting = gc.isenabled()
     gc.disable()  # a million reports hold no cycles, and each collection would walk them all
     try:

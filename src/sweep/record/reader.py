@@ -9,6 +9,7 @@ from sweep.record import lines, segments, storage
 from sweep.record.folder import Folder
 from sweep.record.migration import Migration
 from sweep.record.state import SweepState
+from sweep.record.vault import Vault
 
 
 class Damaged(SweepError):
@@ -16,8 +17,9 @@ class Damaged(SweepError):
 
 
 class Reader:
-    def __init__(self, folder: Folder) -> None:
-        self.folder = folder
+    def __init__(self, folder: Folder, vault: Vault | None = None) -> None:
+        """Without a vault, markers stand for the secrets."""
+        self.folder, self._vault = folder, vault
         self.state, self._migration = SweepState(), Migration()
         self.length = 0  # of what has been folded
         self.crc = 0
@@ -55,6 +57,8 @@ class Reader:
             events = lines.decode(data, self.crc)
         except lines.BadLine as bad:
             raise self._damaged(self.length + bad.offset, bad.reason) from None
+        if self._vault:
+            self._vault.reveal(events)
         try:
             events = self._migration.apply(events)
             self.state.apply_all(events)

@@ -9,6 +9,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
+from sweep.config.secrets.mask import hide
 from sweep.errors import UsageError
 from sweep.processes.program import on_signal
 from sweep.record.folder import DiskFull
@@ -48,7 +49,7 @@ def from_exception(error: BaseException, trial_dir: Path) -> Outcome:
         return Outcome("start_over", str(error), root.traceback if root else None)
     if isinstance(error, UsageError):
         return Outcome("misconfigured", str(error))
-    text = str(error).strip()
+    text = hide(str(error).strip())  # before it is cut short
     cause = f"{type(error).__name__}: {text.splitlines()[0][:300]}" if text else repr(error)
     kind: OutcomeKind = "failed"
     if _is_disk_full(error, trial_dir):
@@ -59,7 +60,7 @@ def from_exception(error: BaseException, trial_dir: Path) -> Outcome:
         kind = "lost"
     elif _UNUSED_PARAMETERS.search(text) and not getattr(error, "sweep_explicit", False):
         kind = "unused_parameters"
-    return Outcome(kind, cause, _task_traceback(error))
+    return Outcome(kind, cause, hide(_task_traceback(error)))
 
 
 def from_exit(status: int) -> Outcome:

@@ -8,8 +8,10 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
+
+from sweep.config.secrets.mask import hide
+from sweep.trial.log import LogPipe
 
 STACK_SIGNAL = signal.SIGUSR2
 _LONGEST_LINE = 2000
@@ -28,9 +30,9 @@ class _Echo(io.TextIOWrapper):
     def write(self, text: str) -> int:
         written = super().write(text)
         *lines, rest = (self._partial + text).split("\n")
-        self._partial = rest[:_LONGEST_LINE]
+        self._partial = rest[: 4 * _LONGEST_LINE]  # so that no secret is cut before it is masked
         # Progress bars redraw with a carriage return, and belong in the log alone.
-        lines = [line[:_LONGEST_LINE] for line in lines if line.strip() and "\r" not in line]
+        lines = [line for line in lines if line.strip() and "\r" not in line]
         if lines and os.getpid() == self._pid:
             self._pass_on(lines)
         return written
@@ -38,7 +40,7 @@ class _Echo(io.TextIOWrapper):
     def _pass_on(self, lines: list[str]) -> None:
         before, self._counted = self._counted, time.monotonic()
         self._allowance = min(_BURST, self._allowance + (self._counted - before) * _LINES_A_SECOND)
-        shown = lines[: int(self._allowance)]
+        shown = [hide(line)[:_LONGEST_LINE] for line in lines[: int(self._allowance)]]
         self._allowance -= len(shown)
         if len(shown) < len(lines) and not self._flooded:
             self._flooded = True
@@ -51,10 +53,8 @@ def _stream(descriptor: int) -> Any:
     return open(descriptor, "wb", closefd=False)
 
 
-def redirect_output(log: Path, echo: Callable[[list[str]], None] | None) -> None:
-    with log.open("ab") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
+def redirect_output(log: LogPipe, echo: Callable[[list[str]], None] | None) -> None:
+    log.attach()
     sys.stderr = io.TextIOWrapper(_stream(2), "utf-8", "backslashreplace", line_buffering=True)
     sys.stdout = _Echo(echo or (lambda lines: None))
     logging.getLogger().handlers.clear()  # a Ray worker's, which would defeat `basicConfig`

@@ -11,6 +11,7 @@ from sweep.record.journal import Follower
 from sweep.record.lock import is_held
 from sweep.record.state import SweepState, Trial
 from sweep.trial.failure import ATTEMPT_RULE
+from sweep.trial.log import KEPT
 from sweep.views.text import count, echoed
 
 # Anywhere in a line, since a killed attempt may have left one unfinished.
@@ -72,6 +73,8 @@ def _chunks(folder: Folder, path: str, turns: Iterable[None]) -> Iterator[bytes]
     """Read what the file has gained at each turn."""
     offset = 0
     for _ in turns:
+        if offset > KEPT and folder.size(path)[1] < offset:  # it has lost its middle
+            offset = KEPT
         for chunk in _read_from(folder, path, offset):
             offset += len(chunk)
             yield chunk

@@ -1,6 +1,8 @@
 """A trial's settings in the forms that people reuse."""
 
 import json
+import os
+import re
 import shlex
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +16,7 @@ from sweep.config.arguments import reworded
 from sweep.config.compose import raw_settings
 from sweep.config.job import Job
 from sweep.config.point import job_part, trial_config, trial_overrides
+from sweep.config.secrets.mask import mask_of
 from sweep.config.settings.keys import SETTINGS
 from sweep.config.task import with_task
 from sweep.errors import SweepError, UsageError
@@ -76,13 +79,29 @@ def command_to_run(folder: Folder, state: SweepState, trial: Trial) -> str:
     elif options.args == "none":
         argv = ["env", f"SWEEP_TRIAL_DIR={place}", *argv]
     if place not in str(argv):
-        return shlex.join(argv)
+        return _for_a_shell(job, argv)
     new = Path(mkdtemp(prefix=f"sweep-trial-{trial.number}-"))
     (new / "point.json").write_text(json.dumps(point))
     (new / "wandb.yaml").write_text(wandb.point_text(point), "utf-8")
     if folder.exists(config := f"{trial_path(trial.number)}/config.yaml"):
         (new / "config.yaml").write_bytes(folder.read_bytes(config))
-    return shlex.join(word.replace(place, str(new)) for word in argv)
+    return _for_a_shell(job, [word.replace(place, str(new)) for word in argv])
+
+
+def _for_a_shell(job: Job, argv: list[str]) -> str:
+    """Join the words, with a variable's name in the place of its secret."""
+    mask = mask_of(job)
+    values = {os.environ.get(name, ""): name for name in job.environment_names}
+    secrets = sorted(filter(mask.finds, values), key=len, reverse=True)
+    if not secrets:
+        return shlex.join(argv)
+    pattern = f"({'|'.join(map(re.escape, secrets))})"
+
+    def spelt(word: str) -> str:
+        parts = filter(None, re.split(pattern, word))
+        return "".join(f'"${values[p]}"' if p in secrets else shlex.quote(p) for p in parts)
+
+    return " ".join(spelt(word) or "''" for word in argv)
 
 
 def _command(folder: Folder, job: Job, trial: Trial, own: str) -> tuple[list[str], tree.Tree]:

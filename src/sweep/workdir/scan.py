@@ -10,6 +10,8 @@ from pathlib import Path
 
 from sweep.config import paths
 from sweep.config.job import Job
+from sweep.config.secrets.in_files import has_secret
+from sweep.config.secrets.mask import mask_of
 from sweep.errors import UsageError
 from sweep.placement.wording import size
 from sweep.record.storage import JOURNAL
@@ -57,6 +59,7 @@ class _Scan:
         self._closed = {own / name for name in _OF_A_SWEEP} | {own}
         self._stored = {file: file.stat().st_size for file in self._sources if file.is_file()}
         self._bytes = self._entries = 0
+        self._mask = mask_of(job)
 
     def run(self, path: Sequence[Path]) -> Code:
         snapshot, launch = self._snapshot, self._launch
@@ -76,6 +79,9 @@ class _Scan:
         snapshot.folders += snapshot.emptied
         snapshot.path = [str(root) for root in dict.fromkeys(path) if root in self._code]
         snapshot.reads_step = bool({"SWEEP_STEP", "SWEEP_CHECKPOINT"} & words)
+        snapshot.private = any(
+            has_secret(file, self._mask) for file in self._sources
+        )  # they must be stored
         self._check_size()
         return Code.pack(snapshot, sorted(map(str, self._stored)))
 
@@ -156,6 +162,8 @@ class _Scan:
             return False  # the user has made it private
         limit = min(MOST_BYTES, self._job.settings.cluster.max_code_size)
         if ignored or (ignored is None and (taken > SMALL or self._bytes + taken > limit)):
+            return False
+        if has_secret(file, self._mask):
             return False
         self._stored[file], self._bytes = taken, self._bytes + taken
         return True

@@ -31,6 +31,7 @@ class Snapshot:
     emptied: list[str] = field(default_factory=list)  # output folders, which trials start without
     path: list[str] = field(default_factory=list)  # where Python finds the code
     reads_step: bool = False  # the code names SWEEP_STEP or SWEEP_CHECKPOINT
+    private: bool = False  # the code holds a secret
 
     def shares(self, path: str) -> bool:
         """Say whether `sweep.shared` covers a path."""
@@ -92,7 +93,8 @@ class Code:
         index = self.snapshot.to_json()
         name = hashlib.sha256(index + self.archive).hexdigest()[:12]
         if not folder.exists(f"{FOLDER}/{name}.json"):
-            folder.write_bytes(f"{FOLDER}/{name}.tar", self.archive)
+            write = folder.write_private if self.snapshot.private else folder.write_bytes
+            write(f"{FOLDER}/{name}.tar", self.archive)
             folder.write_bytes(f"{FOLDER}/{name}.json", index)
         return name
 

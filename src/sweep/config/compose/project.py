@@ -19,7 +19,7 @@ from sweep.config.compose.draft import Draft
 from sweep.config.hydra_private import Loader, as_current, frozen_times
 from sweep.config.job import Job
 from sweep.config.overrides import Line, read_lines
-from sweep.config.resolve import without_secrets
+from sweep.config.resolve import without_variables
 from sweep.config.snapshot import ConfigSnapshot, hydra_errors
 from sweep.errors import UsageError
 
@@ -65,7 +65,7 @@ def project_job(loader: ConfigLoader, function: entry.Task, master: DictConfig) 
         return job
     # `status` and `resume` read the settings without the project's resolvers.
     whole = OmegaConf.create(config | {"hydra": {"sweeper": job.raw_settings}})
-    return replace(job, raw_settings=without_secrets(whole)["hydra"]["sweeper"])
+    return replace(job, raw_settings=without_variables(whole)["hydra"]["sweeper"])
 
 
 def _sweep_dir(master: DictConfig) -> str:

@@ -10,6 +10,7 @@ import yaml
 from sweep.config import files, tree
 from sweep.config.job import Job
 from sweep.config.point import trial_overrides
+from sweep.config.secrets.mask import Mask, current
 from sweep.errors import SweepError
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder, log_path, trial_path
@@ -38,9 +39,9 @@ def trial_files(
     turns = chain(*zip_longest(state.study.front(), state.study.ranking(), running, bad), started)
     wanted = list({trial.number: trial for trial in turns if trial}.values())
     base: Config = {}
-    found = {}
+    found, mask = {}, current()
     for trial in wanted[: MOST_TRIALS if folder.is_local else MOST_IN_A_BUCKET]:
-        config = _config(folder, trial)
+        config = _config(folder, trial, mask)
         base = base or config
         changes = [(k, config.get(k)) for k in base | config if config.get(k) != base.get(k)]
         found[trial.number] = {
@@ -53,11 +54,12 @@ def trial_files(
     return base, found
 
 
-def _config(folder: Folder, trial: Trial) -> Config:
+def _config(folder: Folder, trial: Trial, mask: Mask) -> Config:
     with suppress(OSError, SweepError, ValueError, TypeError, yaml.YAMLError):
         config = files.undump(folder.read_bytes(f"{trial_path(trial.number)}/config.yaml").decode())
         if isinstance(config, dict):
-            return {printable(key): clip(_text(value), 500) for key, value in tree.leaves(config)}
+            leaves = tree.leaves(mask.data(config))  # a running command's may hold secrets
+            return {printable(key): clip(_text(value), 500) for key, value in leaves}
     return {}
 
 

@@ -14,7 +14,7 @@ from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.errors import UsageError
 from sweep.record.folder import Folder
-from sweep.record.journal import to_stderr
+from sweep.record.journal import load_state, to_stderr
 from sweep.record.state import SweepState
 from sweep.views.text import command
 from sweep.views.trackers.options import DEFAULT_WAIT, check_tracker, local_dir
@@ -107,7 +107,8 @@ def catch_up(folder: Folder, state: SweepState, overrides: list[str]) -> bool:
     """Send an ended sweep to its tracker, however long it takes, and say whether all arrived."""
     if state.state == "running":
         raise UsageError(f"The sweep in {folder} is running. Send its results once it has stopped.")
-    options = with_overrides(Job.from_dict(state.driver.job), overrides).settings.tracker
+    stored = Job.from_dict(load_state(folder, secrets=True).driver.job)
+    options = with_overrides(stored, overrides).settings.tracker
     check_tracker(options)
     if options.get("name", "none") == "none":
         example = command("export", folder.location, "--track", "tracker=tensorboard")

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from sweep.config.secrets.mask import mask_of
 from sweep.record import events as ev
 from sweep.record.folder import Folder
 from sweep.record.journal import Follower
@@ -104,6 +105,7 @@ def follow(
 ) -> bool:
     """Feed the tracker until told to finish, and say whether it then has everything."""
     follower, feed, failing = Follower(folder), None, False
+    mask = mask_of(None)
     while True:
         closing = finish.is_set()
         try:
@@ -114,9 +116,9 @@ def follow(
                 feed.send(follower.state, closing)
             failing = False
         except Exception as error:
-            traceback.print_exc()
+            print(mask.text(traceback.format_exc()), file=sys.stderr)
             if not failing:
-                cause = clip(printable(f"{type(error).__name__}: {error}"), 300)
+                cause = clip(printable(mask.text(f"{type(error).__name__}: {error}")), 300)
                 say(f"Tracker {options['name']} failed, which does not affect the sweep: {cause}")
             failing = True
         if closing:
