@@ -40,7 +40,7 @@ def scores(project):
 
 def test_a_task_has_its_secrets_and_nothing_else_does(tmp_path, monkeypatch):
     for name in "A_TOKEN", "LOGIN":
-        monkeypatch.setenv(name, f"PLANTED_{name}_variable")
+        monkeypatch.setenv(name, f"PLANTED_{name}_FROM_OUTSIDE")
     project = Project(
         tmp_path,
         task="planted.fit",
@@ -68,7 +68,7 @@ def test_a_task_has_its_secrets_and_nothing_else_does(tmp_path, monkeypatch):
         )
     shown += project.here(*project.arguments("--cfg", "job", "--resolve"))
     assert "PLANTED" not in shown and "pg://me:***@db/x" in shown
-    assert holders(project.dir) == ["secrets.json"] and not holders(project.dir, "_variable")
+    assert holders(project.dir) == ["secrets.json"] and not holders(project.dir, "_FROM_OUTSIDE")
     assert (project.dir / "secrets.json").stat().st_mode & 0o777 == 0o600
     assert (project.dir / "journal.jsonl").stat().st_mode == project.log.stat().st_mode
 

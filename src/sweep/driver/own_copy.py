@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
 
+from sweep.config.secrets.mask import hide
 from sweep.errors import SweepError, UsageError
 from sweep.processes.private import clear_exit_handlers, run_exit_handlers
 from sweep.processes.tree import ProcessTree, join_tree
@@ -61,7 +62,7 @@ def _be_the_replay(train: Callable[[Guard], int], guard: Guard) -> NoReturn:
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
     except BaseException:
-        traceback.print_exc()
+        print(hide(traceback.format_exc()), end="", file=sys.stderr)
     finally:
         run_exit_handlers()
         sys.stdout.flush()
