@@ -63,3 +63,13 @@ def test_a_secret_in_pieces_is_masked(before):
     pieces = Pieces(Mask(["Plum_4711"]))
     text = "".join(map(pieces.feed, ["." * before, *"Plum_4711"])) + pieces.feed("", last=True)
     assert text == "." * before + "***"
+
+
+def test_a_space_and_the_settings_stay_readable(tmp_path):
+    space = {"secret": "interval(1, 9)", "token": ["Mean_Pool_2", "b"], "api_key": "Plum_1,Plum_2"}
+    config = dict.fromkeys(space, 1) | {"task": "t.fit", "space": space, "searcher": "random"}
+    job = job_from_dict(config | {"password": "random"}, tmp_path)
+    mask = mask_of(job, {})
+    assert mask.data(job.spec) == space | {"api_key": "***,***"}
+    assert mask.data(job.raw_settings) == job.raw_settings
+    assert mask.data(job.config)["password"] == "***"

@@ -28,29 +28,29 @@ class Vault:
         with suppress(FileNotFoundError, UsageError, ValueError):  # `check_revealed` speaks up
             self.values = json.loads(folder.read_bytes(NAME))
         self._markers = {value: marker for marker, value in self.values.items()}
-        self._stored = len(self.values)
+        self._stored, self._mask = len(self.values), current()
         self._variables: dict[str, str] = {}  # the secret ones that the job reads
 
     def sealed(self, event: ev.Event) -> ev.Event:
         """Give an event as the journal may hold it. Metrics and their names are never touched."""
         match event:
             case ev.DriverStarted() if "own" in event.job:
-                mask = guard(whole := Job.from_dict(event.job))
+                self._mask = mask = guard(whole := Job.from_dict(event.job))
                 read = {name: os.environ.get(name, "") for name in whole.environment_names}
                 self._variables = {name: text for name, text in read.items() if mask.finds(text)}
                 job = changed_data(event.job, lambda data: mask.data(data, self._marker))
                 return replace(event, job=job, command=mask.data(event.command))
             case ev.TrialCreated() | ev.WarmStarted() | ev.Filled():
                 params = mapped(event.params, self._without_variables)
-                return replace(event, params=current().data(params, self._marker))
+                return replace(event, params=self._mask.data(params, self._marker))
             case ev.Changed():
-                return replace(event, changes=current().data(event.changes))
+                return replace(event, changes=self._mask.data(event.changes))
             case ev.AttemptEnded() | ev.TrialEnded() | ev.DriverStopped() if event.cause:
-                return replace(event, cause=current().text(event.cause))
+                return replace(event, cause=self._mask.text(event.cause))
             case ev.Asked() | ev.PauseRefused() | ev.Warned():
-                return replace(event, text=current().text(event.text))
+                return replace(event, text=self._mask.text(event.text))
             case ev.Reviewed():
-                masked = [each | {"text": current().text(each["text"])} for each in event.warnings]
+                masked = [each | {"text": self._mask.text(each["text"])} for each in event.warnings]
                 return replace(event, warnings=masked)
         return event
 
@@ -101,7 +101,11 @@ class Vault:
 
 def check_revealed(job: Job) -> None:
     """Refuse to run a job that has a marker in the place of a secret."""
-    leaves = tree.leaves({**job.raw_settings, **job.config, **job.spec})
+    groups = tuple(f"{key.partition('@')[0]}/" for key in job.groups)
+    options = {
+        name: str(file) for name, file in job.snapshot.files.items() if name.startswith(groups)
+    }
+    leaves = tree.leaves({**job.raw_settings, **job.config, **job.spec, **options})
     if keys := [key for key, value in leaves if MARKER.search(str(value))]:
         raise UsageError(
             f"The secret of {', '.join(keys)} is masked. A sweep keeps it in {NAME}, which only "

@@ -13,8 +13,9 @@ from urllib.parse import quote, unquote
 from sweep.config import tree
 from sweep.config.job import Job
 from sweep.config.secrets import places
-from sweep.config.secrets.names import is_secret
+from sweep.config.secrets.names import is_secret, is_surely_secret
 from sweep.config.secrets.places import Span
+from sweep.space import Choice, parse_space
 
 HIDDEN = "***"
 MARKER = re.compile(r"__secret_\w+?__")  # stands for one in the journal
@@ -25,11 +26,14 @@ _REFERENCE = re.compile(r"\$\{([\w.]+)\}")
 class Mask:
     """Knows some secrets by their values, and finds others by the names before them.
 
-    One that is short, or part of the `public` text, is masked only beside its name.
+    One that is short, or part of the `public` text, is masked only beside its name. The name
+    of a `swept` key says nothing, as its value may be a domain.
     """
 
-    def __init__(self, values: Iterable[str] = (), public: str = "") -> None:
-        self._values = set(values)
+    def __init__(
+        self, values: Iterable[str] = (), public: str = "", swept: Iterable[str] = ()
+    ) -> None:
+        self._values, self._swept = set(values), set(swept)
         lines = {line.strip() for value in self._values for line in value.splitlines()}
         self._patterns = {
             form: _pattern(form)
@@ -52,6 +56,7 @@ class Mask:
         """Copy a config or a command, with what `by` gives for each secret."""
 
         def change(name: str, value: str | int) -> Any:
+            name = "" if name in self._swept or name.removeprefix("space.") in self._swept else name
             if isinstance(value, int):
                 return by(value) if is_secret(name, str(value)) else value
             spans = places.literal(value, places.in_value(name, value))
@@ -92,14 +97,25 @@ def mask_of(job: Job | None, variables: Mapping[str, str] = os.environ) -> Mask:
     places.mapped([dict(variables), sys.orig_argv], note)
     if job is None:
         return Mask(values)
-    for part in (job.raw_settings, job.spec, job.config, vars(job.snapshot) | {"schemas": None}):
+    for part in (job.raw_settings, job.config, vars(job.snapshot) | {"schemas": None}):
         places.mapped(part, note)
     with suppress(OSError):  # which the task may load
         text = Path(job.launch_dir, ".env").read_text(errors="replace")
         values.update(text[a:b] for a, b in [*places.in_urls(text), *places.after_names(text)])
-    own = [tree.lookup(job.raw_settings, key) for key in ("sweep.metric", "task")]
-    public = [own, job.dir, job.launch_dir, Mask().data(job.spec)]
-    return Mask((value for value in values if not MARKER.search(value)), repr(public))
+    domains = repr(job.spec)
+    values -= {value for value in values if value in domains}
+    for key, dimension in parse_space(job.spec).dimensions.items():
+        choices = dimension.values if isinstance(dimension, Choice) else []
+        places.mapped(choices, note, key if is_surely_secret(key) else "")
+    return Mask((each for each in values if not MARKER.search(each)), _public(job), job.spec)
+
+
+def _public(job: Job) -> str:
+    """Join the words that a sweep is read by, which a password such as `train` must not blank."""
+    snapshot, settings = job.snapshot, dict(tree.leaves(job.raw_settings))
+    settings.pop("sweep.command", None)
+    names = [*tree.keys(job.config), *job.spec, *snapshot.files, snapshot.job_name]
+    return repr([names, job.dir, job.launch_dir, Mask().data(settings)])
 
 
 _current: Mask | None = None

@@ -13,7 +13,8 @@ _OWNERS = (
 # These match a name's words, joined by _, with a dot between the parts of a key.
 _SURE = re.compile(
     rf"(pass_?(word|wd|phrase)s?|(\b|_)(secrets?|credentials?|creds|authorization)"
-    rf"|(\b|_)({_OWNERS})[_.]?(key|token|pass|pwd?)|api_(key|token)s)(_\w+)?$"
+    rf"|(\b|_)({_OWNERS})[_.]?(key|token|pass|pwd?)|api_(key|token)s)"
+    r"(_(key|id|base|value|str|string|prod|dev|test|old|new|read|write))*$"
     r"|\b(secrets|credentials|passwords|api_keys)\."
 )
 _LIKELY = re.compile(r"token$|(\b|_)(pwd?|auth)$|\b(key|pass)$")
@@ -39,6 +40,10 @@ def is_secret(name: str, value: str | None = None) -> bool:
     if doubt == 2:
         return bool(_RANDOM.fullmatch(value[:100]))
     return doubt == 0 or not _ORDINARY.fullmatch(value)
+
+
+def is_surely_secret(name: str) -> bool:
+    return _doubt(name) == 0
 
 
 def may_be_secret(name: str) -> bool:
