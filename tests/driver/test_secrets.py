@@ -1,12 +1,13 @@
 """Secrets planted by each route reach the trials, and no file, tracker or terminal."""
 
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support.project import Project
+from support.project import WITHOUT_RAY, Project
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_ray")]
 TASK = """
@@ -26,6 +27,14 @@ import os, sys
 config = open(os.environ["SWEEP_TRIAL_DIR"] + "/config.yaml").read()
 print(sys.argv, config)
 print("loss", str(sys.argv).count("PLANTED") + 10 * config.count("PLANTED"))
+"""
+APP = """
+import hydra, logging
+@hydra.main(".", "app", version_base="1.3")
+def main(cfg):
+    logging.info("with %s", cfg)
+    return cfg.x
+main()
 """
 
 
@@ -95,3 +104,12 @@ def test_a_command_has_its_secrets_and_nothing_else_does(tmp_path, route):
     shown += project.here("best", "out", "--command")
     assert scores(project) == [score]
     assert "PLANTED" not in shown and holders(project.dir) == ["secrets.json"]
+
+
+def test_hydras_own_files_are_masked(tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    (tmp_path / "app.yaml").write_text("x: 0\npassword: PLANTED_file\n")
+    line = "app.py -m hydra/sweeper=sweep x=choice(1) +hf_token=PLANTED_shell hydra.sweep.dir=out"
+    subprocess.run([sys.executable, WITHOUT_RAY, *line.split()], cwd=tmp_path, check=True)
+    assert holders(tmp_path / "out") == ["secrets.json"]
+    assert {"0/app.log", "0/.hydra/overrides.yaml"} <= set(holders(tmp_path / "out", "***"))

@@ -217,6 +217,8 @@ class Job:
 def changed_data(stored: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
     """Apply a change to each part of a stored job that the user has written."""
     result = dict(stored)
+    if script := stored.get("script"):
+        result["script"] = script | {"argv": change(script.get("argv", []))}
     for name in _AS_YAML.values():
         data = files.undump(stored[name])
         if (changed := change(data)) != data:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from sweep.config import command, entry, paths, tree
 from sweep.config.job import Job
 from sweep.config.point import job_part, shell_config, trial_config
+from sweep.config.secrets.streams import mask_log_files
 from sweep.config.settings.keys import ROOTS
 from sweep.config.settings.read import refuse
 from sweep.config.tree import literal
@@ -118,6 +119,7 @@ def call_task(
         def task(cfg: "DictConfig") -> Any:
             if rank == 0:
                 files.enter_context(config_written(job, cfg, output_dir))
+            mask_log_files()
             on_start(job_folder())
             background.begin()
             try:

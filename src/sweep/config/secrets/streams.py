@@ -1,12 +1,13 @@
 """Masks text that comes in pieces, and all that this process prints."""
 
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO
 
 from sweep.config.job import Job
-from sweep.config.secrets.mask import Mask, guard
+from sweep.config.secrets.mask import Mask, guard, hide
 from sweep.errors import SweepError
 
 _LONGEST_LINE, _LONGEST_SECRET = 2**16, 2**13
@@ -43,6 +44,21 @@ class _Masked:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
+
+
+class _MaskedFormatter(logging.Formatter):
+    def __init__(self, inner: logging.Formatter | None) -> None:
+        self._inner = inner or logging.Formatter()
+
+    def format(self, record: logging.LogRecord) -> str:
+        return hide(self._inner.format(record))
+
+
+def mask_log_files() -> None:
+    """Mask the files that `logging` writes to by now, such as Hydra's log of a job."""
+    for handler in logging.getLogger().handlers:
+        if isinstance(handler, logging.FileHandler):
+            handler.setFormatter(_MaskedFormatter(handler.formatter))
 
 
 @contextmanager
