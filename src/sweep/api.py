@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sweep.errors import SweepError, UsageError, did_you_mean
@@ -106,12 +107,14 @@ def run(
     direction, trials, ...), and mode, isolation, searcher, pruner, resources, cluster, tracker.
     `overrides` are as on the shell, and win. Called on every rank of a launcher, it runs one sweep.
     """
+    from sweep.driver.own_process import in_own_process
     from sweep.driver.run import run_job
     from sweep.launch.ranks import under_launcher
 
     job = _job(task, space, config, overrides, settings)
     results: list[Result] = []
-    status = under_launcher(job.settings, lambda: run_job(job), lambda at: results.append(load(at)))
+    drive = partial(in_own_process, partial(run_job, job))
+    status = under_launcher(job.settings, drive, lambda at: results.append(load(at)))
     if status == 130:
         raise KeyboardInterrupt
     if status == 75:

@@ -151,6 +151,11 @@ def disconnect() -> None:
         ray.shutdown()
 
 
+def has_connected() -> bool:
+    """Say whether this process is, or ever was, a driver of Ray's."""
+    return ray.is_initialized() or hasattr(worker.global_worker, "gcs_error_subscriber")
+
+
 def free_resources() -> dict[str, dict[str, float]]:
     return state.available_resources_per_node()
 

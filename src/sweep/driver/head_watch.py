@@ -1,10 +1,9 @@
 """Ends the driver in good order when the head of its Ray cluster is gone."""
 
-import os
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from sweep.driver.own_process import end_process
 from sweep.driver.signals import Interrupted, Signals
 from sweep.errors import SweepError
 from sweep.processes.tree import Lease, watch_head
@@ -15,7 +14,7 @@ def exiting_without_head(lease: Lease, closers: ExitStack, signals: Signals) -> 
     """When the lease runs out, close `closers` with an error, show it, and end the process.
 
     Nothing can be raised: the main thread is by then stuck in a call to Ray, which ends the process
-    after a minute, with no word of the sweep.
+    after a minute, with no word of the sweep. Under `sweep.run` that process is a fork.
     """
 
     def leave() -> None:
@@ -28,10 +27,8 @@ def exiting_without_head(lease: Lease, closers: ExitStack, signals: Signals) -> 
         try:
             with suppress(SweepError, Interrupted), closers:
                 raise error
-            if isinstance(error, SweepError):
-                print(error, file=sys.stderr, flush=True)
         finally:
-            os._exit(error.exit_status)
+            end_process(error if isinstance(error, SweepError) else error.exit_status)
 
     stop = watch_head(lease, leave)
     try:

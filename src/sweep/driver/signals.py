@@ -7,6 +7,7 @@ from typing import Any, Self
 from sweep.record import outage
 
 _EXIT_STATUS = {signal.SIGINT: 130, signal.SIGTERM: 75, signal.SIGUSR1: 75, signal.SIGHUP: 75}
+STOP_SIGNALS = tuple(_EXIT_STATUS)
 
 
 class Interrupted(KeyboardInterrupt):

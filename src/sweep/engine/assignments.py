@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from sweep.config.job import Job
 from sweep.placement.model import Plan
+from sweep.policy.retrying import Restart
 from sweep.record.checkpoints import damage
 from sweep.record.events import Reported
 from sweep.record.folder import Folder
@@ -21,9 +22,9 @@ class Assignments:
         folder: Folder,
         state: SweepState,
         logical_gpus: bool,
-        warn: Callable[[str, str], None],
+        notice: Callable[[str], None],
     ) -> None:
-        self._job, self._folder, self._state, self._warn = job, folder, state, warn
+        self._job, self._folder, self._state, self._notice = job, folder, state, notice
         self._logical_gpus = logical_gpus
         self._variables = {n: os.environ[n] for n in job.environment_names if n in os.environ}
 
@@ -33,14 +34,15 @@ class Assignments:
         plan: Plan,
         libraries: tuple[str, ...],
         probe: bool = False,
-        afresh: bool = False,
+        restart: Restart | None = None,
     ) -> Assignment:
         options, cluster = self._job.settings.sweep, self._job.settings.cluster
-        point = None if probe or afresh else self._resume_point(trial)
+        restart = restart or Restart()
+        point = None if probe or restart.afresh else self._resume_point(trial, restart.passed_over)
         own = self._state.own_reports
         point = None if own and point and point.source else point
         source = (point.source or OWN) if point else OWN if own else None
-        afresh = not probe and (afresh or trial.afresh)
+        afresh = not probe and (restart.afresh or trial.afresh)
         reports = [] if probe or afresh else trial.reports
         metric = options.metric or ""
         kept = reports[:1] + reports[1:][-_MOST_EARLIER:]
@@ -74,12 +76,21 @@ class Assignments:
             since=self._state.drivers[0].time,
             own_keys=tuple(self._state.own_keys),
             afresh=afresh,
+            set_aside=restart.set_aside,
+            checksum=point.checksum if point else None,
             earlier=tuple(Earlier(r.step, r.time, r.metrics.get(metric), r.progress) for r in kept),
         )
 
-    def _resume_point(self, trial: Trial) -> Reported | None:
-        newest = trial.resume_point
-        if newest is None or not (fault := damage(self._folder, newest)):
+    def _resume_point(self, trial: Trial, passed_over: frozenset[str]) -> Reported | None:
+        """Pick the newest checkpoint that looks whole. The trial itself checks its content."""
+        if (newest := trial.resume_point) is None:
+            return None
+
+        def fault_of(report: Reported) -> str | None:
+            unusable = report.checkpoint in passed_over
+            return "cannot be loaded" if unusable else damage(self._folder, report)
+
+        if not (fault := fault_of(newest)):
             return newest
         kept = self._folder.list(os.path.dirname(newest.checkpoint or ""))
         earlier = (
@@ -87,7 +98,7 @@ class Assignments:
             for report in reversed(trial.reports)
             if os.path.basename(report.checkpoint or "") in kept
         )
-        point = next((report for report in earlier if not damage(self._folder, report)), None)
+        point = next((report for report in earlier if not fault_of(report)), None)
         way_on = f"goes on after step {point.step}" if point else "starts over"
-        self._warn("checkpoint", f"Trial {trial.number} {way_on}: {newest.checkpoint} {fault}.")
+        self._notice(f"Trial {trial.number} {way_on}: {newest.checkpoint} {fault}.")
         return point

@@ -6,9 +6,10 @@ from sweep.config.job import Job
 from sweep.engine.attempts import Attempt
 from sweep.engine.recorder import Recorder
 from sweep.engine.settling import Settling
-from sweep.engine.warning_log import WarningLog
 from sweep.errors import UsageError, did_you_mean
+from sweep.policy import retrying
 from sweep.policy.health import Health
+from sweep.policy.retrying import Restart
 from sweep.record import events as ev
 from sweep.record.folder import DiskFull
 from sweep.record.state import Trial
@@ -17,14 +18,11 @@ from sweep.trial.messages import Outcome
 
 
 class Endings:
-    def __init__(
-        self, job: Job, recorder: Recorder, health: Health, warnings: WarningLog, settling: Settling
-    ) -> None:
+    def __init__(self, job: Job, recorder: Recorder, health: Health, settling: Settling) -> None:
         self._job, self._options, self._settling = job, job.settings.sweep, settling
-        self._recorder, self._state = recorder, recorder.journal.state
-        self._health, self._warnings = health, warnings
-        self.set_aside: dict[int, str] = {}  # by trial: the output folder to clear for a retry
-        self.starting_over: set[int] = set()  # the trials that cannot go on from their checkpoints
+        self._recorder, self._state, self._health = recorder, recorder.journal.state, health
+        self.restarts: dict[int, Restart] = {}  # by trial, until its next report
+        self._compared = 0  # the length by which bad exits were last judged
 
     def stop_if_fatal(self, run: Attempt, outcome: Outcome) -> None:
         """Stop the sweep for a fault of its set-up. One point may stop it once at most."""
@@ -44,7 +42,7 @@ class Endings:
         if outcome.kind == "returned" and not broke_off:
             self.complete(trial, outcome, "early_exit" if outcome.cause else None)
         elif outcome.kind == "start_over" and run.assignment.checkpoint:
-            self.starting_over.add(trial.number)
+            self.restarts[trial.number] = Restart(afresh=True)
             self._recorder.observer.notice(f"Trial {trial.number} starts again: {outcome.cause}")
         elif outcome.kind == "shared_path" and outcome.cause not in run.assignment.own_keys:
             if (key := outcome.cause or "") not in self._state.own_keys:
@@ -66,34 +64,80 @@ class Endings:
                     "The model leaves some parameters unused, so DDP now runs with "
                     f"find_unused_parameters=True. Trial {trial.number} is retried."
                 )
-        elif outcome.used_output and not (run.reported or run.assignment.set_aside):
-            self.set_aside[trial.number] = outcome.used_output
-            self._recorder.observer.notice(
-                f"Trial {trial.number} failed as it resumed ({outcome.cause}). It is tried once "
-                "more, with the earlier files of its output folder moved aside."
-            )
-        else:
+        elif outcome.kind == "damaged" and (checkpoint := run.assignment.checkpoint):
+            passed_over = self.restarts.get(trial.number, Restart()).passed_over | {checkpoint}
+            self.restarts[trial.number] = Restart(passed_over=passed_over)
+        elif outcome.kind == "killed_for_memory" or not self._retry(run, trial, outcome):
             self.fail(trial, "error", outcome)
+
+    def _retry(self, run: Attempt, trial: Trial, outcome: Outcome) -> bool:
+        """Give a trial another attempt after an error, if the policy does."""
+        number, cause, state = trial.number, _first_line(outcome), self._state
+        notice = self._recorder.observer.notice
+        if not run.reported:
+            before, checkpoint = self.restarts.get(number), run.assignment.checkpoint
+            restart = retrying.after_failed_start(before, checkpoint, outcome.used_output)
+            if not restart or retrying.came_back(trial, cause):
+                return False
+            self.restarts[number] = restart
+            aside = ", with its earlier files moved aside" * bool(restart.set_aside)
+            notice(f"Trial {number} failed as it resumed ({cause}). It is tried again{aside}.")
+            return True
+        # With a checkpoint, a retry is a cheap way to learn whether it had more steps than its peers.
+        trained = is_trained(trial, state.most_fits, 0 if trial.resume_point else state.longest)
+        if trained or not retrying.is_worth_a_retry(trial, cause, self._options.retries):
+            return False
+        step = trial.reports[-1].step
+        self._recorder.record(ev.Retried(number, step, cause, time=self._recorder.now()))
+        notice(f"Trial {number} met an error after step {step}, and is retried: {cause}")
+        return True
+
+    def lets_go_on(self, run: Attempt, trial: Trial, step: int) -> bool:
+        """Judge an attempt's first report: a retry that turns out to be a long one fails."""
+        self.restarts.pop(trial.number, None)
+        if retrying.repeats_too_much(trial, step, bool(run.assignment.checkpoint)):
+            self.fail(trial, "error", Outcome("failed", trial.errors[-1].cause))
+        return not trial.finished
 
     def fail(self, trial: Trial, reason: ev.Reason, outcome: Outcome) -> None:
         """End a trial badly, unless it has reported its last step and so keeps its score."""
-        now, cause = self._recorder.now(), (outcome.cause or "").partition("\n")[0]
-        if is_trained(trial, self._state.most_fits):
-            final = {k: v for k, v in outcome.final.items() if k != self._state.objective.metric}
-            ended = ev.TrialEnded(trial.number, "completed", cause, final=final, time=now)
-            ended.reason, ended.final_steps = "bad_exit", outcome.final_steps
-            self._recorder.record(ended)
-            self._warnings.warn(
-                "bad_exit",
-                f"Trial {trial.number} keeps its score, but did not end well after its last step: "
-                f"{cause}",
-            )
-        else:
-            status: ev.Ending = "timed_out" if reason == "timeout" else "failed"
-            ended = ev.TrialEnded(trial.number, status, cause, reason=reason, time=now)
-            ended.unchecked = self._health.limit > 0
-            self._recorder.record(ended)
-            self._health.note_failure(trial, outcome)
+        self.restarts.pop(trial.number, None)
+        if self._is_trained(trial):
+            return self._keep_score(trial, outcome)
+        status: ev.Ending = "timed_out" if reason == "timeout" else "failed"
+        now, cause = self._recorder.now(), _first_line(outcome)
+        ended = ev.TrialEnded(trial.number, status, cause, reason=reason, time=now)
+        ended.unchecked = self._health.limit > 0
+        self._recorder.record(ended)
+        self._health.note_failure(trial, outcome)
+
+    def compare_lengths(self) -> None:
+        """Judge the bad exits again, each time that a longer trial has completed."""
+        state = self._state
+        if state.longest == self._compared:
+            return
+        self._compared = state.longest
+        for trial in [state.trials[number] for number in (*state.completed, *sorted(state.failed))]:
+            if trial.reason == "bad_exit" and is_short(trial, state.longest):
+                now = self._recorder.now()
+                self._recorder.record(
+                    ev.TrialEnded(trial.number, "failed", trial.cause, reason="error", time=now)
+                )
+            elif trial.can_be_retried and trial.reason != "no_score" and self._is_trained(trial):
+                self._keep_score(trial, Outcome("failed", trial.cause))
+
+    def _is_trained(self, trial: Trial) -> bool:
+        return is_trained(trial, self._state.most_fits, self._state.longest)
+
+    def _keep_score(self, trial: Trial, outcome: Outcome) -> None:
+        now, cause = self._recorder.now(), _first_line(outcome)
+        final = {k: v for k, v in outcome.final.items() if k != self._state.objective.metric}
+        ended = ev.TrialEnded(trial.number, "completed", cause, final=final, time=now)
+        ended.reason, ended.final_steps = "bad_exit", outcome.final_steps
+        self._recorder.record(ended)
+        self._recorder.observer.notice(
+            f"Trial {trial.number} failed after its last step, and keeps its score: {cause}"
+        )
 
     def complete(
         self,
@@ -126,6 +170,7 @@ class Endings:
             self._settling.completed(trial, outcome.directions)
             if not was_known and state.settled.dense is not None:
                 self._look_back(trial)
+            self.compare_lengths()
 
     def _look_back(self, whole: Trial) -> None:
         """Fail the trials that passed for completed before this one showed what that takes."""
@@ -166,3 +211,7 @@ class Endings:
     def _may_look_for_unused(self, run: Attempt) -> bool:
         auto = self._options.find_unused_parameters == "auto"
         return auto and not run.assignment.find_unused_parameters
+
+
+def _first_line(outcome: Outcome) -> str:
+    return (outcome.cause or "").partition("\n")[0]

@@ -27,6 +27,7 @@ from sweep.processes.tree import FENCE
 from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import Trial
+from sweep.study.contenders import is_ahead
 from sweep.trial import messages as m
 
 _SAY_SILENT_AFTER = 1800.0
@@ -57,14 +58,14 @@ class Engine:
         self._options = options = job.settings.sweep
         self._recorder = recorder = Recorder(journal, observer, policy, clocks)
         self._record, self._now, self.awake = recorder.record, recorder.now, recorder.awake
-        self.warnings = warnings = WarningLog(job, state, recorder.record, recorder.now)
-        self._assignments = Assignments(job, journal.folder, state, logical_gpus, warnings.warn)
+        self.warnings = WarningLog(job, state, recorder.record, recorder.now)
+        self._assignments = Assignments(job, journal.folder, state, logical_gpus, observer.notice)
         self._timeouts = Timeouts(options, longest_gap(state))
         self._memory = Memory(self.awake, self._now)
         self._ports = Ports(self.awake)
         self._health = health = Health(state, options.max_initial_failures, options.retries)
         self._settling = Settling(job, recorder)
-        self._endings = Endings(job, recorder, health, warnings, self._settling)
+        self._endings = Endings(job, recorder, health, self._settling)
         self._pausing = Pausing(job.settings.pruner, recorder)
         self._runs: dict[int, Attempt] = {}
         self.decisions = Decisions(job, recorder, policy, health, self._pausing, self._runs)
@@ -78,6 +79,7 @@ class Engine:
         self._failed_starts, self._beat = 0, self.awake()
         self.set_plan(plan)
         self._settling.opened()
+        self._endings.compare_lengths()
         self.decisions.review(queued=True)
         if wait and not self.over:
             observer.notice(f"Waiting {wait:g} s, in case a trial still runs on another host.")
@@ -168,11 +170,9 @@ class Engine:
             )
             run = Attempt(self._assignments.make(trial, self.plan, self.libraries, probe=True))
         elif work:
-            afresh = work.number in self._endings.starting_over
-            self._endings.starting_over.discard(work.number)
-            assignment = self._assignments.make(work, self.plan, self.libraries, afresh=afresh)
-            aside = self._endings.set_aside.pop(work.number, None)
-            run = Attempt(replace(assignment, set_aside=aside), work.worked, assigned=self.awake())
+            restart = self._endings.restarts.get(work.number)
+            assignment = self._assignments.make(work, self.plan, self.libraries, restart=restart)
+            run = Attempt(assignment, work.worked, assigned=self.awake())
         else:
             return None
         self._runs[run.assignment.key] = run
@@ -197,11 +197,12 @@ class Engine:
                     self.observer.output(key, line)
             case m.Step():
                 return self._step(run, self._state.trials[key], message)
-            case m.Stored(step, path, files, cost):
+            case m.Stored(step, path, files, cost, checksum):
                 run.unstored.discard(step)
                 run.cost = cost or run.cost
                 if path and not (self._state.trials[key].finished or run.paused):
-                    self._record(ev.Checkpointed(key, step, path, files, time=self._now()))
+                    now = self._now()
+                    self._record(ev.Checkpointed(key, step, path, files, checksum, time=now))
             case m.Warned(kind, text):
                 self.warnings.warn(kind, text)
             case m.Outcome():
@@ -226,7 +227,11 @@ class Engine:
             return m.Halt(stacks=False)
         if not run.workers or run.outcome or run.paused or (trial.finished and not probe):
             return None
-        if cause := self._timeouts.overdue(run.worked, run.silent):
+
+        def may_win() -> bool:
+            return not (probe or trial.reports) or is_ahead(self._state.study, trial.point)
+
+        if cause := self._timeouts.overdue(run.worked, run.silent, may_win):
             if probe:
                 self._hear_check(run, m.Outcome("failed", cause))
             else:
@@ -301,6 +306,8 @@ class Engine:
     def _step(self, run: Attempt, trial: Trial, step: m.Step) -> m.Verdict | None:
         if trial.finished or run.paused:
             return m.Verdict(go_on=False)
+        if not (run.reported or self._endings.lets_go_on(run, trial, step.step)):
+            return m.Verdict(go_on=False)
         if step.offered and self._winding_down >= 0:
             return None  # its checkpoint would come too late
         if not step.again:
@@ -341,9 +348,9 @@ class Engine:
                     "goes on when there is room."
                 )
             held = size(self._memory.held(trial.number))
-            kind: m.OutcomeKind = "failed" if run.workers else "lost"
+            kind: m.OutcomeKind = outcome.kind if run.workers else "lost"
             cause = f"{outcome.cause}, holding {held}" if run.workers else outcome.cause
-            run.outcome = outcome = replace(outcome, kind=kind, cause=cause, used_output=None)
+            run.outcome = outcome = replace(outcome, kind=kind, cause=cause)
         self._pausing.may_resume &= outcome.kind != "start_over"
         self._endings.settle(run, trial, outcome)
         self._review_ending(trial)

@@ -1,6 +1,7 @@
 """Notices trials that run too long, or hang."""
 
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,6 +10,7 @@ from sweep.record.state import SweepState
 
 _LEAST_AUTO_STALL = 1800.0
 _AUTO_STALL_FACTOR = 20
+_PATIENCE = 20  # times the automatic limit, for a trial that may only be slow and may win
 
 
 @dataclass
@@ -21,7 +23,7 @@ class Timeouts:
     def note_gap(self, seconds: float) -> None:
         self.longest_gap = max(self.longest_gap or 0.0, seconds)
 
-    def overdue(self, ran: float, silent: float) -> str | None:
+    def overdue(self, ran: float, silent: float, may_win: Callable[[], bool]) -> str | None:
         limit = self.settings.trial_timeout
         if limit is not None and ran > limit:
             return f"Still running after {limit:g} s (sweep.trial_timeout)"
@@ -29,6 +31,8 @@ class Timeouts:
         if stall == "auto":  # a task that only returns its score is silent by nature
             gap = self.longest_gap
             stall = None if gap is None else max(_LEAST_AUTO_STALL, _AUTO_STALL_FACTOR * gap)
+            if stall is not None and silent > stall and may_win():
+                stall *= _PATIENCE
         if stall is not None and silent > stall:
             return f"No report for {stall:.0f} s (sweep.stall_timeout)"
         return None

@@ -27,7 +27,7 @@ _SETTLE = 1.0  # for the rank that caused a failure to be heard
 _MAX_LINES = 1000  # kept for a driver that is away; the log has them all
 _BLAME = (
     *("disk_full", "misconfigured", "shared_path", "start_over", "unused_parameters"),
-    *("killed_for_memory", "failed", "lost"),
+    *("damaged", "killed_for_memory", "failed", "lost"),
 )
 
 

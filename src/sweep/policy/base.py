@@ -152,8 +152,7 @@ class Policy:
 
     def keeps(self, record: SweepState) -> set[int]:
         """Name the points whose finished runs keep the checkpoint of their score."""
-        may_be_retried = {record.trials[number].point for number in record.unchecked}
-        return record.study.keepers(record.driver.keep_best) | may_be_retried
+        return record.study.keepers(record.driver.keep_best) | keeping.may_be_retried(record)
 
     def may_keep(self, record: SweepState, trial: Trial) -> bool:
         """Say whether a running trial's checkpoint could be among those, and so is worth taking."""

@@ -62,6 +62,11 @@ class Health:
         return not self.scored and self.limit > 0 and evidence
 
     @property
+    def may_be_the_points(self) -> bool:
+        """Whether it is `hopeless` for failures that other points may be spared."""
+        return self.hopeless and not self._missing_metric
+
+    @property
     def doubted(self) -> bool:
         """Whether a check has failed, so that only another check can clear the task."""
         return bool(self._failed_checks)

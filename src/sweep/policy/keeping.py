@@ -1,6 +1,7 @@
 """Pure functions that say which checkpoints are needed."""
 
 from collections.abc import Iterable
+from heapq import nsmallest
 from itertools import islice
 
 from sweep.record.events import Reported
@@ -47,6 +48,15 @@ def may_be_kept(record: SweepState, trial: Trial) -> bool:
     own = trial.finished and trial.behind, losses
     level = objective.ties == "last_reports" or (bool(top) and trial.number < top[-1].number)
     return any(own < last.place[:2] or (level and own == last.place[:2]) for last in top[-1:])
+
+
+def may_be_retried(record: SweepState) -> set[int]:
+    """Name the points of unchecked failures, and the best that lack only a failed repeat."""
+    study, trials = record.study, record.trials
+    failed = {trials[n].point for n in (record.failed if record.objective.repeats > 1 else ())}
+    scored = (p for p in map(study.point, failed - study.dropped.keys()) if p.by_repeat)
+    best = nsmallest(record.driver.keep_best, scored, key=lambda p: (p.losses[0] or 0, p.number))
+    return {point.number for point in best} | {trials[n].point for n in record.unchecked}
 
 
 def may_go_on(trial: Trial) -> bool:

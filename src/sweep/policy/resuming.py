@@ -69,15 +69,15 @@ def retries(
 ) -> list[ev.Event]:
     """Reset the failed trials: on request, with no result at all, or if they may be blameless.
 
-    So too the repeats that were stopped for those failures. All go on from their checkpoints,
-    unless the config has `changed`.
+    So too the repeats that were stopped for those failures, or lost their checkpoint over them. All
+    go on from their checkpoints, unless the config has `changed`.
     """
     everyone = asked or not state.study.scored
     mended = "sweep.score" in state.questions and not answered  # so its exit codes are no scores
     blameless = state.unchecked if worth_a_check(state) else []
 
     def goes_on(trial: Trial) -> bool:
-        if changed or trial.reason in ("no_score", None):
+        if changed or trial.reason in ("no_score", None) or lacks_its_model(trial):
             return False
         if trial.number in blameless:
             return True
@@ -85,10 +85,17 @@ def retries(
             return folder.exists(point.checkpoint or "")
         return trial.number in keeping.with_own_files(state)
 
+    def lacks_its_model(trial: Trial) -> bool:
+        repeat = state.objective.repeats > 1 and not trial.ended_badly
+        paths = keeping.paths([trial.best_report]) if repeat and state.driver.keep_best else ()
+        return not all(map(folder.exists, paths))
+
     def is_wanted_again(trial: Trial) -> bool:
-        if trial.reason != "race" or trial.point in state.study.dropped:
-            return False
         runs = state.study.point(trial.point).runs
+        retried = trial.status == "completed" and any(run.number in again for run in runs)
+        wanted = trial.reason == "race" or (retried and lacks_its_model(trial))
+        if not wanted or trial.point in state.study.dropped:
+            return False
         ended = (run for run in runs if run.finished and run.number not in again)
         return all(run.status == "completed" or run.reason == "race" for run in ended)
 

@@ -55,6 +55,7 @@ class Suggestions:
         self._searcher, self._record, self._history = searcher, record, History(record, observe)
         self._changes = self._history.changes
         self._asked = self.exhausted = False
+        self._known = 0  # the trials that there were at the last question
         self._prefetched_at: float | None = None
 
     def prepare(self) -> None:
@@ -77,15 +78,15 @@ class Suggestions:
         self._asked, self._prefetched_at = False, None
         if suggestion.params is None:
             self.exhausted = True
-        elif any(self._record.trials[n].params == suggestion.params for n in self._record.added):
-            return self.take(now)  # the user's point came while it was thinking
+        elif any(trial.params == suggestion.params for trial in self._record.trials[self._known :]):
+            return self.take(now)  # that point was started while it was thinking
         elif age > max(_FRESH_FOR, 100 * suggestion.seconds) and self._changes():
             return self.take(now)
         return suggestion.params
 
     def _ask(self, changes: Changes) -> None:
         self._searcher.ask(changes)
-        self._asked = True
+        self._asked, self._known = True, len(self._record.trials)
         self._history.note_sent(changes)
 
 

@@ -14,6 +14,7 @@ from sweep.policy.base import (
     End,
     GoOn,
     Rerun,
+    Start,
     Stop,
     View,
     Wait,
@@ -21,8 +22,10 @@ from sweep.policy.base import (
     Wrapper,
 )
 from sweep.policy.health import CHECK
+from sweep.policy.scouting import unlike
 from sweep.record.events import Reported
 from sweep.record.state import Trial
+from sweep.search.base import Params
 
 
 class UnfinishedFirst(Wrapper):
@@ -114,16 +117,24 @@ class Limits(Wrapper):
 
 
 class HealthChecks(Wrapper):
-    """Starts nothing while the task may not work at all, and checks that after failures."""
+    """Starts nothing while the task may not work at all, and checks that after failures.
+
+    Before the first failures end a sweep, a few points that are unlike theirs are tried.
+    """
+
+    _scouts = 0  # how many such points have been started
+    _scout: tuple[int, Params | None] = -1, None  # the next, as of that many trials
 
     def demand(self, view: View) -> int:
         if view.health.halts(view.running):
-            return 0
+            return int(self._unlike_the_failures(view) is not None)
         return 1 if self._reference(view) else self.inner.demand(view)
 
     def next(self, view: View) -> Work:
         if view.health.halts(view.running):
-            return Wait()
+            params = self._unlike_the_failures(view)
+            self._scouts += params is not None
+            return Wait() if params is None else Start(params)
         trial = self._reference(view)
         return Check(trial.number) if trial else self.inner.next(view)
 
@@ -137,6 +148,17 @@ class HealthChecks(Wrapper):
         if health.hopeless or (health.failures and not worked):
             return End("hopeless")
         return self.inner.end(view)
+
+    def _unlike_the_failures(self, view: View) -> Params | None:
+        record, health = view.record, view.health
+        if not (
+            health.may_be_the_points and self._scouts < health.limit and self.points_left(view)
+        ):
+            return None
+        if self._scout[0] != len(record.trials):
+            tried = [each.params for each in record.trials] + [w.params for w in record.warm]
+            self._scout = len(record.trials), unlike(self.job.space, tried)
+        return self._scout[1]
 
     def _reference(self, view: View) -> Trial | None:
         if CHECK in view.running or not view.record.unchecked:

@@ -1,8 +1,10 @@
 """Finds a trial's stored checkpoint, and checks that it is whole."""
 
+import tempfile
 import zipfile
 from pathlib import Path
 
+from sweep.record.checksums import has_changed
 from sweep.record.events import Reported
 from sweep.record.folder import Folder
 from sweep.record.trial import Trial
@@ -14,8 +16,17 @@ def best_checkpoint(folder: Folder, trial: Trial) -> str | None:
     return next((folder.uri(path) for path in paths if path and folder.exists(path)), None)
 
 
+def damage_in_content(folder: Folder, report: Reported) -> str | None:
+    """As `damage`, but read every byte."""
+    if (fault := damage(folder, report)) or not (report.checksum and report.checkpoint):
+        return fault
+    with tempfile.TemporaryDirectory() as scratch, folder.explained("read", report.checkpoint):
+        changed = has_changed(folder.fetch(report.checkpoint, Path(scratch)), report.checksum)
+    return "does not match its checksum" if changed else None
+
+
 def damage(folder: Folder, report: Reported) -> str | None:
-    """Say what is wrong with a report's checkpoint, if anything. Added files do no harm."""
+    """Say what a listing shows to be wrong with a report's checkpoint. Added files do no harm."""
     path = report.checkpoint or ""
     files, size = folder.size(path)
     if not files and not folder.exists(path):

@@ -185,6 +185,15 @@ class Checkpointed(_Event, tag="checkpointed"):
     step: int
     checkpoint: str
     size: tuple[int, int] | None = None
+    checksum: tuple[int, int] | None = None
+
+
+class Retried(_Event, tag="retried"):
+    """The trial met an error after this step, and gets another attempt."""
+
+    trial: int
+    step: int
+    cause: str
 
 
 class AttemptEnded(_Event, tag="attempt_ended"):
@@ -294,6 +303,7 @@ Event = (
     | AttemptStarted
     | Reported
     | Checkpointed
+    | Retried
     | AttemptEnded
     | TrialPaused
     | PauseRefused

@@ -31,6 +31,7 @@ class SweepState:
     cause: str | None = None
     endings: int = 0  # how many have been recorded
     completed: list[int] = field(default_factory=list)  # the trials that did, in that order
+    failed: set[int] = field(default_factory=set)  # the trials that a retry would take up
     longest: int = 0  # the steps of the longest completed trial
     most_fits: int = 0  # the highest fit that any trial has reported from
     unchecked: list[int] = field(default_factory=list)  # failed, maybe through no fault of theirs
@@ -90,7 +91,9 @@ class SweepState:
                 self._add_report(event)
             case ev.Checkpointed():
                 trial = self._changing(event.trial)
-                trial.add_checkpoint(event.step, event.checkpoint, event.size)
+                trial.add_checkpoint(event.step, event.checkpoint, event.size, event.checksum)
+            case ev.Retried():
+                self.trials[event.trial].errors.append(event)
             case ev.TrialCreated():
                 self._create(event)
             case ev.Filled():
@@ -229,6 +232,7 @@ class SweepState:
             trial.status, trial.reports = "interrupted", old.reports
             trial.resume_point = old.resume_point
         self.trials[old.number] = trial
+        self.failed.discard(old.number)
         self.unchecked = [number for number in self.unchecked if number != old.number]
 
     def _close_attempt(self, trial: Trial, cause: str | None) -> None:
@@ -253,8 +257,11 @@ class SweepState:
         trial.returned, trial.final = event.returned, event.final
         trial.final_steps = event.final_steps
         self.endings += 1
+        (self.failed.add if trial.can_be_retried else self.failed.discard)(trial.number)
         if event.unchecked:
             self.unchecked.append(trial.number)
+        elif trial.number in self.unchecked:  # a later trial has shown that it had trained
+            self.unchecked.remove(trial.number)
         if event.status == "completed":
             self.completed.append(trial.number)
             self.longest = max(self.longest, trial.reports[-1].step if trial.reports else 0)

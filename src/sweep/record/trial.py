@@ -27,6 +27,7 @@ class Trial(Run):
     cause: str | None = None
     attempts: list[Attempt] = field(default_factory=list)
     lost_attempts: int = 0
+    errors: list[ev.Retried] = field(default_factory=list)  # after which it has gone on
     worked: float = 0.0  # seconds that count against sweep.trial_timeout
     baseline: bool = False
     added: bool = False

@@ -72,12 +72,16 @@ def is_short(run: Run, expected_steps: int) -> bool:
     return not last.last and last.step < expected_steps
 
 
-def is_trained(run: Run, last_fit: int) -> bool:
-    """Say whether a run has all that its score needs, and has reported its last step."""
+def is_trained(run: Run, last_fit: int, peers_steps: int = 0) -> bool:
+    """Say whether a run has all that its score needs, and has reported its last step.
+
+    Where it does not say which that is, it is the step at which its longest peer ended.
+    """
     if not run.curve.fits or run.rule == "returned":
         return False
     last = run.reports[-1]
-    return (last.last or (last.progress or 0) >= 0.999999) and last.fit >= last_fit
+    done = last.step == peers_steps if last.progress is None else last.progress >= 0.999999
+    return (last.last or done) and last.fit >= last_fit
 
 
 def may_return_score(run: Run) -> bool:

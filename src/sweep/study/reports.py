@@ -46,6 +46,7 @@ class Reported(Event, tag="reported"):
     source: str | None = None  # None: the task's own call, or Lightning
     fold: float | None = None  # the same for fits that train the same weights; None: unknown
     of_weights: bool = False  # it measures weights of which a checkpoint was given or offered
+    checksum: tuple[int, int] | None = None  # the checkpoint's files, and their CRC-32
 
 
 class Returned(Struct, frozen=True, omit_defaults=True):

@@ -69,9 +69,11 @@ class Run:
         if report.checkpoint:
             self.resume_point = report
 
-    def add_checkpoint(self, step: int, path: str, size: tuple[int, int] | None) -> None:
+    def add_checkpoint(
+        self, step: int, path: str, size: tuple[int, int] | None, checksum: tuple[int, int] | None
+    ) -> None:
         report = next(report for report in reversed(self.reports) if report.step == step)
-        report.checkpoint, report.size = path, size
+        report.checkpoint, report.size, report.checksum = path, size, checksum
         if self.resume_point is None or self.resume_point.step <= step:
             self.resume_point = report
 

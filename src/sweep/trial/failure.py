@@ -39,7 +39,13 @@ class StartOver(BaseException):
     """
 
 
+class Damaged(Exception):
+    """Ends an attempt, before its task, whose checkpoint is not as it was written."""
+
+
 def from_exception(error: BaseException, trial_dir: Path) -> Outcome:
+    if isinstance(error, Damaged):
+        return Outcome("damaged", str(error))
     if isinstance(error, StartOver):
         root = from_exception(error.__cause__, trial_dir) if error.__cause__ else None
         if root and root.kind != "failed":  # such as a full disk, which is not the checkpoint's

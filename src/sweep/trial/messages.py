@@ -66,6 +66,7 @@ class Assignment:
     own_keys: tuple[str, ...] = ()  # whose paths have turned out to be written to
     afresh: bool = False  # it must not find the files of earlier attempts
     earlier: tuple[Earlier, ...] = ()  # the first and the newest, for a program that goes on itself
+    checksum: tuple[int, int] | None = None  # of its checkpoint
 
     @property
     def key(self) -> int:
@@ -167,11 +168,12 @@ class Step:
     stage: bool = False  # its fit goes on with the weights of the fit before, and so is no fold
     summary: Summary | None = None  # which of the metric's values the task's code says counts
     batch: bool = False  # the metric is of training batches, and no measure of the weights
+    checksum: tuple[int, int] | None = None
 
     def as_report(self, trial: Run, time: float) -> Reported:
         """Give the journal's form of it, placed among the trial's fits."""
         report = Reported(trial.number, self.step, self.metrics, self.checkpoint, time=time)
-        report.last, report.progress = self.last, self.progress
+        report.last, report.progress, report.checksum = self.last, self.progress, self.checksum
         report.size, report.source = self.size, None if self.source == OWN else self.source
         report.of_weights = bool(self.checkpoint or self.offered or self.again) and not self.batch
         place_report(trial, report, self.fit, self.stage)
@@ -186,6 +188,7 @@ class Stored:
     checkpoint: str | None = None
     size: tuple[int, int] | None = None
     cost: float = 0
+    checksum: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -243,6 +246,7 @@ OutcomeKind = Literal[
     "misconfigured",
     "disk_full",
     "start_over",  # it cannot go on from its checkpoint, so the next attempt must get none
+    "damaged",  # its checkpoint does not match its checksum
     "shared_path",  # it wanted to write where the key in `cause` points, and needs its own place
 ]
 

@@ -172,9 +172,8 @@ class Reporting:
         with self._phase("storing"):
             self._writer.wait()
             stored = self._store(report.step, write if self._first else None, seconds)
-        return self._ask(
-            replace(report, checkpoint=stored.checkpoint, size=stored.size, cost=stored.cost)
-        )
+        report = replace(report, checkpoint=stored.checkpoint, checksum=stored.checksum)
+        return self._ask(replace(report, size=stored.size, cost=stored.cost))
 
     def _ask(self, report: m.Step) -> m.Verdict:
         unfaithful = self.session.unfaithful
@@ -206,8 +205,8 @@ class Reporting:
             return m.Stored(step)
         started = time.monotonic()
         with write() as folder:
-            path, size = self._workspace.keep_checkpoint(folder, step)
-        return m.Stored(step, path, size, seconds + time.monotonic() - started)
+            stored = self._workspace.keep_checkpoint(folder, step)
+        return replace(stored, cost=seconds + time.monotonic() - started)
 
     @contextmanager
     def _phase(self, name: m.PhaseName) -> Iterator[None]:

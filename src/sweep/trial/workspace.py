@@ -6,18 +6,22 @@ import re
 import shutil
 import socket
 import tempfile
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from itertools import count
 from pathlib import Path, PurePosixPath
+from typing import Any
 
+from sweep import patching
 from sweep.config.job import Job
 from sweep.errors import UsageError
+from sweep.record.checksums import checksum_during, has_changed
 from sweep.record.folder import checkpoint_path, log_path, trial_path
 from sweep.record.location import open_folder
 from sweep.record.task_file import load_task
+from sweep.trial.failure import Damaged
 from sweep.trial.going_on import EarlierFiles
-from sweep.trial.messages import Assignment
+from sweep.trial.messages import Assignment, Stored
 from sweep.workdir import own_files, python_calls
 from sweep.workdir.claims import claims_of
 from sweep.workdir.copy import FILES, WorkingCopy
@@ -56,6 +60,17 @@ class Workspace:
 
     def log(self, rank: int) -> Path:
         return self.dir / PurePosixPath(log_path(self._assignment.number, rank)).name
+
+    def never_remade(self) -> AbstractContextManager[None]:
+        """Keep this process from making the sweep's folder, which may be moved at any moment."""
+        mkdir, roots = os.mkdir, (self._root, self._root.resolve())
+
+        def checked(path: Any, *args: Any, **kwargs: Any) -> None:
+            if any(root.is_relative_to(os.fsdecode(path)) for root in roots):
+                self._check_folder()
+            mkdir(path, *args, **kwargs)
+
+        return patching.replaced(os, "mkdir", checked) if self._folder.is_local else nullcontext()
 
     def open(self, rank: int) -> None:
         """Make the folder. A later attempt adds to the log of the earlier ones."""
@@ -166,10 +181,12 @@ class Workspace:
     def fetch_checkpoint(self, rank: int) -> Path | None:
         if self._assignment.checkpoint is None:
             return None
-        return self._folder.fetch(self._assignment.checkpoint, self.scratch / f"resumed-{rank}")
+        folder = self._folder.fetch(self._assignment.checkpoint, self.scratch / f"resumed-{rank}")
+        if not rank and has_changed(folder, self._assignment.checksum):
+            raise Damaged(f"{self._assignment.checkpoint} does not match its checksum")
+        return folder
 
-    def keep_checkpoint(self, source: Path, step: int) -> tuple[str, tuple[int, int]]:
-        """Store a checkpoint, and give its path and its size as stored."""
+    def keep_checkpoint(self, source: Path, step: int) -> Stored:
         if not source.is_dir():
             raise NotADirectoryError(f"A checkpoint is a folder, and {source} is not one.")
         if self.dir.resolve().is_relative_to(source.resolve()):
@@ -178,14 +195,16 @@ class Workspace:
             )
         kept = checkpoint_path(self._assignment.number, step, self._assignment.attempt)
         self._check_folder()
-        self._folder.put(source, kept, link=source.is_relative_to(self.own_files))
+        link = source.is_relative_to(self.own_files)
+        checksum = checksum_during(lambda: self._folder.put(source, kept, link=link), source)
         if not self._folder.is_local:
             self._upload(self.log(0))
-        return kept, self._folder.size(kept)
+        return Stored(step, kept, self._folder.size(kept), checksum=checksum)
 
     def close(self) -> None:
         """Keep what the trial wrote, once its processes are gone."""
-        self.copy.collect(self._is_claimed)
+        with self.never_remade():
+            self.copy.collect(self._is_claimed)
         if self._assignment.probe:
             shutil.rmtree(self.copy.files, ignore_errors=True)
         if not self._folder.is_local:

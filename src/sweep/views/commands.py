@@ -11,6 +11,7 @@ from sweep.record.journal import load_state
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState, Trial
 from sweep.views import lines, standings
+from sweep.views.failed_ahead import failed_ahead
 from sweep.views.html.command import report as report
 from sweep.views.status import status_json, status_lines, watch
 from sweep.views.text import command, printable
@@ -54,7 +55,8 @@ def best(argv: Sequence[str]) -> int:
     state = load_state(folder)
     trials = _chosen(folder, state, args.trial)
     notes = lines.score_notes(state, trials[0]) if args.checkpoint or args.to else []
-    for line in (*(n for n in notes if n == lines.LAST_CHECKPOINT), *lines.warning_lines(state)):
+    notes = failed_ahead(folder, state) + [note for note in notes if note == lines.LAST_CHECKPOINT]
+    for line in notes + lines.warning_lines(state):
         print(line, file=sys.stderr)
     if args.checkpoint or args.to:
         from sweep.views.model import copy_model, model_place
@@ -62,7 +64,7 @@ def best(argv: Sequence[str]) -> int:
         paths = [model_place(folder, trial) for trial in trials]
         for index, trial in enumerate(trials if args.to else ()):
             target = os.path.join(args.to, str(trial.number)) if len(trials) > 1 else args.to
-            paths[index] = str(copy_model(folder, state, trial, target))
+            paths[index] = str(copy_model(folder, state, trial, paths[index], target))
         _print(map(printable, paths) if sys.stdout.isatty() else paths)
         return 0
 

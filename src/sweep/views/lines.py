@@ -92,6 +92,8 @@ def score_notes(state: SweepState, best: Trial) -> list[str]:
         runs = ", ".join(str(run.number) for run in best.runs if run.repeat >= 0)
         notes[0] = notes[0].replace("The score is", "A run's score is")
         notes.insert(0, f"The score is the mean, with its standard error, of trials {runs}.")
+    for run in (run for run in best.runs or [best] if run.reason == "bad_exit"):
+        notes.append(f"Trial {run.number} failed after its last step: {printable(run.cause or '')}")
     if tied := state.study.tied():
         others = ", ".join(map(str, tied[:10])) + f" and {len(tied) - 10} more" * (len(tied) > 10)
         level = state.study.point(tied[0]).place[2] == state.study.point(best.point).place[2]

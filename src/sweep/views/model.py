@@ -12,7 +12,7 @@ from pathlib import Path
 from sweep.config import paths
 from sweep.config.job import Job
 from sweep.errors import SweepError, UsageError
-from sweep.record.checkpoints import best_checkpoint
+from sweep.record.checkpoints import damage_in_content
 from sweep.record.folder import Folder, trial_path
 from sweep.record.state import SweepState, Trial
 from sweep.views.text import command
@@ -29,22 +29,30 @@ def files_of(folder: Folder, trial: Trial) -> str | None:
 
 
 def model_place(folder: Folder, trial: Trial) -> str:
-    if place := best_checkpoint(folder, trial) or files_of(folder, trial):
+    """Give the checkpoint of a trial's score, once all of it is checked, or else its own files."""
+    why = ""
+    for report in (run.best_report for run in trial.runs or [trial]):
+        if report and report.checkpoint and folder.exists(report.checkpoint):
+            if not (fault := damage_in_content(folder, report)):
+                return folder.uri(report.checkpoint)
+            why = f"has a damaged checkpoint: {folder.uri(report.checkpoint)} {fault}"
+    if not why and (place := files_of(folder, trial)):
         return place
-    raise SweepError(
-        f"Trial {trial.number} has no checkpoint: its task saved none at its best step, it is not "
-        "among the sweep.keep_best trials, or the files were removed.\n"
-        f"Train it again: {command('replay', folder.location, str(trial.number))}"
+    why = why or (
+        "has no checkpoint: its task saved none at its best step, it is not among the "
+        "sweep.keep_best trials, or the files were removed"
     )
+    again = command("replay", folder.location, str(trial.number))
+    raise SweepError(f"Trial {trial.number} {why}.\nTrain it again: {again}")
 
 
-def copy_model(folder: Folder, state: SweepState, trial: Trial, to: str) -> Path:
-    """Copy a trial's own files, and over them the checkpoint of its score."""
+def copy_model(folder: Folder, state: SweepState, trial: Trial, place: str, to: str) -> Path:
+    """Copy a trial's own files, and over them the checkpoint at its `model_place`."""
     target = Folder(to)
     if target.list() or os.path.isfile(target.location):
         raise UsageError(f"{target} is not empty. Name a new folder, or empty that one.")
     path, written = Path(target.location), _written(folder, trial)
-    kept = (best_checkpoint(folder, trial) or "").removeprefix(folder.uri() + "/")
+    kept = "" if place == files_of(folder, trial) else place.removeprefix(folder.uri() + "/")
     # `from_pretrained` wants the model at the top, and not in the script's own output folder.
     described = {os.path.dirname(name) for name in written if os.path.basename(name) in _CONFIGS}
     models = described.intersection(map(os.path.dirname, filter(_is_weights, written)))

@@ -15,6 +15,7 @@ from sweep.record.journal import Follower, holds_sweep, load_state
 from sweep.record.lock import is_held
 from sweep.record.state import SweepState, Trial
 from sweep.views import lines, standings
+from sweep.views.failed_ahead import failed_ahead
 from sweep.views.gpu_use import gpu_use
 from sweep.views.model import files_of
 from sweep.views.progress import Progress
@@ -135,6 +136,7 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
         facts["files"] = files_of(folder, best)
         text += [f"  {name}: {printable(fact)}" for name, fact in facts.items() if fact]
     text += lines.warning_lines(state)
+    text += failed_ahead(folder, state) if state.state != "running" else []
 
     if progress.running:
         names = lines.node_names(state)

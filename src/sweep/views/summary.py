@@ -6,6 +6,7 @@ from sweep.record.folder import Folder, trial_path
 from sweep.record.state import SweepState
 from sweep.views import lines, standings
 from sweep.views.advice import advise
+from sweep.views.failed_ahead import failed_ahead
 from sweep.views.model import files_of
 from sweep.views.progress import Progress
 from sweep.views.pruning import pruning_notes
@@ -16,7 +17,8 @@ from sweep.views.winner import command_text, overrides_line
 def summary(folder: Folder, state: SweepState) -> str:
     progress, now = Progress().update(state), state.updated
     tally = [lines.counts_text(progress), lines.usage_text(progress, now)]
-    text = [f"{lines.headline(state)}: {lines.clock_text(progress, now)}"]
+    text = failed_ahead(folder, state)
+    text.append(f"{lines.headline(state)}: {lines.clock_text(progress, now)}")
     if any(tally):
         text.append(f"  {'; '.join(filter(None, tally))}")
     text += [f"  {note}" for note in lines.time_notes(progress, now) + lines.pause_notes(state)]

@@ -77,6 +77,8 @@ class Guard:
         """Make way for an act, or raise PermissionError. True: that has made the folder."""
         if _SYSTEM.match(path) or is_below(path, str(self.scratch)):
             return False
+        if not os.path.isdir(self.sweep_dir):  # a dying trial would make it again
+            raise PermissionError(f"{self.sweep_dir} was moved or removed.")
         path = self._resolved(path, act)
         if is_below(path, self.copy.root):
             return act != "remove" and not os.path.lexists(path) and self._share(act, path)

@@ -202,7 +202,8 @@ class SweepSettings:
         "auto",
         v.either(v.duration(), "auto", "null"),
         "A limit on the time between a trial's reports, or `null`. `auto`: 20 times the longest "
-        "gap seen and at least 30 minutes, once any trial has reported.",
+        "gap seen and at least 30 minutes, once any trial has reported. A trial that leads, or has "
+        "yet to report, gets 20 times that.",
     )
     keep_best: int = setting(
         3,
@@ -212,7 +213,8 @@ class SweepSettings:
     retries: int = setting(
         3,
         v.whole(0),
-        "How often a trial goes on from its checkpoint after losing a node or a worker.",
+        "How often a trial goes on from its checkpoint after a lost node or worker, and as "
+        "often after errors that differ.",
     )
     max_initial_failures: int = setting(
         3,

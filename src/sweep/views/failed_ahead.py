@@ -1,0 +1,36 @@
+"""Says which failed trials might have won, and how to retry them."""
+
+import math
+
+from sweep.record.folder import Folder
+from sweep.record.state import SweepState
+from sweep.study.contenders import is_ahead
+from sweep.views.text import clip, command, printable
+
+_MOST = 3
+_LIMITS = ("sweep.trial_timeout", "sweep.stall_timeout")
+_MORE_TIME = 4  # times what a trial ran, or its retry would meet the same limit
+
+
+def failed_ahead(folder: Folder, state: SweepState) -> list[str]:
+    study = state.study
+
+    def may_be_completed(point: int) -> bool:
+        spoilt = (r for r in study.point(point).runs if r.status in ("pruned", "diverged"))
+        return point not in study.dropped and all(run.reason == "race" for run in spoilt)
+
+    failed = (state.trials[number] for number in sorted(state.failed))
+    ahead = [t for t in failed if may_be_completed(t.point) and is_ahead(study, t.point)]
+    if not (ahead and state.best):
+        return []
+    lines = [
+        f"Trial {trial.number} was ahead of the winner when it failed: "
+        + clip(printable(trial.cause or "no cause was recorded"), 200)
+        for trial in ahead[:_MOST]
+    ]
+    lines += [f"So were {len(ahead) - _MOST} more."] * (len(ahead) > _MOST)
+    overrides = ["sweep.retry_failed=true"]
+    for limit in _LIMITS:
+        if ran := [t.running_seconds(state.updated) for t in ahead if limit in (t.cause or "")]:
+            overrides.append(f"{limit}={math.ceil(_MORE_TIME * max(ran))}s")
+    return [*lines, f"Retry with: {command('resume', folder.location, *overrides)}"]
