@@ -27,7 +27,7 @@ from workloads import HERE, note, notes
 
 MODES = ("single", "torch_trainer")
 KINDS = (
-    *("worker", "driver", "move", "damage", "node", "raylet", "cut", "head"),
+    *("worker", "driver", "move", "damage", "zeroes", "node", "raylet", "cut", "head"),
     *("freeze", "clock", "environment", *ORDERS, "outage"),
 )
 # The driver, with a wall clock that SIGUSR2 turns a day forward, then two back, and so on.
@@ -215,14 +215,19 @@ class OnHosts(Run):
         if old.exists():
             self.found.append(f"{old} was made again")
 
-    def strike_damage(self, _: Any) -> bool:
+    def strike_zeroes(self, work: Any) -> bool:
+        return self.strike_damage(work, same_size=True)
+
+    def strike_damage(self, _: Any, same_size: bool = False) -> bool:
         self.stop()
         victims = [t for t in self.state().trials if not t.finished and t.resume_point]
         for victim in victims[:1]:
             self.wait(lambda: not alive(self.home), driven=False)
             note(str(self.log), "damaged", trial=victim.number)
             file = Path(self.location, victim.resume_point.checkpoint, "state")
-            self.rng.choice([file.unlink, *(partial(os.truncate, file, n) for n in (0, 1))])()
+            cuts = (partial(os.truncate, file, n) for n in (0, 1))
+            zero = partial(file.write_bytes, bytes(file.stat().st_size))
+            (zero if same_size else self.rng.choice([file.unlink, *cuts]))()
         self.drive()
         return bool(victims)
 

@@ -1,5 +1,6 @@
 """The task that `faults.py` sweeps, and the judge of what it noted in its own side log."""
 
+import errno
 import fcntl
 import os
 import socket
@@ -21,6 +22,8 @@ ORDERS = {
     "hang": ("timed_out", "stall_timeout"),
     "memory": ("failed", "Out of memory"),
     "flood": ("completed", ""),
+    "passing error": ("completed", ""),
+    "late error": ("completed", "after training"),
 }
 MARGIN = 3 * 2**30  # that a host with a memory limit has free
 
@@ -52,12 +55,17 @@ def trial(cfg: Any) -> None:
     for step in range(me.step + 1, STEPS + 1):
         (home / "data").read_text()
         log("working", step=step)
-        _obey(home / "orders", me.number)
+        Path("out").mkdir(exist_ok=True)  # in its working copy
+        Path("out/step").write_text(str(step))
+        _obey(home / "orders", me.number, reported=step > me.step + 1)
         time.sleep(STEP_SECONDS)
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "state").write_text(f"{me.number} {step}")
             sweep.report({"val/loss": cfg.x + 1 / step}, checkpoint=folder)
         log("acknowledged", step=step)
+    if (order := home / "orders" / str(me.number)).exists() and order.read_text() == "late error":
+        raise RuntimeError("an error after training")
+    (home / "whole").touch()
 
 
 def _take(lock: int) -> bool:
@@ -67,14 +75,20 @@ def _take(lock: int) -> bool:
     return False
 
 
-def _obey(orders: Path, number: int) -> None:
+def _obey(orders: Path, number: int, reported: bool) -> None:
     mine, limited = orders / str(number), "RAY_memory_usage_threshold" in os.environ
+    # An error is retried only in an attempt that has reported, and a late one needs a whole peer.
+    fits = {"memory": limited, "passing error": reported, "bad point": reported}
+    fits["late error"] = reported and (orders.parent / "whole").exists()
     with suppress(FileNotFoundError):
-        if not mine.exists() and (limited or (orders / "next").read_text() != "memory"):
+        if not mine.exists() and fits.get((orders / "next").read_text(), True):
             (orders / "next").rename(mine)
     match mine.read_text() if mine.exists() else None:
         case "bad point":
             raise ValueError("a bad point")
+        case "passing error" if not (met := orders.parent / f"met-{number}").exists():
+            met.touch()
+            raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
         case "hang":
             threading.Event().wait()
         case "flood":

@@ -83,5 +83,6 @@ def without_ray(fork_servers, monkeypatch):
     from support.without_ray import ray_replaced
 
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr("sweep.driver.own_process._can_fork", lambda: False)  # the pool is ours
     with ray_replaced(fork_servers):
         yield

@@ -29,6 +29,9 @@ FAULTS = {
     "driver frozen": 8,
     "clock jump": 8,
     "checkpoint damaged": 10,
+    "checkpoint zeroed": 8,
+    "checkpoint unloadable": 8,
+    "passing error": 12,
     "driver killed": 20,
     "driver interrupted": 4,
 }
@@ -158,8 +161,11 @@ class Schedule:
                 world.skip(rng.choice([3, 8, 30, 50_000]))
             case "clock jump":
                 world.clock_error += rng.choice([-86_400, -40, 40, 86_400])
-            case "checkpoint damaged" if self._damage():
-                pass
+            case "checkpoint damaged" | "checkpoint zeroed" | "checkpoint unloadable":
+                if not self._damage(fault):
+                    return
+            case "passing error" if running := [p for p in world.processes if p.working]:
+                rng.choice(running).meet_error(rng.choice(["OSError: stale", "TimeoutError"]))
             case "driver killed":
                 moment = rng.choice(["before", "in", "after", "after", None])
                 if not (moment or starting):
@@ -173,7 +179,7 @@ class Schedule:
                 return
         self.counts[fault] += 1
 
-    def _damage(self) -> bool:
+    def _damage(self, fault: str) -> bool:
         """Spoil a trial's newest checkpoint, and kill the trial so that it is wanted."""
         world, truth = self._world, self._truth
         newest = {n: t.newest for n, t in enumerate(truth.trials) if not t.ending or t.failed}
@@ -182,9 +188,13 @@ class Schedule:
         if not paths:
             return False
         number, path = self._rng.choice(paths)
-        truth.damaged.add(path)
+        truth.damaged[path] = truth.damaged.get(path, "") + fault
         file = self._folder / path / "weights"
         match self._rng.randrange(4):
+            case _ if fault == "checkpoint zeroed":
+                file.write_bytes(bytes(file.stat().st_size))
+            case _ if fault == "checkpoint unloadable":
+                pass
             case 0:
                 shutil.rmtree(file.parent)
             case 1:
@@ -201,7 +211,7 @@ class Schedule:
             print(f"{self._world.now:>6}  {what!s:.400}")
 
 
-_WITHOUT_A_DRIVER = ("environment broken", "clock jump", "checkpoint damaged")
+_WITHOUT_A_DRIVER = ("environment broken", "clock jump", "checkpoint damaged", "checkpoint zeroed")
 
 
 def violation_in(schedule: Schedule) -> str | None:

@@ -50,6 +50,10 @@ class Facts:
 
     flaw: str | None = None  # of its point, once that has shown
     starved: bool = False  # it failed because the environment is broken
+    error: str | None = None  # a passing one
+    checkpoint: str | None = None  # that it was given
+    reported: bool = False
+    failed: bool = False
     lost: bool = False
     returned: bool = False
     worked: int = 0
@@ -57,6 +61,7 @@ class Facts:
 
     def note(self, outcome: m.Outcome) -> None:
         self.lost |= outcome.kind == "lost"
+        self.failed |= outcome.kind in ("failed", "damaged")
         self.returned |= outcome.kind == "returned"
 
 
@@ -88,10 +93,11 @@ class Truth:
         self.trials: list[Trial] = []
         self.decisions: list[tuple[object, ...]] = []
         self._dropped: set[int] = set()
-        self.damaged: set[str] = set()
+        self.damaged: dict[str, str] = {}  # the faults, by checkpoint
         self.removed: list[str] = []  # by the engine, and yet to be checked
         self._gone: set[str] = set()
-        self._given_up: set[str] = set()  # under sweep.keep_unfinished, or with a failed repeat
+        self._given_up: set[str] = set()  # under sweep.keep_unfinished
+        self._cut_off: set[Report] = set()  # of trials that crashed as they were storing
         self._written: dict[str, bytes] = {}
         self._offered: tuple[int, Report] | None = None
         self.start_run()
@@ -103,20 +109,24 @@ class Truth:
         self._reported = False
 
     def begin(self, work: m.Assignment) -> Facts:
-        facts, trial = Facts(), self.trials[work.number]
+        facts, trial = Facts(checkpoint=work.checkpoint), self.trials[work.number]
         (self.probes if work.probe else trial.attempts).append(facts)
         self._counts["probes" if work.probe else "attempts"] += 1
         if not work.probe:
             require(not trial.ending, f"trial {work.number} runs after it ended")
-            whole = [r for r in trial.reports if r.checkpoint and self._is_whole(r.checkpoint)]
-            best = (whole[-1].step, whole[-1].checkpoint) if whole else (0, None)
+            whole = [r for r in trial.reports if r.checkpoint and self._looks_whole(r.checkpoint)]
             given = work.step, work.checkpoint
-            require(given == best, f"trial {work.number} goes on from {given}, and not {best}")
+            known = given == (0, None) or given in [(r.step, r.checkpoint) for r in whole]
+            # Only a checkpoint from which an attempt has failed to go on may be passed over.
+            tried = {a.checkpoint for a in trial.attempts if a.failed and not a.reported}
+            newer = {r.checkpoint for r in whole if r.step > work.step} - tried
+            require(known and not newer, f"trial {work.number} goes on from {given}, past {newer}")
         return facts
 
     def resumes(self, work: m.Assignment) -> None:
         trial = self.trials[work.number]  # it may have been timed out as it started
-        if work.checkpoint and work.checkpoint not in self.damaged and not trial.ending:
+        faults = self.damaged.get(work.checkpoint or "", "")
+        if work.checkpoint and "damaged" not in faults and not trial.ending:
             self._check_content(next(r for r in trial.reports if r.step == work.step))
 
     def writes(self, path: str, content: bytes) -> None:
@@ -160,9 +170,11 @@ class Truth:
             case ev.TrialReset():
                 trial = self.trials[event.trial]
                 cut_for_a_sibling = trial.ending == "pruned" and trial.repeat
-                again = trial.failed or cut_for_a_sibling
+                scored = self._scored(trial.reports)
+                bare = self._options.repeats > 1 and scored and not self._is_kept(scored.checkpoint)
+                again = trial.failed or cut_for_a_sibling or bare
                 require(again, f"trial {event.trial} is reset, and had not failed")
-                if not event.keep:
+                if trial.failed and not event.keep:
                     whole = trial.newest and self._is_whole(trial.newest.checkpoint)
                     require(not whole, f"trial {event.trial} starts over, and has a checkpoint")
                 reports = trial.reports if event.keep else []
@@ -174,11 +186,10 @@ class Truth:
             return
         removed, self.removed = set(self.removed), []
         self._gone |= removed
-        needed = removed & self._needed() - self.damaged
+        needed = removed & self._needed() - self.damaged.keys()
         require(not needed, f"a needed checkpoint is deleted: {sorted(needed)}")
-        spoilt = {t.point for t in self.trials if t.failed and not t.unchecked}
         for trial in self.trials:
-            if trial.failed or trial.point in spoilt:
+            if trial.failed:
                 self._given_up |= removed & {report.checkpoint or "" for report in trial.reports}
 
     def check_reports(self, state: SweepState) -> None:
@@ -242,12 +253,14 @@ class Truth:
         # Where few can win, those that come nearest make up the number.
         nearest = max(options.keep_best - len(ranking), 0) * options.repeats
         nearest *= bool(options.constraints) or options.repeats > 1
+        nearest += options.keep_best * (options.repeats - 1)  # the siblings of failed repeats
         within = len(spared) <= options.keep_unfinished + nearest or not ranking
         require(within, "more checkpoints are kept than sweep.keep_unfinished allows")
         for report in leading:
-            if report.checkpoint and report.checkpoint not in self.damaged | self._given_up:
+            if report.checkpoint and report.checkpoint not in self.damaged.keys() | self._given_up:
                 self._check_content(report)
-        unsaved = [r.content for r in leading if self._setup.storing and not r.checkpoint]
+        unsaved = [r.content for r in set(leading) - self._cut_off if not r.checkpoint]
+        unsaved *= bool(self._setup.storing)
         require(not unsaved, f"a leader's checkpoint was offered, and not taken: {unsaved}")
         for point, runs in self._points().items() if not options.prunes else ():
             cut = {run.ending for run in runs} - {"completed"} == {"pruned"}
@@ -299,6 +312,7 @@ class Truth:
             raise Violation(f"a report of trial {event.trial} is journalled, and was not made")
         (number, report), self._offered = self._offered, None
         trial, self._reported = self.trials[number], True
+        trial.attempts[-1].reported = True
         twice = any(earlier.content == report.content for earlier in trial.reports)
         require(not twice, f"step {report.step} of trial {number} is journalled twice")
         trial.reports = [*(r for r in trial.reports if r.step < report.step), report]
@@ -313,12 +327,16 @@ class Truth:
 
     def _ended(self, number: int, status: str) -> None:
         trial, options = self.trials[number], self._options
-        require(not trial.ending, f"trial {number} ends twice")
+        cleared = trial.failed and status == "completed"  # as its peers have no more steps
+        require(cleared or not trial.ending, f"trial {number} ends twice")
+        trial.wronged = trial.unchecked = False
         trial.ending, last = status, trial.attempts[-1]
         self.decisions.append((status, number, len(trial.reports)))
         trained = bool(trial.reports) and trial.reports[-1].step == self._setup.steps
         if status == "completed":
-            fair = trained and (last.returned or self._setup.marks_last)
+            self._cut_off.update(() if last.returned or self._setup.marks_last else trial.reports)
+            peers = any(t.ending == "completed" for t in self.trials if t is not trial)
+            fair = trained and (last.returned or self._setup.marks_last or peers)
         elif status == "pruned":
             spoilt = {run.ending for run in self._points()[trial.point] if run is not trial}
             fair = options.prunes or bool(spoilt - {None, "completed"})
@@ -332,6 +350,10 @@ class Truth:
             fair = last.flaw == "hangs" or worked > (options.trial_timeout or worked)
         else:
             fair = last.flaw in ("raises", "refuses", "hogs") or last.starved
+            # One passing error ends no trial that has trained, if it may be retried.
+            errors = sum(attempt.failed for attempt in trial.attempts)
+            unspared = errors > 1 or not (trial.reports and options.retries)
+            fair = fair or bool(last.error and (unspared or not (last.reported or last.checkpoint)))
             fair = fair or sum(attempt.lost for attempt in trial.attempts) > options.retries
             trial.wronged = last.starved and options.max_initial_failures > 0
             self._failures.append(trial)
@@ -388,6 +410,12 @@ class Truth:
 
     def _is_whole(self, path: str | None) -> bool:
         return path not in self.damaged and path not in self._gone and path not in self.removed
+
+    def _looks_whole(self, path: str) -> bool:
+        return self._is_kept(path) and "damaged" not in self.damaged.get(path, "")
+
+    def _is_kept(self, path: str | None) -> bool:
+        return (self._folder / (path or "")).exists()
 
     def _check_content(self, report: Report) -> None:
         file = self._folder / f"{report.checkpoint}/weights"

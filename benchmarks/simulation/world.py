@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from random import Random
 
 from benchmarks.simulation.setup import HEAVY, HOST_MEMORY, Setup
@@ -12,6 +13,7 @@ from benchmarks.simulation.truth import Report, Truth, require
 from sweep.engine.dispatch import SlotRequest
 from sweep.placement.model import Node
 from sweep.processes.tree import LEASE
+from sweep.record.checksums import checksum, has_changed
 from sweep.record.events import Worker
 from sweep.record.folder import checkpoint_path
 from sweep.trial import messages as m
@@ -84,6 +86,8 @@ class Process:
         if not self.began:
             self.began, self._had_data = True, not self.world.broken
             self._take(self.point.memory)
+            if self._fails_to_load():
+                return
             self.world.truth.resumes(self.work)
         self._cheap = order.cheap
         if (order.save or order.again) and set(self._unstored[1:]) - order.needed:
@@ -96,6 +100,19 @@ class Process:
             self._once_stored(lambda: self._train(storing=[self.step]), but=1)
         else:
             self._train(storing=[])
+
+    def meet_error(self, cause: str) -> None:
+        self.facts.error = cause
+        self.end(m.Outcome("failed", cause, in_task=True))
+
+    def _fails_to_load(self) -> bool:
+        work = self.work
+        folder = Path(work.location, work.checkpoint or "none")
+        if folder.exists() and has_changed(folder, work.checksum):
+            self.end(m.Outcome("damaged"))
+        elif "unloadable" in self.world.truth.damaged.get(work.checkpoint or "", ""):
+            self.end(m.Outcome("failed", "UnpicklingError", in_task=True))
+        return self.decided
 
     def _once_stored(self, then: Callable[[], None], but: int = 0) -> None:
         """Wait for all `but` so many checkpoints. That time is not the task's."""
@@ -171,6 +188,7 @@ class Process:
         if save and not self.work.probe:
             stored = self._store(step.step)
             step = replace(step, checkpoint=stored.checkpoint, size=stored.size, cost=stored.cost)
+            step = replace(step, checksum=stored.checksum)
         loss, size = step.metrics.values()
         self.report = Report(step.step, loss, step.checkpoint, self._weights(step.step), size)
         self.news.append(step)
@@ -186,7 +204,8 @@ class Process:
         with open(f"{work.location}/{path}/weights", "wb", buffering=0) as file:
             file.write(content)
         world.counts["checkpoints written while cut off"] += not self.host.reachable
-        return m.Stored(step, path, (1, len(content)), world.setup.storing / 10)
+        summed = checksum(Path(work.location, path))
+        return m.Stored(step, path, (1, len(content)), world.setup.storing / 10, summed)
 
 
 class World:

@@ -157,7 +157,8 @@ def test_no_limit_means_no_probe(drive):
 @pytest.mark.parametrize(
     ("kind", "bad", "stops"),
     [
-        ("failed", range(7), [SweepError]),
+        ("failed", [*range(7), 11], [SweepError]),
+        ("failed", range(7), []),
         ("misconfigured", [0], [UsageError]),
         ("misconfigured", [4, 5, 6], []),
         ("disk_full", [4], [DiskFull]),
@@ -172,7 +173,8 @@ def test_bad_points_never_block_a_sweep(drive, kind, bad, stops):
             play(driver := drive(**PLAIN), fails, kind)
         driver.kill()
     play(driver := drive(**PLAIN), fails, kind)
-    assert statuses(driver) == ["failed" if x in bad else "completed" for x in range(12)]
+    ends = sorted((trial.params["x"], trial.status) for trial in driver.state.trials)
+    assert ends == [(x, "failed" if x in bad else "completed") for x in range(12)]
 
 
 def test_a_node_that_cannot_run_any_task_stops_the_sweep_at_once(drive):
@@ -254,7 +256,7 @@ def test_a_damaged_checkpoint_gives_way_to_an_earlier_one(drive, tmp_path, spoil
     for step in spoilt:
         harm(tmp_path / f"sweep/trials/0000/checkpoints/step-{step}.1")
     assert driver.begin().step == (0 if 1 in spoilt else 1)
-    assert f"step-3.1 {fault}" in driver.warnings()["checkpoint"]
+    assert f"step-3.1 {fault}" in driver.notices[-1] and not driver.warnings()
 
 
 def test_a_file_added_to_a_checkpoint_is_no_damage(drive, tmp_path):

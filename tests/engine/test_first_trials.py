@@ -8,7 +8,7 @@ def fail(driver, number):
 
 
 def test_the_first_failures_end_the_sweep_with_one_traceback(drive):
-    driver = drive()
+    driver = drive(space={"x": [1, 2], "y": [4, 5]}, searcher="grid", sweep={"trials": 4})
     for _ in range(3):
         assert not driver.engine.over
         fail(driver, driver.begin().number)

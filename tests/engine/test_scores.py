@@ -8,7 +8,6 @@ import pytest
 from sweep.errors import Question
 from sweep.policy.history import observe
 from sweep.record.journal import load_state
-from sweep.trial import messages as m
 from sweep.views.summary import summary
 
 STEADY, LUCKY = ([0.3], [0.3], [0.3]), ([0.1], [0.9], [0.9])
@@ -168,7 +167,7 @@ def test_no_trial_ends_completed_without_a_score(drive):
 
 
 def test_a_hard_exit_ends_well_unless_the_trial_turns_out_to_be_short(drive):
-    driver = drive(pruner="none")
+    driver = drive(pruner="none", sweep={"retries": 0})
     assert driver.run(0.1, cause="exited").reason == "early_exit"
     assert driver.run(0.5, 0.4).status == "completed"
     assert driver.run(0.0, cause="exited").status == driver.state.trials[0].status == "failed"
@@ -390,15 +389,3 @@ def test_each_fold_may_begin_with_nan_but_their_mean_may_not_be(drive):
     driver = drive(pruner="none")
     assert driver.fit([None, 0.5], [None, 0.4], returned=0.45).score == 0.45
     assert driver.fit([0.1], [0.1], returned=float("nan")).status == "diverged"
-
-
-def test_a_resumed_attempt_that_fails_at_once_gets_one_try_with_a_cleared_folder(drive):
-    driver = drive()
-    driver.report(driver.begin().number, 1, 0.5)
-    driver.end(0, "lost")
-    for expected in (None, "/out/0"):
-        work = driver.begin()
-        assert (work.number, work.step, work.set_aside) == (0, 1, expected)
-        driver.engine.hear(0, m.Printed(["starting"]))
-        driver.end(0, "failed", cause="FileExistsError", used_output="/out/0")
-    assert driver.state.trials[0].status == "failed"

@@ -5,6 +5,7 @@ from sweep.processes.tree import FENCE
 from sweep.record.events import DriverStopped
 from sweep.record.journal import load_state
 from sweep.trial import messages as m
+from sweep.views.summary import summary
 
 
 def test_the_trial_timeout_counts_every_attempt_and_run(drive):
@@ -42,10 +43,25 @@ def test_the_automatic_stall_limit_follows_the_pace_of_reports(drive):
     assert not driver.engine.must_halt(0)
     assert "has not reported for 60 minutes" in driver.notices[0]
     driver.report(0, 1, 0.5)
-    driver.work(0, 19 * 3600)
-    assert not driver.engine.must_halt(0)
-    driver.work(0, 2 * 3600)
-    assert driver.engine.must_halt(0)
+    driver.end(0)
+    driver.report(driver.begin().number, 1, 0.6)
+    driver.work(1, 19 * 3600)
+    assert not driver.engine.must_halt(1)
+    driver.work(1, 2 * 3600)
+    assert driver.engine.must_halt(1)
+
+
+@pytest.mark.parametrize("curve", [[], [0.7]])
+def test_it_waits_longer_for_a_trial_that_may_only_be_slow_and_may_win(drive, curve):
+    driver = drive(pruner="none")
+    driver.run(0.8, 0.1)
+    driver.begin()
+    for loss in curve:
+        driver.report(1, 1, loss)
+    driver.work(1, 9 * 3600)
+    assert not driver.engine.must_halt(1)
+    driver.work(1, 2 * 3600)
+    assert driver.engine.must_halt(1)
 
 
 @pytest.mark.parametrize("jump", [86_400, -500])
@@ -77,11 +93,12 @@ def test_a_trial_that_has_reported_its_last_step_keeps_its_score(drive, last, en
         assert driver.engine.must_halt(0)
     driver.end(0, "stopped" if end == "timed_out" else end, cause="Boom")
     assert (driver.state.best.status, driver.checkpoint_step(driver.state.best)) == ("completed", 1)
-    assert "did not end well after its last step" in driver.warnings()["bad_exit"]
+    assert "failed after its last step" in summary(driver.journal.folder, driver.state)
+    assert not driver.warnings()
 
 
 def test_the_last_step_of_an_early_fit_is_not_the_last(drive):
-    driver = drive(pruner="none")
+    driver = drive(pruner="none", sweep={"retries": 0})
     driver.fit([0.5], [0.6])
     driver.report(driver.begin().number, 1, 0.1, last=True, fit=0)
     driver.end(1, "failed", cause="Boom")
@@ -122,7 +139,7 @@ def test_a_resume_keeps_the_automatic_stall_limit(drive):
     driver.kill()
     driver = drive()
     driver.begin()
-    driver.work(0, 3900)
+    driver.work(0, 20 * 3999)
     assert not driver.engine.must_halt(0)
     driver.work(0, 200)
     assert driver.engine.must_halt(0) and driver.state.trials[0].reason == "timeout"

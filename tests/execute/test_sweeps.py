@@ -1,6 +1,7 @@
 """Whole sweeps of real trial processes without Ray, judged from the tasks' own side logs."""
 
 import os
+import re
 import threading
 import time
 from functools import partial
@@ -89,9 +90,11 @@ def test_max_time_ends_it_and_more_time_continues_it_in_the_other_mode(tmp_path,
         tmp_path, acts={"0:2": "pause_once"}, sweep={"trials": 1, "stall_timeout": None}
     )
     monkeypatch.setattr(run, "Engine", partial(Engine, clocks=Clocks(clock, clock)))
-    assert "The time is used up" in project.run_here("sweep.max_time=30m")
+    [more] = re.findall(
+        r"time is used up.* (sweep.max_time=\S+)", project.run_here("sweep.max_time=30m")
+    )
     assert (project.status()["state"], project.statuses()) == ("finished", ["interrupted"])
-    project.here("resume", project.dir, "sweep.max_time=9h", "mode=torch_trainer")
+    project.here("resume", project.dir, more, "mode=torch_trainer")
     assert [line["step"] for line in project.side("step")] == [1, 2, 2, 3]
 
 

@@ -9,11 +9,13 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 from multiprocessing.connection import Connection, Pipe
 from typing import NoReturn
 
 from sweep.driver.signals import STOP_SIGNALS
 from sweep.errors import SweepError
+from sweep.views import notebook
 
 _caller: Connection | None = None  # set in the fork
 _sending = threading.RLock()
@@ -71,6 +73,7 @@ def _serve(drive: Callable[[], int], caller: Connection) -> NoReturn:
         for name in ("stdout", "stderr"):
             if getattr(sys, name) is not getattr(sys, f"__{name}__"):
                 setattr(sys, name, _Relayed(name))
+        notebook.relay = partial(_send, "cell")
         ending = drive()
     except BaseException as error:
         ending = _portable(error)
@@ -85,6 +88,7 @@ def _end_with(caller: Connection) -> None:
 
 
 def _listen(driver: Connection) -> int | BaseException:
+    area = cache(notebook.output_area)
     while True:
         try:
             kind, content = driver.recv()
@@ -96,7 +100,10 @@ def _listen(driver: Connection) -> int | BaseException:
         if kind == "ending":
             ending: int | BaseException = content
             return ending
-        print(content, end="", file=getattr(sys, kind), flush=True)
+        if kind != "cell":
+            print(content, end="", file=getattr(sys, kind), flush=True)
+        elif show := area():
+            show(content)
 
 
 @contextmanager

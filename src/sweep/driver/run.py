@@ -211,7 +211,8 @@ def _run(
     if (reason := engine.end.reason) == "space":
         display.notice("Every point of the space has been tried.")
     elif reason == "time":
-        display.notice(f"The time is used up. For more: {_resume(folder)} sweep.max_time=...")
+        more = f"sweep.max_time={2 * max(options.max_time or 0, journal.state.time_used):.0f}s"
+        display.notice(f"The time is used up. For as much again: {_resume(folder)} {more}")
     engine.conclude()
 
 

@@ -67,7 +67,7 @@ class Endings:
         elif outcome.kind == "damaged" and (checkpoint := run.assignment.checkpoint):
             passed_over = self.restarts.get(trial.number, Restart()).passed_over | {checkpoint}
             self.restarts[trial.number] = Restart(passed_over=passed_over)
-        elif outcome.kind == "killed_for_memory" or not self._retry(run, trial, outcome):
+        elif outcome.kind not in ("failed", "returned") or not self._retry(run, trial, outcome):
             self.fail(trial, "error", outcome)
 
     def _retry(self, run: Attempt, trial: Trial, outcome: Outcome) -> bool:
@@ -77,15 +77,18 @@ class Endings:
         if not run.reported:
             before, checkpoint = self.restarts.get(number), run.assignment.checkpoint
             restart = retrying.after_failed_start(before, checkpoint, outcome.used_output)
-            if not restart or retrying.came_back(trial, cause):
+            if not restart or retrying.is_the_trainings(trial, cause):
                 return False
             self.restarts[number] = restart
             aside = ", with its earlier files moved aside" * bool(restart.set_aside)
             notice(f"Trial {number} failed as it resumed ({cause}). It is tried again{aside}.")
             return True
-        # With a checkpoint, a retry is a cheap way to learn whether it had more steps than its peers.
+        # With a checkpoint, a retry is a cheap way to learn whether it has more steps to do.
         trained = is_trained(trial, state.most_fits, 0 if trial.resume_point else state.longest)
         if trained or not retrying.is_worth_a_retry(trial, cause, self._options.retries):
+            return False
+        goes_on = self._options.resume_args
+        if retrying.may_spoil_its_model(trial, run.worked, state.longest) and not goes_on:
             return False
         step = trial.reports[-1].step
         self._recorder.record(ev.Retried(number, step, cause, time=self._recorder.now()))
@@ -96,13 +99,13 @@ class Endings:
         """Judge an attempt's first report: a retry that turns out to be a long one fails."""
         self.restarts.pop(trial.number, None)
         if retrying.repeats_too_much(trial, step, bool(run.assignment.checkpoint)):
-            self.fail(trial, "error", Outcome("failed", trial.errors[-1].cause))
+            self.fail(trial, "long_retry", Outcome("failed", trial.errors[-1].cause))
         return not trial.finished
 
     def fail(self, trial: Trial, reason: ev.Reason, outcome: Outcome) -> None:
         """End a trial badly, unless it has reported its last step and so keeps its score."""
         self.restarts.pop(trial.number, None)
-        if self._is_trained(trial):
+        if self._is_trained(trial, reason):
             return self._keep_score(trial, outcome)
         status: ev.Ending = "timed_out" if reason == "timeout" else "failed"
         now, cause = self._recorder.now(), _first_line(outcome)
@@ -123,11 +126,15 @@ class Endings:
                 self._recorder.record(
                     ev.TrialEnded(trial.number, "failed", trial.cause, reason="error", time=now)
                 )
-            elif trial.can_be_retried and trial.reason != "no_score" and self._is_trained(trial):
+            elif trial.can_be_retried and self._is_trained(trial, trial.reason):
                 self._keep_score(trial, Outcome("failed", trial.cause))
 
-    def _is_trained(self, trial: Trial) -> bool:
-        return is_trained(trial, self._state.most_fits, self._state.longest)
+    def _is_trained(self, trial: Trial, reason: ev.Reason | None) -> bool:
+        if reason in ("no_score", "long_retry"):
+            return False
+        # An attempt that failed as it resumed shows nothing of how long the training is.
+        in_training = trial.reported_in == len(trial.attempts) or retrying.is_retry(trial)
+        return is_trained(trial, self._state.most_fits, self._state.longest * in_training)
 
     def _keep_score(self, trial: Trial, outcome: Outcome) -> None:
         now, cause = self._recorder.now(), _first_line(outcome)

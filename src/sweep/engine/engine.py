@@ -1,6 +1,7 @@
 """Journals and applies a policy's decisions, and turns the trials' news into records."""
 
 import math
+import shlex
 from dataclasses import replace
 
 from sweep.config.job import Job
@@ -8,7 +9,7 @@ from sweep.engine.assignments import Assignments
 from sweep.engine.attempts import Attempt
 from sweep.engine.decisions import Decisions
 from sweep.engine.endings import Endings
-from sweep.engine.measures import check_names, why_no_winner
+from sweep.engine.measures import check_names, way_to_a_winner, why_no_winner
 from sweep.engine.memory import Memory
 from sweep.engine.pausing import Pausing
 from sweep.engine.ports import Ports
@@ -136,7 +137,10 @@ class Engine:
         self._settling.concluded()
         if state.best is None and not self._options.unranked:
             check_names(self._job, state)
-            raise why_no_winner(state)
+            error, words = why_no_winner(state), way_to_a_winner(state)
+            resume = shlex.join(["python", "-m", "sweep", "resume", self._job.dir, *words])
+            error.way_on = f"To try further: {resume}" if words else ""
+            raise error
 
     def close(self) -> None:
         self._recorder.close()

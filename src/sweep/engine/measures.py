@@ -44,6 +44,13 @@ def why_no_winner(state: SweepState) -> SweepError:
     return SweepError(f"No trial ended with a finite {' and '.join(objective.metrics)}.")
 
 
+def way_to_a_winner(state: SweepState) -> list[str]:
+    """Give the overrides of a resume that has something to run, in a sweep with no winner."""
+    points = len(state.study.members)
+    more = [f"sweep.trials={2 * points}"] * (points >= state.driver.trials)
+    return ["sweep.retry_failed=true"] if state.failed else more
+
+
 def _ran_to_its_end(trial: Trial) -> bool:
     return trial.status == "completed" and trial.reason in (None, "step_limit")
 

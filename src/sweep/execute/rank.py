@@ -6,7 +6,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -39,8 +39,8 @@ def run_rank(
     rank = _Rank(assignment, location, link_address, guard_calls)
     pid = os.getpid()
     try:
-        rank.lasting.enter_context(rank.workspace.never_remade())
-        outcome = rank.train(code_dir, on_session)
+        with rank.workspace.never_remade():
+            outcome = rank.train(code_dir, on_session)
     except TrialStopped:
         outcome = m.Outcome("stopped")
     except BaseException as error:
@@ -72,7 +72,6 @@ class _Rank:
         self.assignment, self.location, self._address = assignment, location, link_address
         self.link = Link.accept(link_address)
         self.workspace = Workspace(assignment)
-        self.lasting = ExitStack()  # never closed: the task's threads may outlive its call
         self._session = Session(CurrentTrial(dir=self.workspace.dir), lambda *_: False)
         self._used_output: str | None = None
         self._in_task = False

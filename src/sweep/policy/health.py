@@ -64,7 +64,7 @@ class Health:
     @property
     def may_be_the_points(self) -> bool:
         """Whether it is `hopeless` for failures that other points may be spared."""
-        return self.hopeless and not self._missing_metric
+        return self.hopeless and bool(self._first_failure[1]) and not self._missing_metric
 
     @property
     def doubted(self) -> bool:

@@ -10,6 +10,7 @@ from sweep.policy.base import (
     DropPoint,
     GoOn,
     Policy,
+    Rerun,
     Start,
     Stop,
     View,
@@ -37,6 +38,7 @@ class Racing(Wrapper):
         self._whole_first = FEWEST_FINISHED if pruner.grace == "auto" else 1
         self._due: list[Start] = []
         self._as_of: object = None
+        self._stopped: set[int] = set()  # repeats that this run has stopped for another's end
 
     def demand(self, view: View) -> int:
         return len(self._repeats(view)) + self.inner.demand(view)
@@ -48,13 +50,27 @@ class Racing(Wrapper):
     def judge(self, view: View, report: Reported) -> Decision:
         study, trial = view.record.study, view.record.trials[report.trial]
         further = trial.first is not None or trial.point in study.confirmed
-        return Stop("race") if further and not study.may_complete(trial.point) else GoOn()
+        if not further or study.may_complete(trial.point):
+            return GoOn()
+        self._stopped.add(trial.number)
+        return Stop("race")
 
     def review(self, view: View) -> Iterator[Change]:
         study = view.record.study
+        yield from map(Rerun, self._wanted_again(view))
         if study.objective.repeats > 1 and self._races:
             yield from [DropPoint(point, "race") for point in self._beaten(study)]
         yield from self.inner.review(view)
+
+    def _wanted_again(self, view: View) -> list[int]:
+        """List the stopped repeats whose failed sibling has turned out to keep its score."""
+        record = view.record
+        if not record.completed:  # only the first whole trial has such news for them
+            return []
+        left = [record.trials[n] for n in sorted(self._stopped) if n not in view.running]
+        self._stopped -= {run.number for run in left}
+        study = record.study
+        return [r.number for r in left if r.reason == "race" and study.lacks_only_stopped(r.point)]
 
     def _repeats(self, view: View) -> list[Start]:
         """List the repeats to start."""

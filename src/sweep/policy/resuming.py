@@ -94,10 +94,7 @@ def retries(
         runs = state.study.point(trial.point).runs
         retried = trial.status == "completed" and any(run.number in again for run in runs)
         wanted = trial.reason == "race" or (retried and lacks_its_model(trial))
-        if not wanted or trial.point in state.study.dropped:
-            return False
-        ended = (run for run in runs if run.finished and run.number not in again)
-        return all(run.status == "completed" or run.reason == "race" for run in ended)
+        return wanted and state.study.lacks_only_stopped(trial.point, again)
 
     again = {
         trial.number

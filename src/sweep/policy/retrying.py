@@ -21,10 +21,23 @@ def is_worth_a_retry(trial: Trial, cause: str, most: int) -> bool:
     """Say whether an error in training may be a passing one: it is new, and struck further on."""
     step = trial.reports[-1].step if trial.reports else 0
     further = all(step > earlier.step for earlier in trial.errors)
-    return step > 0 and len(trial.errors) < most and further and not came_back(trial, cause)
+    return step > 0 and len(trial.errors) < most and further and not _came_back(trial, cause)
 
 
-def came_back(trial: Trial, cause: str) -> bool:
+def may_spoil_its_model(trial: Trial, worked: float, peers_steps: int) -> bool:
+    """Say whether a retry could overwrite the only model of a long training that may be whole."""
+    may_be_whole = not peers_steps and trial.reports[-1].progress is None
+    return may_be_whole and worked > SHORT and not trial.resume_point
+
+
+def is_the_trainings(trial: Trial, cause: str) -> bool:
+    """Say whether an error has struck in training too, so that no checkpoint is to blame."""
+    return _came_back(trial, cause) or _shape(cause) == (
+        trial.failed_with and _shape(trial.failed_with)
+    )
+
+
+def _came_back(trial: Trial, cause: str) -> bool:
     """Say whether the trial has been retried for this error. Its numbers may differ."""
     return any(_shape(earlier.cause) == _shape(cause) for earlier in trial.errors)
 
@@ -46,12 +59,16 @@ def after_failed_start(
     )
 
 
+def is_retry(trial: Trial) -> bool:
+    """Say whether the trial stands where it met its last error."""
+    return bool(trial.errors and trial.reports) and trial.errors[-1].step == trial.reports[-1].step
+
+
 def repeats_too_much(trial: Trial, step: int, had_checkpoint: bool) -> bool:
     """Say whether a retry's first report shows that the task does a long training again."""
-    if not (trial.errors and trial.reports) or (trial.resume_point and not had_checkpoint):
-        return False
-    is_retry = trial.errors[-1].step == trial.reports[-1].step
-    return is_retry and step == 1 < trial.reports[-1].step and trial.worked > SHORT
+    ours_were_unusable = trial.resume_point and not had_checkpoint
+    starts_over = is_retry(trial) and step == 1 < trial.reports[-1].step
+    return starts_over and trial.worked > SHORT and not ours_were_unusable
 
 
 def _shape(cause: str) -> str:

@@ -230,7 +230,9 @@ class SweepState:
         trial.afresh = not keep
         if keep and old.reports:
             trial.status, trial.reports = "interrupted", old.reports
-            trial.resume_point = old.resume_point
+            trial.resume_point, trial.failed_with = old.resume_point, old.failed_with
+            if old.errors or old.reported_in == len(old.attempts):
+                trial.failed_with = old.errors[-1].cause if old.errors else old.cause
         self.trials[old.number] = trial
         self.failed.discard(old.number)
         self.unchecked = [number for number in self.unchecked if number != old.number]
@@ -246,6 +248,7 @@ class SweepState:
         if trial.reports and trial.reports[-1].step >= report.step:
             self.own_reports |= bool(trial.reports[-1].source and not report.source)
         trial.add_report(report)
+        trial.reported_in = len(trial.attempts)
         self.heard.add(trial.number)
         if report.fit > self.most_fits:
             self.most_fits = report.fit

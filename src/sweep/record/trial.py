@@ -27,7 +27,9 @@ class Trial(Run):
     cause: str | None = None
     attempts: list[Attempt] = field(default_factory=list)
     lost_attempts: int = 0
+    reported_in: int = 0  # the attempt that made its newest report, from 1
     errors: list[ev.Retried] = field(default_factory=list)  # after which it has gone on
+    failed_with: str | None = None  # the error in training that had ended it, before a reset
     worked: float = 0.0  # seconds that count against sweep.trial_timeout
     baseline: bool = False
     added: bool = False

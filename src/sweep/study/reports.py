@@ -22,6 +22,7 @@ Reason = Literal[
     # diverged, failed or timed out
     "nan",
     "error",
+    "long_retry",  # after an error it began again at step 1, and was ended there
     "lost",  # its worker or node, more often than sweep.retries allows
     "no_score",  # it ran to its end, so a retry starts it again
     "timeout",

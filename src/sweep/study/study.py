@@ -1,7 +1,7 @@
 """The points of a sweep and their one ranking. Winner, front, rivals and keepers are read here."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice, takewhile
 from operator import attrgetter
@@ -137,6 +137,12 @@ class Study(Generic[T]):
         runs = (self.runs[number] for number in self.members[point])
         spoilt = any(run.finished and run.status != "completed" for run in runs)
         return not (spoilt or point in self.dropped)
+
+    def lacks_only_stopped(self, point: int, retried: Collection[int] = ()) -> bool:
+        """Say whether a point could complete with its stopped repeats, and these retried runs."""
+        runs = (self.runs[number] for number in self.members[point] if number not in retried)
+        sound = (not r.finished or r.status == "completed" or r.reason == "race" for r in runs)
+        return point not in self.dropped and all(sound)
 
     def missing_repeats(self, point: int) -> list[int]:
         """List the repeats that a point is yet to start."""

@@ -13,14 +13,9 @@ _MORE_TIME = 4  # times what a trial ran, or its retry would meet the same limit
 
 
 def failed_ahead(folder: Folder, state: SweepState) -> list[str]:
-    study = state.study
-
-    def may_be_completed(point: int) -> bool:
-        spoilt = (r for r in study.point(point).runs if r.status in ("pruned", "diverged"))
-        return point not in study.dropped and all(run.reason == "race" for run in spoilt)
-
-    failed = (state.trials[number] for number in sorted(state.failed))
-    ahead = [t for t in failed if may_be_completed(t.point) and is_ahead(study, t.point)]
+    study, failed = state.study, (state.trials[number] for number in sorted(state.failed))
+    mendable = (trial for trial in failed if study.lacks_only_stopped(trial.point, state.failed))
+    ahead = [trial for trial in mendable if is_ahead(study, trial.point)]
     if not (ahead and state.best):
         return []
     lines = [

@@ -10,6 +10,8 @@ from sweep.views.progress import Progress
 from sweep.views.sampling import evenly
 
 LEADERS, MOST_DOTS = 10, 500
+# Set in a fork of the kernel, whose own messages would not reach the notebook.
+relay: Callable[[str], None] | None = None
 
 
 def output_area() -> Callable[[str], None] | None:
@@ -17,6 +19,8 @@ def output_area() -> Callable[[str], None] | None:
     ipython = sys.modules.get("IPython")
     if not (ipython and hasattr(ipython.get_ipython(), "kernel")):
         return None
+    if relay:
+        return relay
     from IPython.display import display
 
     handle = display({"text/plain": ""}, raw=True, display_id=True)
