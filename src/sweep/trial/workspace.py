@@ -6,13 +6,11 @@ import re
 import shutil
 import socket
 import tempfile
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from itertools import count
 from pathlib import Path, PurePosixPath
-from typing import Any
 
-from sweep import patching
 from sweep.config.job import Job
 from sweep.errors import UsageError
 from sweep.record.checksums import checksum_during, has_changed
@@ -63,14 +61,7 @@ class Workspace:
 
     def never_remade(self) -> AbstractContextManager[None]:
         """Keep this process from making the sweep's folder, which may be moved at any moment."""
-        mkdir, roots = os.mkdir, (self._root, self._root.resolve())
-
-        def checked(path: Any, *args: Any, **kwargs: Any) -> None:
-            if any(root.is_relative_to(os.fsdecode(path)) for root in roots):
-                self._check_folder()
-            mkdir(path, *args, **kwargs)
-
-        return patching.replaced(os, "mkdir", checked) if self._folder.is_local else nullcontext()
+        return python_calls.before_making(self._root, self._check_folder)
 
     def open(self, rank: int) -> None:
         """Make the folder. A later attempt adds to the log of the earlier ones."""

@@ -4,8 +4,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -29,6 +30,18 @@ def watch(guard: Guard | None, on_read: Callable[[str], None] = lambda path: Non
     global _guard, _on_read
     _guard, _on_read = guard, on_read
     _install()
+
+
+def before_making(folder: Path, check: Callable[[], None]) -> AbstractContextManager[None]:
+    """Call `check` before this Python makes that folder, or one above it."""
+    mkdir, names = os.mkdir, (folder, folder.resolve())
+
+    def checked(path: Any, *args: Any, **kwargs: Any) -> None:
+        if any(name.is_relative_to(os.fsdecode(path)) for name in names):
+            check()
+        mkdir(path, *args, **kwargs)
+
+    return patching.replaced(os, "mkdir", checked)
 
 
 @cache
