@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 SAVES = """#!/bin/bash
     x=${1#*=}; head -c 2000000 /dev/zero | tr '\\0' $x > best.dat; cp best.dat last.dat
     cp best.dat train.log; cp best.dat $SWEEP_TRIAL_DIR/also.pt; echo $x > notes.json
-    echo loss $x; test $x != 4
+    echo loss $x; test $x != 4 && echo loss $x
 """
 
 
