@@ -27,6 +27,7 @@ def test_load(tmp_path):
 
 def test_run_stores_a_closure_and_passes_ctrl_c_on(user, monkeypatch):
     jobs, offset = [], 10
+    monkeypatch.setattr("sweep.driver.own_process._can_fork", lambda: False)
     monkeypatch.setattr(driver, "run_job", lambda job: jobs.append(job) or 130)
     with pytest.raises(KeyboardInterrupt):
         sweep.run(

@@ -82,7 +82,10 @@ def test_a_task_that_ends_well_is_scored_by_its_reports(tmp_path):
     assert {end: (trials[end].status, trials[end].score) for end in GOOD} == {
         end: ("completed", 3 if end == "returned" else 1) for end in GOOD
     }
-    assert {end: trials[end].status for end in BAD} == dict.fromkeys(BAD, "failed")
+    bad = dict.fromkeys(BAD, "bad_exit") | {"exit_code": "no_score"}
+    assert {
+        end: t.reason for end, t in trials.items() if t.reason not in (None, "early_exit")
+    } == bad
 
 
 @pytest.mark.parametrize(

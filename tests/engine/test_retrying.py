@@ -69,9 +69,10 @@ def test_a_retry_from_the_start_must_be_short(drive, seconds, goes_on):
 def test_no_retry_overwrites_the_model_of_a_long_training_that_may_be_whole(drive):
     driver = drive(**GRID)
     driver.work(driver.begin().number, 500)
-    driver.report(0, 1, 0.1, checkpoint=False)
+    for step in (1, 2):
+        driver.report(0, step, 0.1, checkpoint=False)
     driver.end(0, "failed", cause=BUG)
-    assert train(driver, 0.5).number == 1
+    assert train(driver, 0.6, 0.5).number == 1
     assert driver.state.best.number == 0
 
 

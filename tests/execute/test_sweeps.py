@@ -94,6 +94,7 @@ def test_max_time_ends_it_and_more_time_continues_it_in_the_other_mode(tmp_path,
         r"time is used up.* (sweep.max_time=\S+)", project.run_here("sweep.max_time=30m")
     )
     assert (project.status()["state"], project.statuses()) == ("finished", ["interrupted"])
+    monkeypatch.setattr(run, "Engine", Engine)
     project.here("resume", project.dir, more, "mode=torch_trainer")
     assert [line["step"] for line in project.side("step")] == [1, 2, 2, 3]
 

@@ -46,6 +46,7 @@ _FIXED = [
     "sweep.max_initial_failures=0",
     "sweep.max_time=null",
     "sweep.repeats=1",
+    "sweep.retries=0",
     "sweep.seeds=null",
     "sweep.warm_start=null",
 ]

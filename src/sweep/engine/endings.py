@@ -84,7 +84,7 @@ class Endings:
             notice(f"Trial {number} failed as it resumed ({cause}). It is tried again{aside}.")
             return True
         # With a checkpoint, a retry is a cheap way to learn whether it has more steps to do.
-        trained = is_trained(trial, state.most_fits, 0 if trial.resume_point else state.longest)
+        trained = is_trained(trial, state.most_fits, 0 if trial.resume_point else self._peers_steps)
         if trained or not retrying.is_worth_a_retry(trial, cause, self._options.retries):
             return False
         goes_on = self._options.resume_args
@@ -129,12 +129,18 @@ class Endings:
             elif trial.can_be_retried and self._is_trained(trial, trial.reason):
                 self._keep_score(trial, Outcome("failed", trial.cause))
 
+    @property
+    def _peers_steps(self) -> int:
+        """The length of a whole training. A task's lone report may as well come before that."""
+        longest = self._state.longest
+        return longest if longest > 1 or self._options.command else 0
+
     def _is_trained(self, trial: Trial, reason: ev.Reason | None) -> bool:
         if reason in ("no_score", "long_retry"):
             return False
         # An attempt that failed as it resumed shows nothing of how long the training is.
         in_training = trial.reported_in == len(trial.attempts) or retrying.is_retry(trial)
-        return is_trained(trial, self._state.most_fits, self._state.longest * in_training)
+        return is_trained(trial, self._state.most_fits, self._peers_steps * in_training)
 
     def _keep_score(self, trial: Trial, outcome: Outcome) -> None:
         now, cause = self._recorder.now(), _first_line(outcome)
