@@ -42,7 +42,8 @@ def run_rank(
     rank = _Rank(log, assignment, location, link_address, guard_calls)
     pid = os.getpid()
     try:
-        outcome = rank.train(code_dir, on_session)
+        with rank.workspace.never_remade():
+            outcome = rank.train(code_dir, on_session)
     except TrialStopped:
         outcome = m.Outcome("stopped")
     except BaseException as error:

@@ -31,6 +31,7 @@ class SweepState:
     cause: str | None = None
     endings: int = 0  # how many have been recorded
     completed: list[int] = field(default_factory=list)  # the trials that did, in that order
+    failed: set[int] = field(default_factory=set)  # the trials that a retry would take up
     longest: int = 0  # the steps of the longest completed trial
     most_fits: int = 0  # the highest fit that any trial has reported from
     unchecked: list[int] = field(default_factory=list)  # failed, maybe through no fault of theirs
@@ -90,7 +91,9 @@ class SweepState:
                 self._add_report(event)
             case ev.Checkpointed():
                 trial = self._changing(event.trial)
-                trial.add_checkpoint(event.step, event.checkpoint, event.size)
+                trial.add_checkpoint(event.step, event.checkpoint, event.size, event.checksum)
+            case ev.Retried():
+                self.trials[event.trial].errors.append(event)
             case ev.TrialCreated():
                 self._create(event)
             case ev.Filled():
@@ -227,8 +230,11 @@ class SweepState:
         trial.afresh = not keep
         if keep and old.reports:
             trial.status, trial.reports = "interrupted", old.reports
-            trial.resume_point = old.resume_point
+            trial.resume_point, trial.failed_with = old.resume_point, old.failed_with
+            if old.errors or old.reported_in == len(old.attempts):
+                trial.failed_with = old.errors[-1].cause if old.errors else old.cause
         self.trials[old.number] = trial
+        self.failed.discard(old.number)
         self.unchecked = [number for number in self.unchecked if number != old.number]
 
     def _close_attempt(self, trial: Trial, cause: str | None) -> None:
@@ -242,6 +248,7 @@ class SweepState:
         if trial.reports and trial.reports[-1].step >= report.step:
             self.own_reports |= bool(trial.reports[-1].source and not report.source)
         trial.add_report(report)
+        trial.reported_in = len(trial.attempts)
         self.heard.add(trial.number)
         if report.fit > self.most_fits:
             self.most_fits = report.fit
@@ -253,8 +260,11 @@ class SweepState:
         trial.returned, trial.final = event.returned, event.final
         trial.final_steps = event.final_steps
         self.endings += 1
+        (self.failed.add if trial.can_be_retried else self.failed.discard)(trial.number)
         if event.unchecked:
             self.unchecked.append(trial.number)
+        elif trial.number in self.unchecked:  # a later trial has shown that it had trained
+            self.unchecked.remove(trial.number)
         if event.status == "completed":
             self.completed.append(trial.number)
             self.longest = max(self.longest, trial.reports[-1].step if trial.reports else 0)

@@ -22,6 +22,7 @@ Reason = Literal[
     # diverged, failed or timed out
     "nan",
     "error",
+    "long_retry",  # after an error it began again at step 1, and was ended there
     "lost",  # its worker or node, more often than sweep.retries allows
     "no_score",  # it ran to its end, so a retry starts it again
     "timeout",
@@ -46,6 +47,7 @@ class Reported(Event, tag="reported"):
     source: str | None = None  # None: the task's own call, or Lightning
     fold: float | None = None  # the same for fits that train the same weights; None: unknown
     of_weights: bool = False  # it measures weights of which a checkpoint was given or offered
+    checksum: tuple[int, int] | None = None  # the checkpoint's files, and their CRC-32
 
 
 class Returned(Struct, frozen=True, omit_defaults=True):

@@ -90,6 +90,8 @@ class Guard:
             return False
         if re.search(r"/site-packages/.*__pycache__", path):  # an environment beside the code
             return False
+        if not os.path.isdir(self.sweep_dir):  # a dying trial would make it again
+            raise PermissionError(f"{self.sweep_dir} was moved or removed.")
         path = self._resolved(path, act)
         if is_below(path, self.copy.root):
             return act != "remove" and not os.path.lexists(path) and self._share(act, path)
