@@ -27,7 +27,7 @@ def test_a_new_policy_score_and_integration_work_together(tmp_path):
     for code, file, table, registry, line in examples:
         (package / file).write_text(code)
         text = (package / registry).read_text()
-        (package / registry).write_text(text.replace(f"{table} = {{", f"{table} = {{\n{line}"))
+        (package / registry).write_text(re.sub(rf"(?m)^{table}\b.* = {{", rf"\g<0>\n{line}", text))
     project = Project(tmp_path, task="train.fit", searcher="grid", space={"x": [1, 2]})
     (tmp_path / "toy.py").write_text("on_epoch_end = []")
     (tmp_path / "train.py").write_text(TASK)
