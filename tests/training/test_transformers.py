@@ -97,11 +97,12 @@ def test_the_trainers_choice_of_metric_is_evidence(tmp_path, without_ray):
     assert "sweep.metric=eval_score sweep.direction=max" in unnamed.run_here(status=1)
 
 
-def test_trials_keep_their_output_apart(tmp_path, without_ray):
+@pytest.mark.parametrize(("workdir", "place"), [("own", "files/shared"), ("launch", "shared")])
+def test_trials_keep_their_output_apart(tmp_path, without_ray, workdir, place):
     project = project_with(tmp_path, after="saves", training=BEST | {"greater_is_better": False})
-    project.run_here("sweep.concurrency=2")
-    folders = [tmp_path / line["to"] for line in project.side("saved")]
-    assert len(set(folders)) == 2
+    project.run_here("sweep.concurrency=2", f"sweep.workdir={workdir}")
+    folders = list(project.dir.glob(f"trials/*/{place}"))
+    assert len(folders) == 2 and not (tmp_path / "shared").exists()
     assert all(len(list(folder.glob("checkpoint-*"))) == 4 for folder in folders)
     assert project.status()["warnings"] == []
 

@@ -70,6 +70,15 @@ def test_the_sweeps_own_folder_is_left_out_but_for_the_users_files_there(tmp_pat
         assert str(tmp_path / "exp") not in snapshot.links
 
 
+def test_only_what_the_code_mentions_is_linked_from_above(tmp_path):
+    code = 'import util.io; open(f"../fold{n}"); glob("../*.csv"); Path("..") / "my-set"  # diary'
+    wanted = ["util", "fold3", "a.csv", "my-set"]
+    files = {f"../{name}": "" for name in (*wanted, "diary", "open.txt", ".bashrc")}
+    (tmp_path / "a/b/app").mkdir(parents=True)
+    snapshot = frozen(tmp_path / "a/b/app", files | {"train.py": code})[0].snapshot
+    assert relative(snapshot.links, tmp_path / "a/b") == set(wanted)
+
+
 def test_ignore_files_above_the_launch_folder_count(tmp_path):
     (tmp_path / ".git").mkdir()
     (tmp_path / ".gitignore").write_text("*.bin\nscratch/\n")

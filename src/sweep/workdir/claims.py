@@ -27,7 +27,7 @@ class Claims:
 
     def owner(self, path: str) -> str | None:
         with suppress(OSError):
-            return Path(self._root + path).read_text()
+            return Path(self._root + path).read_text() or None  # empty on a full disk
         return None
 
     def any_below(self, path: str) -> bool:

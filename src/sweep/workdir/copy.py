@@ -10,14 +10,16 @@ import stat
 import sys
 import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from sweep.workdir.snapshot import Code, Snapshot, is_below
 
 WORK, FILES = "work", "files"
 OUTSIDE = "_outside"  # in FILES: what belongs elsewhere than in the launch folder, by its path
+_WRITERS = 2  # more only wait for each other, on a local disk
 _INDEX = ".snapshot.json"  # written last, so the copy is whole if it is there
 _DATED = ".snapshot.dated"  # keeps its old time, unless the sweep has been copied without times
 
@@ -70,16 +72,11 @@ class WorkingCopy:
         for path in filter(is_free, snapshot.folders):
             with suppress(FileExistsError):
                 os.mkdir(root + path)
-        for path in filter(is_free, snapshot.files):
-            offset, size, mode, mtime, _ = snapshot.files[path]
-            descriptor = os.open(root + path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-            try:
-                rest = data[offset : offset + size]
-                while rest:
-                    rest = rest[os.write(descriptor, rest) :]
-                os.utime(descriptor, ns=(mtime, mtime))
-            finally:
-                os.close(descriptor)
+        files = [(root + path, entry) for path, entry in snapshot.files.items() if is_free(path)]
+        with ThreadPoolExecutor(_WRITERS) as pool:
+            share = len(files) // _WRITERS + 1
+            parts = (files[start : start + share] for start in range(0, len(files), share))
+            list(pool.map(partial(_unpack, data), parts))
         for path in filter(is_free, snapshot.links):
             if snapshot.links[path] or os.path.exists(path):
                 os.symlink(snapshot.links[path] or path, root + path)
@@ -168,6 +165,18 @@ class WorkingCopy:
         if is_below(path, self.home):
             return self.files / os.path.relpath(path, self.home)
         return self.files / OUTSIDE / self.original(path).lstrip("/")
+
+
+def _unpack(data: memoryview, files: list[tuple[str, list[int]]]) -> None:
+    for path, (offset, size, mode, mtime, _) in files:
+        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        try:
+            rest = data[offset : offset + size]
+            while rest:
+                rest = rest[os.write(file, rest) :]
+            os.utime(file, ns=(mtime, mtime))
+        finally:
+            os.close(file)
 
 
 def _recorded(path: str) -> list[int]:

@@ -30,7 +30,8 @@ _OF_A_SWEEP = (JOURNAL, FOLDER, "trials", "replays", "requests", "report.html", 
 _MARKERS = {".env", ".project-root"}  # that libraries look for in the folders above
 _OF_GIT = ("HEAD", "index")  # through a link, git refuses the one and rewrites the other
 _BY_OTHERS = stat.S_IRGRP | stat.S_IROTH
-_WORD = re.compile(r"[^\W\d]+")
+# The start of a text, a part of a path or an imported name; or a pattern for the folder above.
+_MENTION = re.compile(r"""(?:["'/=]|\b(?:import|from) +)(\.\./\*[\w.]*|[\w-]+(?:\.\w+)*)""")
 
 
 def freeze(job: Job) -> Code:
@@ -71,7 +72,7 @@ class _Scan:
         for folder in sorted(whole, reverse=True):  # the code's own neighbours first
             self._add_entries(folder)
         text = self._text()
-        words = set(_WORD.findall(text))
+        words = {form for word in _MENTION.findall(text) for form in (word, word.partition(".")[0])}
         near = {*launch.parents[:LEVELS], *(file.parent for file in self._sources)}
         for folder in sorted(self._code.difference(whole)):
             if folder in near or folder.is_relative_to(self._repository):
@@ -80,7 +81,7 @@ class _Scan:
         snapshot.shared = sorted(set(snapshot.shared))
         snapshot.folders += snapshot.emptied
         snapshot.path = [str(root) for root in dict.fromkeys(path) if root in self._code]
-        snapshot.reads_step = bool({"SWEEP_STEP", "SWEEP_CHECKPOINT"} & words)
+        snapshot.reads_step = "SWEEP_STEP" in text or "SWEEP_CHECKPOINT" in text
         snapshot.private = any(
             has_secret(file, self._mask) for file in self._sources
         )  # they must be stored
@@ -113,8 +114,8 @@ class _Scan:
         """Link what the code may reach by `..`. The rest of a home folder stays out of a sweep."""
         in_repository = folder.is_relative_to(self._repository)
         for path in islice(self._listed(folder), MOST_ENTRIES):
-            parts = _WORD.findall(path.name)
-            named = path.name[0] != "." and not words.isdisjoint(parts[:1] + parts[-1:])
+            forms = path.name, path.stem, path.stem.rstrip("0123456789"), f"../*{path.suffix}"
+            named = path.name[0] != "." and not words.isdisjoint(forms)
             if self._snapshot.shares(str(path)):
                 self._snapshot.shared.append(str(path))
             elif path.is_dir() and self._is_output(str(path)):

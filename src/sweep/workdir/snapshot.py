@@ -93,7 +93,7 @@ class Code:
     def store(self, folder: Folder) -> str:
         """Keep it in a sweep's folder, and give its name there."""
         index = self.snapshot.to_json()
-        name = hashlib.sha256(index + self.archive).hexdigest()[:12]
+        name = _name(index, self.archive)
         if not folder.exists(f"{FOLDER}/{name}.json"):
             write = folder.write_private if self.snapshot.private else folder.write_bytes
             write(f"{FOLDER}/{name}.tar", self.archive)
@@ -104,7 +104,7 @@ class Code:
     def load(cls, folder: Folder, name: str) -> "Code":
         try:
             index, archive = (folder.read_bytes(f"{FOLDER}/{name}.{x}") for x in ("json", "tar"))
-            if hashlib.sha256(index + archive).hexdigest().startswith(name):
+            if _name(index, archive) == name:
                 return cls(Snapshot.from_json(index), archive)
         except FileNotFoundError:
             pass
@@ -123,6 +123,11 @@ class Code:
         except OSError:
             return False
         return os.path.isdir(launch)
+
+
+def _name(index: bytes, archive: bytes) -> str:
+    """Each trial checks it, and a CRC of the archive is much quicker than a hash."""
+    return hashlib.sha256(index + b"%d" % zlib.crc32(archive)).hexdigest()[:12]
 
 
 def is_below(path: str, folder: str) -> bool:

@@ -17,9 +17,13 @@ def apply(module: ModuleType) -> None:
 def _settle(wrapped: Callable[..., None], arguments: Any, args: Any, kwargs: Any) -> None:
     if session := active_session():
         name_device()
-        asked = Path(arguments.output_dir or "trainer_output").absolute()
+        given = arguments.output_dir
+        asked = Path(given or "trainer_output").absolute()
         # Trainers that share a folder resume from each other's checkpoints, and rotate them away.
-        if not (session.guard or asked.is_relative_to(session.trial.dir)):
+        if session.guard:
+            key = "output_dir" if any(asked.glob("checkpoint-*")) else "the Trainer's folder"
+            arguments.output_dir = given and session.own_path(key, str(given))
+        elif not asked.is_relative_to(session.trial.dir):
             arguments.output_dir = str(session.trial.dir / asked.name)
         if session.find_unused_parameters and arguments.ddp_find_unused_parameters is None:
             arguments.ddp_find_unused_parameters = True
