@@ -82,20 +82,21 @@ def test_it_finds_what_the_script_alone_would(launch):
         subprocess.run([*git, *words], cwd=launch.root, check=True)
     commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=launch.root, text=True)
     code = f"""
-        import os, subprocess
+        import atexit, os, pathlib, subprocess
         from sub.near import ROOT
 
         def fit(cfg):
             assert subprocess.getoutput("git rev-parse HEAD") == "{commit.strip()}"
             subprocess.check_call(["git", "describe", "--always", "--dirty"])
             os.makedirs("../results")
+            atexit.register(pathlib.Path("late.txt").write_text, "1")
             for file in (ROOT / "model.txt", "../results/model.txt"):
                 open(file, "x").write(str(cfg.x))
             return cfg.x + sum(int(open(n).read()) for n in ("notes.txt", "new.txt", "../corpus/a"))
     """
     launch.task(code, "+x=0.25,0.5")
     assert launch.scores == {0.25: 6.25, 0.5: 6.5} and launch.contents() == launch.before
-    assert set(launch.files(0)) == {"model.txt", f"_outside{launch.root.parent}/results/model.txt"}
+    assert set(launch.files(0)) == {"model.txt", "late.txt", f"_outside{launch.root.parent}/results/model.txt"}
 
 
 @pytest.mark.parametrize("folder", ["data", "../data"])

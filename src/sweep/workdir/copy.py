@@ -97,7 +97,8 @@ class WorkingCopy:
         return restored
 
     def enter(self) -> str:
-        """Have this process and its children import from the copy. Gives the folder to run in."""
+        """Have this process and its children run in the copy and import from it, to their end."""
+        os.chdir(self.home)
         path = [self.own(root) for root in self.snapshot.path]
         sys.path[:0] = path
         given = filter(None, [*path, os.environ.get("PYTHONPATH")])
