@@ -18,7 +18,7 @@ BLIND = "On box: Ray offers 2 GPUs, but torch sees 0."
 @pytest.fixture
 def preflight(tmp_path, monkeypatch):
     def run(libraries=("torch",), seen=0, logical=False, other=False, **config):
-        def ask(job, nodes, folder, thorough):
+        def ask(job, nodes, folder, code, thorough):
             return [replace(probe_local(folder), installed_gpus=2, torch_gpus=seen)]
 
         monkeypatch.setattr(checks, "_ask", ask)
@@ -26,7 +26,7 @@ def preflight(tmp_path, monkeypatch):
         monkeypatch.setattr(checks.blind_torch, "has_other_gpu_library", lambda: other)
         job, notices = job_from_dict(config, tmp_path), []
         cluster = SimpleNamespace(embedded=True, logical_gpus=logical)
-        checks.preflight(job, cluster, [Node("id", "box", 8, 2)], notices.append, libraries)
+        checks.preflight(job, cluster, [Node("id", "box", 8, 2)], None, notices.append, libraries)
         return [notice.splitlines()[0] for notice in notices]
 
     return run

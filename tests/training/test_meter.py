@@ -138,8 +138,7 @@ def test_a_task_offers_them_in_a_sweep_and_in_a_replay(tmp_path, without_ray):
     project = Project(tmp_path, task="support.torch_tasks.lightning", steps=1, sweep=options)
     project.run_here()
     assert project.status()["trials"][0]["reports"][0]["metrics"].keys() == set(options["metric"])
-    (replayed,) = forked([lambda: project.here("replay", project.dir)], tmp_path)
-    assert "step 1: parameters = 2.0" in replayed
+    assert "step 1: parameters = 2.0" in project.command("replay", project.dir)
 
 
 @pytest.mark.slow

@@ -109,7 +109,7 @@ def test_each_rank_gets_back_what_a_subclass_saves(tmp_path, kind, saves):
     rest = two_ranks(task, tmp_path, **SESSION, after=whole[0].reports[0])
     assert [rank.gave_up for rank in rest] == [None, None]
     assert [(rank.steps, rank.result) for rank in rest] == [([2], 4), ([2], 8)]
-    assert any(tmp_path.glob("output/checkpoint-*")) == (saves == "epoch")
+    assert any(tmp_path.rglob("output/checkpoint-*")) == (saves == "epoch")
 
 
 def test_a_trial_starts_again_if_its_subclass_cannot_save(tmp_path):

@@ -96,7 +96,11 @@ def test_it_finds_what_the_script_alone_would(launch):
     """
     launch.task(code, "+x=0.25,0.5")
     assert launch.scores == {0.25: 6.25, 0.5: 6.5} and launch.contents() == launch.before
-    assert set(launch.files(0)) == {"model.txt", "late.txt", f"_outside{launch.root.parent}/results/model.txt"}
+    assert set(launch.files(0)) == {
+        "model.txt",
+        "late.txt",
+        f"_outside{launch.root.parent}/results/model.txt",
+    }
 
 
 @pytest.mark.parametrize("folder", ["data", "../data"])
