@@ -132,7 +132,7 @@ class CheckpointCleaner:
             return
         number, keeps = trial.number, trial.point in self._top and not trial.ended_badly
         may_go_on = number in state.unchecked or number in self._spared or number in self._may_go_on
-        if not may_go_on:
+        if state.objective.decided and not may_go_on:  # until then, any trial could win
             tidy = own_files.store_once if keeps else own_files.remove_large
             self._remover.submit(self._tolerating()(tidy), self._folder, number)
 
