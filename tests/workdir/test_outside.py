@@ -37,6 +37,18 @@ def test_last_weeks_output_is_neither_resumed_from_nor_lost(launch, path):
     assert launch.scores == {1: 1, 2: 2} and launch.contents() == launch.before
 
 
+def test_a_marker_may_be_left_for_other_trials(launch):
+    code = """
+        import pathlib
+        def fit(cfg):
+            first = not pathlib.Path(cfg.marker).exists()
+            pathlib.Path(cfg.marker).touch()
+            return 0.5 + first
+    """
+    launch.task(code, "+x=1,2", f"+marker={launch.root}/began")
+    assert sorted(launch.scores.values()) == [0.5, 1.5]
+
+
 def test_a_config_value_is_redirected_with_the_inputs_beside_it(launch):
     (launch.outside / "start").write_text("10")
     (launch.outside / "model").write_text("mine")

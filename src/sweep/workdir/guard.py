@@ -20,6 +20,7 @@ from sweep.workdir.copy import WorkingCopy
 from sweep.workdir.snapshot import is_below
 
 # The first three follow a link at the path's end. `put` makes a file there, as a rename does.
+# `write` opens a file without emptying it, as `touch` does for a marker.
 Act = Literal["replace", "write", "change", "put", "remove", "mkdir", "link"]
 
 _SYSTEM = re.compile(r"/(proc|sys|run/(user|lock)|dev(?!/shm/[^/]+/))/")
@@ -181,7 +182,7 @@ class Guard:
                 self.claims.set(path, COMMON)
         elif act in ("mkdir", "link") and exists:
             return
-        elif is_below(path, self.copy.snapshot.launch) and self._key_of(path):
+        elif act != "write" and is_below(path, self.copy.snapshot.launch) and self._key_of(path):
             self._refuse(f"write {path}, in the launch folder", path)
         elif act != "mkdir":
             self._take(act, path, owner, exists)
