@@ -69,6 +69,7 @@ class Run:
                 *("searcher=random", "pruner=none", f"mode={self.mode}", f"+home={self.home}"),
                 *(f"sweep.dir={self.location}", f"sweep.trials={self.trials}"),
                 *("sweep.retries=20", "sweep.keep_unfinished=100"),
+                f"sweep.shared=[{self.home}]",  # trials take their orders from there
                 f"sweep.stall_timeout={self.stall}",
             ]
         )

@@ -1,6 +1,7 @@
 """Real sweeps of code that has no line of sweep in it, and of functions given to `sweep.run`."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -26,9 +27,10 @@ def test_project_is_pruned_killed_and_resumed_with_two_workers(tmp_path):
         [sys.executable, "app/train.py", *INSTEAD_OF_OPTUNA, f"hydra.sweep.dir={folder}"]
         + [f"hydra.sweeper.{line}" for line in settings],
         cwd=project,
+        env=os.environ | {"DRIVER_PID_FILE": str(tmp_path / "pid")},
     )
     try:
-        (project / "kill-driver").write_text(str(driver.pid))
+        (tmp_path / "pid").write_text(str(driver.pid))
         assert driver.wait(280) == -signal.SIGKILL
     finally:
         driver.kill()

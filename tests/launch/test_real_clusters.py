@@ -1,6 +1,5 @@
 """Whole sweeps under real launchers, each in a network namespace of its own."""
 
-import os
 import subprocess
 import sys
 
@@ -135,5 +134,5 @@ def test_a_head_started_elsewhere_runs_a_task_that_is_not_installed(tmp_path):
     for project.dir in (tmp_path / "direct", tmp_path / "submitted"):
         assert project.statuses() == ["completed"]
     direct, submitted = (tmp_path / "folders").read_text().splitlines()
-    assert os.path.samefile(direct, app)
+    assert direct == f"{tmp_path}/direct/trials/0000/work{app}"
     assert "working_dir_files" in submitted

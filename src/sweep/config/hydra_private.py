@@ -8,6 +8,7 @@ import inspect
 import os
 import pickle
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import resources
@@ -343,7 +344,8 @@ def register_resolvers() -> None:
     """Register Hydra's own resolvers, such as ${now:...}, and ${sweep:...}."""
     utils.setup_globals()
     if not OmegaConf.has_resolver("sweep"):
-        OmegaConf.register_new_resolver("sweep", trial_values.value)
+        with warnings.catch_warnings(action="ignore"):  # OmegaConf 2.4 has another name for it
+            OmegaConf.register_new_resolver("sweep", trial_values.value)
 
 
 def user_resolvers() -> dict[str, Any]:

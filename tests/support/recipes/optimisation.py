@@ -258,7 +258,7 @@ def double_precision():
     return fit(Net(), precision="64-true")
 
 
-@recipe
+@recipe(cpu_only=True)
 def compiled():
     class Traceable(Net):  # torch cannot trace `self.log`
         def training_step(self, batch, index):

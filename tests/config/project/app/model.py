@@ -34,12 +34,9 @@ class Regressor(lightning.LightningModule):
         if self.trainer.is_global_zero:
             with Path(self.trainer.default_root_dir, "notes.jsonl").open("a") as file:
                 print(json.dumps({"event": "epoch", **facts}), file=file)
-        order = Path(os.environ["PROJECT_ROOT"], "kill-driver")
         # As a power cut would, if the test asks for one.
-        if (self.hparams.latent, self.current_epoch) == (1, 2) and order.exists():
-            driver = int(order.read_text())
-            order.unlink()
-            os.kill(driver, signal.SIGKILL)
+        if (self.hparams.latent, self.current_epoch) == (1, 2) and "DRIVER_PID_FILE" in os.environ:
+            os.kill(int(Path(os.environ["DRIVER_PID_FILE"]).read_text()), signal.SIGKILL)
             signal.pause()
 
     def configure_optimizers(self):
