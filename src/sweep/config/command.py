@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 from sweep.config import tree, trial_values
 from sweep.config.arguments import Argument, as_text, plain_words
 from sweep.config.job import PLACEHOLDER, Job
-from sweep.config.launchers import gpu_option, launcher
-from sweep.config.launchers import python_target as python_target
+from sweep.config.launchers import gpu_option, launcher, python_target
 from sweep.config.overrides import read_line, spell
 from sweep.config.settings.keys import ROOTS
 from sweep.config.settings.schema import SweepSettings

@@ -58,7 +58,12 @@ def in_config(config: tree.Tree, cwd: str) -> Iterator[Named]:
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
-    node = OmegaConf.create(_blinded(config, cwd)) if "${" in repr(config) else None
+    from sweep.config.resolve import UNRESOLVABLE
+
+    def blinded(text: str) -> str:
+        return _RESOLVER.sub(UNRESOLVABLE, text.replace("${hydra:runtime.cwd}", cwd))
+
+    node = OmegaConf.create(tree.with_texts(config, blinded)) if "${" in repr(config) else None
     for key, written in _texts(config):
         with suppress(OmegaConfBaseException):
             text = OmegaConf.select(node, key) if node and "${" in written else written
@@ -87,13 +92,3 @@ def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     elif isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _texts(item, f"{key}.{name}" if key else str(name))
-
-
-def _blinded(value: Any, cwd: str) -> Any:
-    if isinstance(value, dict):
-        return {key: _blinded(item, cwd) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_blinded(item, cwd) for item in value]
-    if not isinstance(value, str):
-        return value
-    return _RESOLVER.sub("${no.such.resolver:", value.replace("${hydra:runtime.cwd}", cwd))

@@ -1,14 +1,16 @@
 """Resolves a config's interpolations."""
 
 import re
+from functools import partial
 from typing import Any
 
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sweep.config.tree import Tree, plain
+from sweep.config.tree import Tree, plain, with_texts
 from sweep.errors import UsageError
 
+UNRESOLVABLE = "${no.such.resolver:"  # in place of a resolver that must not be called
 _ENV = re.compile(r"\$\{\s*oc\.env\s*:")
 
 
@@ -17,19 +19,11 @@ def without_variables(config: DictConfig) -> Tree:
     written = plain(config)
     if "${" not in repr(written):
         return dict(written)
-    blind = OmegaConf.create(_blinded(written))
+    blind = OmegaConf.create(with_texts(written, partial(_ENV.sub, UNRESOLVABLE)))
     OmegaConf.copy_cache(config, blind)
     result = _resolved(blind, written)
     OmegaConf.copy_cache(blind, config)  # so that ${now:...} gives the task the same text
     return dict(result)
-
-
-def _blinded(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _blinded(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_blinded(item) for item in value]
-    return _ENV.sub("${no.such.resolver:", value) if isinstance(value, str) else value
 
 
 def _resolved(node: Any, written: Any) -> Any:
@@ -39,18 +33,14 @@ def _resolved(node: Any, written: Any) -> Any:
             result[key] = _resolved(node[key], value)
         elif isinstance(value, str) and "${" in value and not _ENV.search(value):
             try:
-                result[key] = _escaped(value_of(node, key))
+                result[key] = with_texts(value_of(node, key), _escaped)
             except (OmegaConfBaseException, UsageError):
                 continue
     return result
 
 
-def _escaped(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_escaped(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+def _escaped(text: str) -> str:
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def value_of(node: Any, key: Any) -> Any:

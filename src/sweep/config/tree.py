@@ -1,6 +1,6 @@
 """Configs as plain nested dicts, reached by dotted keys."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import is_dataclass
 from typing import Any
@@ -53,6 +53,15 @@ def keys(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
         yield f"{prefix}{name}"
         if isinstance(value, Mapping):
             yield from keys(value, f"{prefix}{name}.")
+
+
+def with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """Copy a config, with each of its texts changed."""
+    if isinstance(value, dict):
+        return {key: with_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def is_under(key: str, parent: str) -> bool:

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sweep.config import tree
-from sweep.config.command import python_target
 from sweep.config.job import Job
+from sweep.config.launchers import python_target
 from sweep.trial.environment import SETS_VARIABLES, libraries_for
 from sweep.workdir.source_files import sources
 

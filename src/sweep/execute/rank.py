@@ -129,7 +129,7 @@ class _Rank:
         self.link.send(m.Phase("loading"))
         job, task = self.workspace.whole_job(), None
         if command:
-            from sweep.integrations.command import call
+            from sweep.integrations.command import call, ending
 
             task = call.command_task(job, a.params, session, (a, self._address))
         result = call_task(
@@ -146,7 +146,7 @@ class _Rank:
         session.flush()
         if command:
             self._settle_log()
-            return call.ending(result, a.metric, self.workspace.log(location.rank))
+            return ending.ending(result, a.metric, self.workspace.log(location.rank))
         objectives = planned_objective(a.job).metrics
         returned = plain_result(result, a.metric, objectives) if location.rank == 0 else None
         return m.Outcome("returned", returned=returned)

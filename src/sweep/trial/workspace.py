@@ -95,7 +95,8 @@ class Workspace:
         if code and (a.job.settings.sweep.workdir == "own" or not code.is_in(launch)):
             self.copy.make(code, launch, self.guard.claims.shared())
         restored = self.copy.restore() if self.copy.exists else []
-        others = self._tasks_files(self._hydras_output() or self.dir) + self._tasks_files(self.dir)
+        outputs = filter(None, (self._hydras_output(), self.dir))
+        others = [path for output in outputs for path in self._tasks_files(output)]
         restored += [str(f.resolve()) for p in others for f in (p, *p.rglob("*")) if f.is_file()]
         self.earlier.begin(path for path in restored if not own_files.is_log(path))
 

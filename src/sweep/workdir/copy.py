@@ -22,6 +22,7 @@ OUTSIDE = "_outside"  # in FILES: what belongs elsewhere than in the launch fold
 _WRITERS = 2  # more only wait for each other, on a local disk
 _INDEX = ".snapshot.json"  # written last, so the copy is whole if it is there
 _DATED = ".snapshot.dated"  # keeps its old time, unless the sweep has been copied without times
+_NEVER_KEPT = re.compile(r"/\.(snapshot\.|draft-)|.*/\.git/")
 
 
 class WorkingCopy:
@@ -145,22 +146,17 @@ class WorkingCopy:
         shutil.rmtree(self.root, ignore_errors=True)
 
     def _written(self, keeps_link: Callable[[str], bool]) -> Iterator[os.DirEntry[str]]:
-        snapshot, dated = self.snapshot, _recorded(os.path.join(self.root, _DATED))[3] == 10**9
+        snapshot, mark = self.snapshot, Path(self.root, _DATED)
+        dated = mark.exists() and mark.stat().st_mtime_ns == 10**9
         for entry in _leaves(self.root):
             path = self.original(entry.path)
             if entry.is_symlink():
                 if os.readlink(entry) not in (path, snapshot.links.get(path)) or keeps_link(path):
                     yield entry
-            elif entry.is_file() and not re.match(r"/\.(snapshot\.|draft-)|.*/\.git/", path):
-                found, known = entry.stat(), snapshot.files.get(path) or _recorded(path)
-                # Not every file system keeps a time to the nanosecond.
-                same = (
-                    abs(found.st_mtime_ns - known[3]) < 1000 or known[3] // 10**9 == found.st_mtime
-                )
-                if not dated and path in snapshot.files and found.st_size == known[1]:
-                    same = zlib.crc32(Path(entry).read_bytes()) == known[4]
-                if not same or found.st_size != known[1]:
-                    yield entry
+            elif not entry.is_file() or _NEVER_KEPT.match(path):
+                continue
+            elif not _is_unchanged(entry, snapshot.files.get(path), path, dated):
+                yield entry
 
     def _kept_at(self, path: str) -> Path:
         if is_below(path, self.home):
@@ -180,11 +176,24 @@ def _unpack(data: memoryview, files: list[tuple[str, list[int]]]) -> None:
             os.close(file)
 
 
-def _recorded(path: str) -> list[int]:
-    """Describe an original as a snapshot would. A file may be detached, and then only read."""
-    with suppress(OSError):
-        return [0, (found := os.stat(path)).st_size, 0, found.st_mtime_ns]
-    return [0, -1, 0, 0]
+def _is_unchanged(
+    file: os.DirEntry[str], stored: list[int] | None, original: str, dated: bool
+) -> bool:
+    """Compare with the snapshot, or else the original: a file may be detached and only read."""
+    found = file.stat()
+    if stored:
+        _, size, _, mtime, crc = stored
+        if not dated:
+            return found.st_size == size and zlib.crc32(Path(file).read_bytes()) == crc
+    else:
+        try:
+            known = os.stat(original)
+        except OSError:
+            return False
+        size, mtime = known.st_size, known.st_mtime_ns
+    # Not every file system keeps a time to the nanosecond.
+    same_time = abs(found.st_mtime_ns - mtime) < 1000 or found.st_mtime == mtime // 10**9
+    return found.st_size == size and same_time
 
 
 def _leaves(folder: str | Path) -> Iterator[os.DirEntry[str]]:

@@ -17,8 +17,8 @@ from types import CodeType, FunctionType, ModuleType
 import cloudpickle
 
 from sweep.config import paths
-from sweep.config.command import python_target
 from sweep.config.job import Job
+from sweep.config.launchers import python_target
 from sweep.config.task import with_task
 
 MOST_FILES = 500

@@ -1,4 +1,4 @@
-"""Calls a trial's command with its point and its environment, and says how that ended."""
+"""Calls a trial's command with its point and its environment."""
 
 import json
 import os
@@ -16,7 +16,6 @@ from sweep.config.job import Job
 from sweep.config.launchers import with_port
 from sweep.integrations import wandb
 from sweep.integrations.command import groups, parsers, program, relay, standalone
-from sweep.integrations.command.ending import ending as ending
 from sweep.integrations.command.guest import INVITATION, Invitation
 from sweep.processes.cuda import CUDA_DEVICES
 from sweep.trial import environment
