@@ -4,6 +4,7 @@
 
 One sweep runs on three hosts, which needs root and iproute2. A second, in a bucket, takes the
 store's outages. Each round has every kind of fault once, and rounds change between the modes.
+A swept command has two such sweeps of its own.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ import psutil
 from faults_task import MARGIN, ORDERS, STEP_SECONDS, alive, complaints
 from workloads import HERE, note, notes
 
-MODES = ("single", "torch_trainer")
+MODES = ("single", "torch_trainer", "command")
 KINDS = (
     *("worker", "driver", "move", "damage", "zeroes", "node", "raylet", "cut", "head"),
     *("freeze", "clock", "environment", *ORDERS, "outage"),
@@ -53,25 +54,28 @@ class Run:
         self.mode, self.trials, self.found = "", 100_000, []
         self.driver: Any = None
 
-    def start(self, command: list[str]) -> Any:
+    def start(self, command: list[str], task: list[str]) -> Any:
+        words = [*command, "cluster.cpus=2", *task]
         with self.output.open("a") as output:
-            return psutil.Popen(
-                [*command, "cluster.cpus=2"], cwd=HERE, stdout=output, stderr=output
-            )
+            return psutil.Popen(words, cwd=HERE, stdout=output, stderr=output)
 
     def send(self, number: int) -> None:
         self.driver.send_signal(number)
 
     def drive(self) -> None:
+        task = ["task=faults_task.trial", f"mode={self.mode}"]
+        if self.mode == "command":  # under a shell, so that it is no fork of a warm process
+            task = ["--", "sh", "-c", f'{sys.executable} faults_task.py "$@"; exit', "sh"]
         self.driver = self.start(
             [
-                *(sys.executable, "-c", DRIVER, "task=faults_task.trial", "+x=interval(0,1)"),
-                *("searcher=random", "pruner=none", f"mode={self.mode}", f"+home={self.home}"),
+                *(sys.executable, "-c", DRIVER, "+x=interval(0,1)", f"+home={self.home}"),
+                *("searcher=random", "pruner=none", "sweep.metric=val/loss"),
                 *(f"sweep.dir={self.location}", f"sweep.trials={self.trials}"),
                 *("sweep.retries=20", "sweep.keep_unfinished=100"),
                 f"sweep.shared=[{self.home}]",  # trials take their orders from there
                 f"sweep.stall_timeout={self.stall}",
-            ]
+            ],
+            task,
         )
 
     def stop(self, number: int = signal.SIGKILL) -> None:
@@ -121,7 +125,7 @@ class Run:
         """Leave a few trials beyond those begun, let the sweep end, and judge it."""
         self.at_work()
         self.stop(signal.SIGTERM)
-        self.mode, self.trials = "single", len(self.state().trials) + 3
+        self.trials = len(self.state().trials) + 3
         self.drive()
         if self.driver.wait(600):
             raise SystemExit(f"The sweep failed:\n{self.output.read_text()[-4000:]}")
@@ -170,8 +174,8 @@ class OnHosts(Run):
         host.power_off()
         self.add(slots)
 
-    def start(self, command: list[str]) -> Any:
-        words = [*self.head.enter(HERE), *command, self.lan.setting]
+    def start(self, command: list[str], task: list[str]) -> Any:
+        words = [*self.head.enter(HERE), *command, self.lan.setting, *task]
         with self.output.open("a") as output:
             return psutil.Popen(words, env=self.lan.env, stdout=output, stderr=output)
 
@@ -299,16 +303,20 @@ def main() -> None:
     rng, kinds = random.Random(args.seed), args.kinds
     rounds = ((kind, mode) for mode in cycle(args.modes) for kind in rng.sample(kinds, len(kinds)))
     drawn, found, trials = list(islice(rounds, args.faults)), [], 0
-    for place in (OnHosts, InBucket):
-        faults = [fault for fault in drawn if (fault[0] == "outage") == (place is InBucket)]
+    for swept, place in product(("command", "task"), (OnHosts, InBucket)):
+        name, sweep = f"{place.__name__}-{swept}", (place is InBucket, swept == "command")
+        faults = [
+            (kind, mode) for kind, mode in drawn if (kind == "outage", mode == "command") == sweep
+        ]
         with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
             if faults:
-                run = place((args.keep or Path(temporary)) / place.__name__, rng, args.stall, stack)
+                run = place((args.keep or Path(temporary)) / name, rng, args.stall, stack)
                 for kind, mode in faults:
                     print(time.strftime("%X"), mode, kind, *run.found[-1:], file=sys.stderr)
                     run.strike(kind, mode)
-                found += (f"{place.__name__}: {complaint}" for complaint in run.finish())
+                found += (f"{name}: {complaint}" for complaint in run.finish())
                 trials += run.trials
+                print(f"{name} has ended", *found, sep="\n", file=sys.stderr)
     for (kind, mode), times in sorted(Counter(drawn).items()):
         print(f"{kind:<12} {mode:<14} {times} times")
     if found:

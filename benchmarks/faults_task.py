@@ -1,5 +1,6 @@
-"""The task that `faults.py` sweeps, and the judge of what it noted in its own side log."""
+"""The task or command that `faults.py` sweeps, and the judge of what it noted in its own side log."""
 
+import argparse
 import errno
 import fcntl
 import os
@@ -153,3 +154,10 @@ def complaints(home: Path, location: str, total: int) -> Iterator[str]:
         yield f"Trial {state.best.number} is not the right winner"
     elif not best_checkpoint(folder, state.best):
         yield "The winner has lost its checkpoint"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--x", type=float)
+    parser.add_argument("--home")
+    trial(parser.parse_args())

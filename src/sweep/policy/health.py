@@ -50,9 +50,7 @@ class Health:
         self._first_failure: tuple[str, Outcome | None] = "", None
         self._missing_metric: str | None = None
         self._hinted = False
-        self._failed_checks: dict[
-            int, Outcome
-        ] = {}  # the failed checks, by the trial that they repeat
+        self._failed_checks: list[tuple[int, Outcome]] = []  # with the trials that they repeat
         self._lost_checks = 0
 
     @property
@@ -99,12 +97,13 @@ class Health:
         enough = self._failed_checks or len(state.unchecked) >= self._most_unchecked
         if not (enough or (at_the_end and worth_a_check(state))):
             return None
-        best = state.best
+        best, failed = state.best, dict(self._failed_checks)
 
-        def preference(trial: Trial) -> tuple[bool, bool, bool, float]:
+        def preference(trial: Trial) -> tuple[float, ...]:
             # Not the winner: a task may write to a path that it makes from its point.
             seconds = trial.running_seconds(until=trial.reports[0].time)
-            return trial is best, trial.ended_badly, trial.number not in state.heard, seconds
+            unheard = trial.number not in state.heard
+            return trial.number in failed, trial is best, trial.ended_badly, unheard, seconds
 
         return min(self._references(running), key=preference, default=None)
 
@@ -113,11 +112,11 @@ class Health:
         if outcome is None:
             # Checks get rarer in a space with much that fails. Waiting costs no budget.
             self._most_unchecked *= 2
-            self._failed_checks, self._lost_checks = {}, 0
+            self._failed_checks, self._lost_checks = [], 0
         elif outcome.kind in ("lost", "killed_for_memory") and self._lost_checks < self._retries:
             self._lost_checks += 1
         elif self._state.unchecked:
-            self._failed_checks[reference] = outcome
+            self._failed_checks.append((reference, outcome))
 
     def note_failure(self, trial: Trial, outcome: Outcome | None) -> None:
         self.failures += 1
@@ -159,7 +158,7 @@ class Health:
         )
 
     def why_broken(self) -> SweepError:
-        reference, outcome = next(iter(self._failed_checks.items()))
+        reference, outcome = self._failed_checks[0]
         error = outcome.traceback or outcome.cause or "It returned without a result."
         return SweepError(
             f"The point of trial {reference} worked before, and now fails before its first report. "
@@ -169,13 +168,7 @@ class Health:
         )
 
     def _references(self, running: Collection[int]) -> list[Trial]:
-        return [
-            trial
-            for trial in self._state.trials
-            if trial.reports
-            and trial.number not in running
-            and trial.number not in self._failed_checks
-        ]
+        return [each for each in self._state.trials if each.reports and each.number not in running]
 
 
 def _details(outcome: Outcome | None) -> str:
