@@ -8,6 +8,8 @@ import pytest
 
 # Whatever a test starts, no AWS client may go looking for an instance's credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Google's client asks a metadata address for them, unless it is pointed at an emulator.
+os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:0"
 
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 # Nor may a call of Ray's start an unguarded cluster.

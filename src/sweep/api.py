@@ -81,7 +81,7 @@ class Result:
 
 
 def load(dir: str | os.PathLike[str]) -> Result:
-    """Read a running or ended sweep from its folder or s3:// URL."""
+    """Read a running or ended sweep from its folder, which may be a bucket's URL."""
     folder = open_folder(os.fspath(dir))
     state = load_state(folder, secrets=True)
     trials = [_trial_result(folder, state, trial) for trial in state.trials]

@@ -13,6 +13,7 @@ FOR_EVER = "sleep_for_ever"
 def steer(project, ray, env=None):
     with project.started(*project.arguments(), ray=ray, env=env) as driver:
         stuck = psutil.Process(project.wait_for(driver, "step", 2)["pid"])
+        assert project.dir.exists() == (project.dir / "requests").is_dir()  # NFS caches absence
         assert "Queued: x=0.125" in project.here("add", project.dir, "x=0.125")
         assert "Trial 0 has ended" in project.here("stop", project.dir, 0)
         wait_for(lambda: is_gone(stuck))

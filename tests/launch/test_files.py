@@ -19,6 +19,14 @@ from sweep.launch.request import Launch
 from sweep.placement.packing import required_labels
 
 AWKWARD = ["task=os.getenv", "+x=interval(0,1)", """+note='a "b"  $HOME `id` ; \\' *'"""]
+SINFO = """\
+cpu* 9 1 64000 (null)
+big 2 16 10000 gpu:a100:4
+bare 1 2 1 (null)
+mixed 1 64 500000 gpu:nvidia_a100_80gb:8(S:0-1,3),shard:64
+mixed 3 32 200000 gpu:a10:2(S:0),gpu:v100:1
+mixed 40 8 64000 (null)
+plain 4 12 500000 gpu:8"""
 TWO_WORKERS = {"mode": "torch_trainer", "resources": {"workers": 2, "gpus": 1}}
 
 
@@ -29,7 +37,7 @@ def in_empty_folder(tmp_path, monkeypatch):
     programs(
         tmp_path,
         monkeypatch,
-        sinfo="printf 'cpu* 64000 (null)\\nbig 10000+ gpu:a100:4\\nbare 1 (null)'",
+        sinfo=f"echo '{SINFO}'",
     )
 
 
@@ -89,7 +97,7 @@ def test_only_a_stopped_sweep_is_requeued(tmp_path, monkeypatch, status, state, 
         ({}, "--nodes=2 --cpus-per-task=1 --time=4:00:00"),
         (
             {"launch": {"slurm": {"partition": "big", "time": "1-02"}}},
-            "--gres=gpu:1 --time=26:00:00",
+            "--nodes=1 --gres=gpu:2 --time=26:00:00",
         ),
         (
             {**TWO_WORKERS, "sweep": {"concurrency": 6}, "launch": {"slurm": {"nodes": 3}}},
@@ -106,6 +114,29 @@ def test_only_a_stopped_sweep_is_requeued(tmp_path, monkeypatch, status, state, 
 def test_the_slurm_job_is_sized_from_the_sweep(config, expected):
     lines = slurm.write(request(**config)).text.splitlines()
     assert {f"#SBATCH {option}" for option in expected.split()} <= set(lines)
+
+
+@pytest.mark.parametrize(
+    ("partition", "resources", "concurrency", "expected", "warning"),
+    [
+        ("big", {}, 8, "--nodes=2 --gres=gpu:4 --cpus-per-task=16", ""),
+        ("big", {}, 5, "--nodes=2 --gres=gpu:3", ""),
+        ("big", {}, 12, "--nodes=3 --gres=gpu:4", "needs 3 nodes, but sinfo shows 2"),
+        ("big", {"memory": "2GiB"}, 4, "--nodes=2 --gres=gpu:2", ""),
+        ("mixed", {}, 9, "--nodes=3 --gres=gpu:3", ""),
+        ("mixed", {"accelerator": "A100"}, 8, "--nodes=1 --gres=gpu:nvidia_a100_80gb:8", ""),
+        ("mixed", {"accelerator": "A10"}, 4, "--nodes=2 --gres=gpu:a10:2", ""),
+        ("mixed", {"gpus": 0}, 16, "--nodes=2 --cpus-per-task=8", ""),
+        ("plain", {"accelerator": "T4"}, 6, "--nodes=2 --gres=gpu:3", "no GPU type like"),
+    ],
+)
+def test_the_slurm_job_fills_the_partitions_nodes(
+    partition, resources, concurrency, expected, warning
+):
+    config = {"resources": resources, "sweep": {"concurrency": concurrency}}
+    written = slurm.write(request(**config, launch={"slurm": {"partition": partition}}))
+    assert {f"#SBATCH {option}" for option in expected.split()} <= set(written.text.splitlines())
+    assert [warning in each for each in written.warnings] == [True] * bool(warning)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_a_put_that_fails_leaves_what_was_there(disk, tmp_path):
     assert disk.read_bytes("saved/weights") == b"old"
 
 
-@pytest.mark.parametrize("location", ["gs://bucket/a", "s3://", "s3://key:secret@bucket/a"])
+@pytest.mark.parametrize("location", ["az://bucket/a", "s3://", "s3://key:secret@bucket/a"])
 def test_other_urls_are_refused(location):
     with pytest.raises(UsageError, match="s3://"):
         open_folder(location)
@@ -115,3 +115,18 @@ def test_remove_takes_all_that_it_can_before_it_fails(disk, tmp_path, nfs):
     with pytest.raises(SweepError, match="Cannot remove .*saved: .*busy"):
         disk.remove("saved")
     assert disk.files("") == ["saved/a/open-1", "saved/b/open-1"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [4, 8, 11])
+def test_a_file_may_be_larger_than_an_object(bucket, tmp_path, monkeypatch, size):
+    monkeypatch.setattr(type(bucket), "largest_object", 4)
+    data = "0123456789a"[:size]
+    bucket.put(make_tree(tmp_path / "old", {"weights": "x" * 14}) / "weights", "saved/weights")
+    bucket.put(make_tree(tmp_path / "new", {"weights": data}) / "weights", "saved/weights")
+    assert max(each.size for each in bucket._listing("saved", True)) == 4
+    assert bucket.list("saved") == ["weights"]
+    assert bucket.sizes("saved") == bucket.sizes("saved/weights") == {"saved/weights": size}
+    assert [file.read_text() for file in bucket.fetch("saved", tmp_path).iterdir()] == [data]
+    bucket.remove("saved/weights")
+    assert bucket.files("saved") == []

@@ -131,7 +131,7 @@ def test_an_upload_that_loses_a_part_leaves_no_object(s3, bucket, monkeypatch):
 def test_an_upload_whose_source_fails_leaves_no_object(bucket, monkeypatch):
     class Failing(io.BytesIO):
         def read(self, size):
-            if self.tell():
+            if self.tell() == 4:
                 raise OSError(errno.EIO, os.strerror(errno.EIO))
             return super().read(4)
 

@@ -206,12 +206,12 @@ class _Relay(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def flaky(server: S3Server) -> Iterator[FlakyS3]:
+def flaky(server: S3Server, variable: str = "AWS_ENDPOINT_URL") -> Iterator[FlakyS3]:
     """The same store behind a proxy in this process, which counts requests and fails some."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Relay) as proxy:
-        proxy.upstream = server.env["AWS_ENDPOINT_URL"].removeprefix("http://")
+        proxy.upstream = server.env[variable].removeprefix("http://")
         endpoint = f"http://127.0.0.1:{proxy.server_port}"
-        proxy.store = FlakyS3(server.env | {"AWS_ENDPOINT_URL": endpoint})
+        proxy.store = FlakyS3(server.env | {variable: endpoint})
         threading.Thread(target=proxy.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield proxy.store

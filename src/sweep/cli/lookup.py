@@ -19,7 +19,7 @@ _USUAL_PLACES = ("sweeps", "multirun")
 
 def logs(argv: Sequence[str]) -> int:
     parser = ArgumentParser(prog="sweep logs", description="What a trial has written.")
-    parser.add_argument("dir", metavar="DIR", help="the sweep's folder: a path or an s3:// URL")
+    parser.add_argument("dir", metavar="DIR", help="the sweep's folder: a path or a bucket's URL")
     parser.add_argument("trial", metavar="TRIAL", type=int, help="the trial's number")
     parser.add_argument(
         "-f", "--follow", action="store_true", help="go on until the trial or the sweep ends"

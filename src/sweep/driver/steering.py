@@ -25,6 +25,7 @@ class Steering:
         self._vault = journal.vault
         self._folder, self._state, self._decisions = journal.folder, journal.state, decisions
         self._stale, self._done = stale, set(journal.state.requests)
+        requests.open_inbox(self._folder)
         self._pending = requests.pending(self._folder)
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="sweep-requests", daemon=True)

@@ -74,7 +74,9 @@ def write(launch: Launch, script: Path) -> LaunchFile:
             "This file does not install sweep, as it is not known where this copy came from. "
             "Have the nodes install it:  \"launch.setup='pip install GIT_URL'\""
         )
-    if not in_bucket:
+    if settings.sweep.dir.startswith("gs://"):
+        warnings.append("Every node needs Google's credentials, which this file does not arrange.")
+    elif not in_bucket:
         warnings.append(
             f"Every node must mount {settings.sweep.dir}, which this file does not arrange. "
             "Simpler:  sweep.dir=s3://BUCKET/NAME"

@@ -28,7 +28,7 @@ def write(launch: Launch) -> LaunchFile:
     gib = node.memory / 2**30 / _USABLE_MEMORY or node.cpus * _GIB_FOR_A_CPU
     size = {"cpu": node.cpus, "memory": f"{math.ceil(gib) + _GIB_FOR_RAY}Gi"}
     location = settings.sweep.dir
-    in_bucket = location.startswith("s3://")
+    in_bucket = location.startswith(("s3://", "gs://"))
     if options.volume_claim and (in_bucket or posixpath.dirname(location) == "/"):
         raise UsageError(
             f"launch.kuberay.volume_claim is mounted at the folder above sweep.dir={location}.\n"

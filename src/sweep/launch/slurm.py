@@ -5,10 +5,12 @@ import re
 import shlex
 import subprocess
 import sys
+from bisect import bisect_left
 from pathlib import Path
 
 from sweep.config.settings import SlurmSettings
 from sweep.errors import SweepError, UsageError
+from sweep.launch import partition
 from sweep.launch.request import Launch, LaunchFile, Need, need, shell_lines
 from sweep.placement.model import Shape
 from sweep.placement.wording import count
@@ -54,16 +56,32 @@ def write(launch: Launch) -> LaunchFile:
     settings = launch.settings
     options = settings.launch.slurm
     _check(options)
-    machines = _machines(options.partition)
-    has_gpus = any("gpu" in resources for _, resources in machines)
-    wanted = need(settings, has_gpus)
-    trials = wanted.least_trials_on_a_node
+    machines = partition.machines(options.partition)
+    has_gpus = any(machine.gpus for machine in machines)
+    wanted, warnings = need(settings, has_gpus), []
     if options.nodes != "auto":
-        wanted = need(settings, has_gpus, max(options.nodes // wanted.span, 1) * trials)
-        trials = _trials_on_a_node(wanted, options.nodes, settings.isolation)
-    nodes = wanted.nodes(trials) if options.nodes == "auto" else options.nodes
-    node = wanted.on_a_node(trials)
-    memory = _memory(node, wanted.exclusive, options, [size for size, _ in machines])
+        trials = max(options.nodes // wanted.span, 1) * wanted.least_trials_on_a_node
+        wanted = need(settings, has_gpus, trials)
+    accelerator = settings.resources.accelerator if wanted.shape.gpus else None
+    kind = accelerator and partition.gpu_type(machines, accelerator)
+    if accelerator and not kind:
+        warnings.append(
+            f"sinfo names no GPU type like resources.accelerator={accelerator}, so the job asks "
+            "for any GPU, and the sweep stops if it gets another kind.\nName your site's "
+            """feature for it:  'launch.slurm.options=["--constraint=NAME"]'"""
+        )
+    usable = [machine for machine in machines if _room(wanted, machine, kind)]
+    if options.nodes == "auto":
+        nodes = _nodes(wanted, usable, kind)
+        if usable and nodes > (have := sum(machine.count for machine in usable)):
+            warnings.append(
+                f"The job needs {count(nodes, 'node')}, but sinfo shows {have} that suit it.\n"
+                "Run fewer trials at once:  sweep.concurrency=N"
+            )
+    else:
+        nodes = options.nodes
+    node = wanted.on_a_node(_trials_on_a_node(wanted, nodes, settings.isolation))
+    memory = _memory(node, wanted.exclusive, options, [m.megabytes for m in usable or machines])
     directives = {
         "job-name": settings.launch.name,
         "partition": options.partition,
@@ -71,7 +89,7 @@ def write(launch: Launch) -> LaunchFile:
         "nodes": nodes,
         "ntasks-per-node": 1,
         "cpus-per-task": node.cpus,
-        "gres": f"gpu:{node.gpus}" if node.gpus else None,
+        "gres": f"gpu:{f'{kind}:' if kind else ''}{node.gpus}" if node.gpus else None,
         "mem": memory,
         "time": _clock(options.time),
         "signal": f"B:USR1@{math.ceil(options.warning)}",
@@ -90,7 +108,6 @@ def write(launch: Launch) -> LaunchFile:
         ),
         max_requeues=options.max_requeues,
     )
-    warnings = []
     if settings.resources.gpus == "auto" and not node.gpus:
         warnings.append("sinfo shows no GPUs, so none are asked for. To ask:  resources.gpus=1")
     summary = f"{count(nodes, 'node')} for {wanted.describe()}."
@@ -124,6 +141,29 @@ def _check(options: SlurmSettings) -> None:
             )
 
 
+def _room(wanted: Need, machine: partition.Machine, kind: str | None) -> int:
+    """Count the trials that such a machine holds, up to all that run at once."""
+
+    def is_too_many(trials: int) -> bool:
+        node = wanted.on_a_node(trials)
+        megabytes = node.memory and node.memory / 2**20 + _RAY_MEGABYTES
+        gpus = machine.gpus.get(kind, 0) if kind else sum(machine.gpus.values())
+        return node.cpus > machine.cpus or node.gpus > gpus or 1 < machine.megabytes < megabytes
+
+    most = 1 if wanted.exclusive else wanted.concurrency
+    return bisect_left(range(1, most + 1), True, key=is_too_many)
+
+
+def _nodes(wanted: Need, machines: list[partition.Machine], kind: str | None) -> int:
+    """Count the nodes to ask for: full ones, of the smallest size of which there are enough."""
+    rooms = [(_room(wanted, machine, kind), machine.count) for machine in machines]
+    nodes = wanted.nodes(wanted.least_trials_on_a_node)
+    for trials, _ in sorted(rooms):
+        if (nodes := wanted.nodes(trials)) <= sum(n for room, n in rooms if room >= trials):
+            break
+    return nodes
+
+
 def _trials_on_a_node(wanted: Need, nodes: int, isolation: str) -> int:
     if nodes < wanted.span:
         raise UsageError(
@@ -152,21 +192,6 @@ def _memory(node: Shape, exclusive: bool, options: SlurmSettings, sizes: list[in
         return None
     wanted = int(node.cpus * _MEGABYTES_FOR_A_CPU + _RAY_MEGABYTES)
     return f"{min([wanted, *(int(size * _USABLE_MEMORY) for size in sizes)])}M"
-
-
-def _machines(partition: str | None) -> list[tuple[int, str]]:
-    """List megabytes and generic resources of the nodes in the partition, or the default one."""
-    try:
-        rows = subprocess.check_output(
-            ["sinfo", "-h", "-o", "%P %m %G"], text=True, timeout=10, stderr=subprocess.DEVNULL
-        )
-    except (OSError, subprocess.SubprocessError):
-        return []
-    return [
-        (int(megabytes), resources)
-        for name, megabytes, resources in re.findall(r"^(\S+) (\d+)\+? (.*)$", rows, re.MULTILINE)
-        if (name.rstrip("*") in partition.split(",") if partition else name.endswith("*"))
-    ]
 
 
 def _clock(seconds: float) -> str:

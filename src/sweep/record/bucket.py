@@ -1,47 +1,60 @@
-"""A sweep's folder in S3, or in a store that speaks its protocol."""
+"""A sweep's folder in an object store, through one of pyarrow's file systems."""
 
 import io
+import math
 import os
 import posixpath
 import re
+from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from sweep.errors import SweepError, UsageError
-from sweep.record.folder import DiskFull, Folder, Names
+from sweep.record.folder import Folder, Names
 from sweep.record.outage import Patience, T, Unavailable, briefly
 
 _PIECE = 2**25
-_PART = 10 * 2**20  # pyarrow uploads a larger object in parts
-_DENIED = re.compile("ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT_MATCH|HTTP status 403")
-_THROTTLED = re.compile("SLOW_DOWN|THROTTLING|reduce your request rate|HTTP status (429|503)")
-_PASSING = re.compile(
-    "NETWORK_CONNECTION|REQUEST_TIMEOUT|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|internal error"
-    r"|HTTP status (408|429|5(?!01|05)\d\d)"
-)
-_stores: dict[tuple[str | None, str], Patience] = {}
+_CONTINUED = re.compile(r"\.sweep-part-\d+$")
+_stores: dict[tuple[str, str | None, str], Patience] = {}
 
 
-class Bucket(Folder):
-    """A sweep's folder in S3.
+class Bucket(Folder, ABC):
+    """A sweep's folder in an object store.
 
     An object appears whole. A folder does not, so trust one only once it is journalled.
     Requests are repeated through an outage, and any thread may make them.
+    A file that is larger than an object can be goes on in `NAME.sweep-part-1`, and so on.
     """
 
     is_local = False
+    largest_object: int
+    url_form: str  # how a location is written
+    lists_folders = True  # a listing of one level shows folders that no object stands for
+    queues_writes = True  # a stream holds what is written in memory, until it is flushed
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.location = os.fspath(location).rstrip("/")
-        self._root = self.location.removeprefix("s3://")
+        self._scheme, _, self._root = self.location.partition("://")
+        self._bucket = self._root.partition("/")[0]
         if not re.fullmatch(r"[\w.-]+(/[^/?]+)*", self._root):
-            raise UsageError(
-                "An S3 folder is written s3://BUCKET/PATH, with no keys, options or empty parts."
-                " Set AWS_ENDPOINT_URL, AWS_REGION and the credentials in the environment."
-            )
+            raise UsageError(self.url_form)
+
+    @abstractmethod
+    def _endpoint(self) -> str | None:
+        """Give the store's address, if the environment names one."""
+
+    @abstractmethod
+    def _store(self, upload: int = 0) -> Any:
+        """Give this process's file system. `upload` is the size of what it is to write."""
+
+    @abstractmethod
+    def _store_error(self, error: Exception, verb: str, rel: str) -> Exception | None:
+        """Word a failure of the store's. None: the error is not the store's."""
 
     def expect_answers(self) -> None:
         self._patience.reached = True
@@ -50,12 +63,16 @@ class Bucket(Folder):
         return self._info(rel).type.name != "NotFound"
 
     def list(self, rel: str = "") -> Names:
-        return sorted({info.base_name for info in self._listing(rel, recursive=False)})
+        start = len(self._key(rel)) + 1
+        paths = (info.path[start:] for info in self._listing(rel, not self.lists_folders))
+        return sorted({_CONTINUED.sub("", path.partition("/")[0]) for path in paths})
 
     def sizes(self, rel: str) -> dict[str, int]:
-        info = self._info(rel)
-        found = [info] if info.is_file else self._listing(rel, recursive=True)
-        return {each.path[len(self._root) + 1 :]: each.size for each in found if each.is_file}
+        info, sizes = self._info(rel), Counter[str]()
+        for each in self._objects(rel, info) if info.is_file else self._listing(rel, True):
+            if each.is_file:
+                sizes[_CONTINUED.sub("", each.path[len(self._root) + 1 :])] += each.size
+        return dict(sizes)
 
     def read_bytes(self, rel: str) -> bytes:
         # pyarrow asks for the size first, and fails obscurely if the object then goes or changes.
@@ -74,10 +91,11 @@ class Bucket(Folder):
         self.write_bytes(rel, b"")
 
     def write_bytes(self, rel: str, data: bytes) -> None:
-        self._write(rel, io.BytesIO(data))
+        self._write(rel, io.BytesIO(data), 0, len(data))
 
     def put(self, source: str | os.PathLike[str], rel: str, link: bool = False) -> None:
-        if os.path.isdir(source) or self._info(rel).type.name == "Directory":
+        info = None if os.path.isdir(source) else self._info(rel)
+        if not info or info.type.name == "Directory" or info.size == self.largest_object:
             self.remove(rel)
         self._upload(Path(source), rel)
 
@@ -95,59 +113,27 @@ class Bucket(Folder):
         return scratch / rel
 
     def remove(self, rel: str) -> None:
-        kind = self._info(rel).type.name
+        info = self._info(rel)
         with suppress(FileNotFoundError):
-            if kind == "File":
-                self._ask("remove", rel, lambda: self._store().delete_file(self._key(rel)))
-            elif kind == "Directory":
+            for each in self._objects(rel, info):
+                self._ask("remove", rel, partial(self._delete, each.path))
+            if info.type.name == "Directory":
                 self._ask("remove", rel, lambda: self._store().delete_dir(self._key(rel)))
 
     @contextmanager
     def explained(self, verb: str, rel: str) -> Iterator[None]:
         try:
             yield
-        except FileNotFoundError:
+        except Exception as error:
+            if worded := self._store_error(error, verb, rel):
+                raise worded from error
+            if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
+                raise SweepError(f"Cannot {verb} {self.uri(rel)}: {error}") from error
             raise
-        except OSError as error:
-            text = str(error)
-            failure = f"Cannot {verb} {self.uri(rel)}: {text[max(text.find('AWS Error'), 0) :]}"
-            if "NO_SUCH_BUCKET" in text:
-                raise UsageError(
-                    f"There is no bucket {self._bucket} at {_endpoint() or 'AWS'}. Correct"
-                    f" sweep.dir, or create it:  aws s3 mb s3://{self._bucket}"
-                ) from error
-            if "NO_SUCH_KEY" in text:
-                raise FileNotFoundError(self.uri(rel)) from error
-            if _DENIED.search(text):
-                raise UsageError(
-                    f"{failure}\nCheck the credentials (AWS_ACCESS_KEY_ID and"
-                    " AWS_SECRET_ACCESS_KEY, or AWS_PROFILE) and the bucket's policy."
-                ) from error
-            if re.search("Quota|StorageFull|HTTP status 507", text):
-                raise DiskFull(
-                    f"The bucket is full. {failure}",
-                    "What was recorded is whole. Free some space,"
-                    f" then:  python -m sweep resume {self.location}",
-                ) from error
-            failure += (
-                f"\nCheck that {_endpoint() or 'AWS'} can be reached, and the values of"
-                " AWS_ENDPOINT_URL and AWS_REGION."
-            )
-            if (throttled := bool(_THROTTLED.search(text))) or _PASSING.search(text):
-                raise Unavailable(failure, throttled) from error
-            raise SweepError(failure) from error
-
-    @property
-    def _bucket(self) -> str:
-        return self._root.partition("/")[0]
 
     @property
     def _patience(self) -> Patience:
-        return _stores.setdefault((_endpoint(), self._bucket), Patience())
-
-    def _store(self, attempts: int = 1) -> Any:
-        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        return _connect(self._bucket, _endpoint(), region, attempts, os.getpid())
+        return _stores.setdefault((self._scheme, self._endpoint(), self._bucket), Patience())
 
     def _key(self, rel: str) -> str:
         return f"{self._root}/{rel}" if rel else self._root
@@ -158,50 +144,69 @@ class Bucket(Folder):
     def _info(self, rel: str) -> Any:
         return self._ask("read", rel, lambda: self._store().get_file_info(self._key(rel)))
 
+    def _delete(self, key: str) -> None:
+        self._store().delete_file(key)
+
     def _listing(self, rel: str, recursive: bool) -> Any:
         from pyarrow.fs import FileSelector
 
         selector = FileSelector(self._key(rel), allow_not_found=True, recursive=recursive)
         return self._ask("read", rel, lambda: self._store().get_file_info(selector))
 
-    def _pieces(self, rel: str) -> Iterator[bytes]:
-        def read(start: int) -> tuple[bytes, int]:
-            # Each try opens anew: to an open file, an object that has gone looks like an outage.
-            with self._store().open_input_file(self._key(rel)) as file:
-                return file.read_at(min(file.size() - start, _PIECE), start), file.size()
+    def _objects(self, rel: str, info: Any) -> Iterator[Any]:
+        """Describe a file's objects, given its first."""
+        for index in count(1):
+            if info.is_file:
+                yield info
+            if info.size != self.largest_object:
+                return
+            info = self._info(_part(rel, index))
 
-        start, size = 0, 1
-        while start < size:
-            piece, size = self._ask("read", rel, partial(read, start))
-            start += _PIECE
-            yield piece
+    def _read(self, rel: str, start: int, most: int) -> tuple[bytes, int]:
+        """Read a piece of an object, and give the object's size too."""
+        # Each try opens anew: to an open file, an object that has gone looks like an outage.
+        with self._store().open_input_file(self._key(rel)) as file:
+            return file.read_at(min(file.size() - start, most), start), file.size()
+
+    def _pieces(self, rel: str) -> Iterator[bytes]:
+        for index in count():
+            start, size = 0, 1
+            while start < size:
+                read = partial(self._read, _part(rel, index), start, _PIECE)
+                piece, size = self._ask("read", rel, read)
+                start += _PIECE
+                yield piece
+            if size != self.largest_object or not self.exists(_part(rel, index + 1)):
+                return
 
     def _upload(self, source: Path, rel: str) -> None:
         if not source.is_dir():
             with open(source, "rb") as file:
-                self._write(rel, file)
+                size, most = file.seek(0, os.SEEK_END), self.largest_object
+                # The first goes last, so that the file appears whole.
+                for index in reversed(range(math.ceil(size / most) or 1)):
+                    start = index * most
+                    self._write(_part(rel, index), file, start, min(size - start, most))
         elif children := sorted(source.iterdir()):
             for child in children:
                 self._upload(child, posixpath.join(rel, child.name))
         else:
             self._ask("write", rel, lambda: self._store().create_dir(self._key(rel)))
 
-    def _write(self, rel: str, file: BinaryIO) -> None:
+    def _write(self, rel: str, file: BinaryIO, start: int, size: int) -> None:
         def send() -> None:
-            file.seek(0)
-            piece = file.read(_PIECE)
-            # Only pyarrow can repeat one part. Without that, a huge file might never get through.
-            store = self._store(attempts=4 if len(piece) > _PART else 1)
+            file.seek(start)
+            store = self._store(upload=size)
             try:
                 # By default pyarrow would compress whatever is named *.gz.
                 with store.open_output_stream(self._key(rel), compression=None) as stream:
-                    while piece:
+                    while piece := file.read(min(_PIECE, start + size - file.tell())):
                         stream.write(piece)
-                        stream.flush()  # or the whole file would queue up in memory
-                        piece = file.read(_PIECE)
+                        if self.queues_writes:
+                            stream.flush()
             except BaseException as error:
                 # pyarrow cannot abort. Unless the store failed, it has committed what it had.
-                if not (isinstance(error, OSError) and "AWS Error" in str(error)):
+                if not (isinstance(error, Exception) and self._store_error(error, "write", rel)):
                     with suppress(SweepError), briefly():
                         self.remove(rel)
                 raise
@@ -209,21 +214,5 @@ class Bucket(Folder):
         self._ask("write", rel, send)
 
 
-def _endpoint() -> str | None:
-    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-
-
-@lru_cache
-def _connect(bucket: str, endpoint: str | None, region: str | None, attempts: int, pid: int) -> Any:
-    """Make one client a process: a forked child must not share its parent's connections."""
-    from pyarrow import fs
-
-    return fs.S3FileSystem(
-        endpoint_override=endpoint,
-        region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
-        allow_delayed_open=True,  # a small object is one request, not a multipart upload's three
-        background_writes=True,  # otherwise an upload with a failed part is completed, cut short
-        connect_timeout=10,
-        request_timeout=10,  # of silence; a signal has to wait for it
-        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=attempts),
-    )
+def _part(rel: str, index: int) -> str:
+    return f"{rel}.sweep-part-{index}" if index else rel

@@ -3,8 +3,9 @@
 import os
 
 from sweep.errors import UsageError
-from sweep.record.bucket import Bucket
 from sweep.record.folder import Folder
+from sweep.record.gcs import GcsBucket
+from sweep.record.s3 import S3Bucket
 
 
 def open_folder(location: str | os.PathLike[str]) -> Folder:
@@ -15,8 +16,10 @@ def open_folder(location: str | os.PathLike[str]) -> Folder:
     if scheme == "file":
         return Folder(path)
     if scheme == "s3":
-        return Bucket(location)
+        return S3Bucket(location)
+    if scheme == "gs":
+        return GcsBucket(location)
     raise UsageError(
-        f"A sweep's folder is a path or an s3:// URL, but {location} is neither."
-        " Mount that storage and give its path."
+        f"A sweep's folder is a path, an s3:// URL or a gs:// URL, but {location} is none of these."
+        " Use one of them, or mount that storage in a way that can rename folders."
     )

@@ -1,6 +1,7 @@
 """Requests to a sweep's driver. Each is a small file, as only the driver writes the journal."""
 
 import json
+import os
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -21,6 +22,13 @@ class Request:
     @property
     def ends_sweep(self) -> bool:
         return self.kind == "stop" and self.trial is None
+
+
+def open_inbox(folder: Folder) -> None:
+    """Make the requests' folder. NFS would remember for a minute that a look had not found it."""
+    if folder.is_local:
+        with suppress(OSError):  # `send` makes it too, and says what is wrong
+            os.mkdir(folder.uri(REQUESTS))
 
 
 def send(folder: Folder, request: Request) -> str:

@@ -127,7 +127,7 @@ def export(argv: Sequence[str]) -> int:
 
 def folder_parser(name: str, description: str) -> ArgumentParser:
     parser = ArgumentParser(prog=f"sweep {name}", description=description)
-    parser.add_argument("dir", metavar="DIR", help="the sweep's folder: a path or an s3:// URL")
+    parser.add_argument("dir", metavar="DIR", help="the sweep's folder: a path or a bucket's URL")
     return parser
 
 

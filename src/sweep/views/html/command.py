@@ -19,7 +19,7 @@ def report(argv: Sequence[str]) -> int:
         f"Several sweeps are compared in ./{COMPARISON}.",
     )
     parser.add_argument(
-        "dirs", nargs="+", metavar="DIR", help="a sweep's folder: a path or an s3:// URL"
+        "dirs", nargs="+", metavar="DIR", help="a sweep's folder: a path or a bucket's URL"
     )
     parser.add_argument("--out", metavar="FOLDER", help="write it there instead")
     args = parser.parse_intermixed_args(argv)
