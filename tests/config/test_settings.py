@@ -57,14 +57,14 @@ import sweep.api
 from sweep.cli.help import help_text
 from sweep.config.compose import build, optuna_keys, shell
 
-layer = optuna_keys.as_layer({"patience": "3m"}, [])
+layer = optuna_keys.as_layer({"hope": "3m"}, [])
 for job in (
-    shell.compose_job(["sweep.patience=1m"]),
-    sweep.api._job("a.b", None, None, (), {"patience": "2m"}),
+    shell.compose_job(["sweep.hope=1m"]),
+    sweep.api._job("a.b", None, None, (), {"hope": "2m"}),
     build.job_from_dict(layer),
     build.job_from_dict({}),
 ):
-    print(job.settings.sweep.patience)
+    print(job.settings.sweep.hope)
 print(help_text(["help", "settings"]))
 """
 
@@ -74,11 +74,11 @@ def test_a_new_key_is_one_edit(tmp_path):
         ROOT / "src/sweep", tmp_path / "sweep", ignore=shutil.ignore_patterns("experiments")
     )
     schema, start = package / "config/settings/schema.py", "class SweepSettings:\n"
-    added = '    patience: float = setting("1h", v.duration(), "How long to hope.")\n'
+    added = '    hope: float = setting("1h", v.duration(), "How long to hope.")\n'
     schema.write_text(schema.read_text().replace(start, start + added))
     done = python("-c", NEW_KEY, cwd=tmp_path)
     assert done.stdout.split()[:4] == ["60.0", "120.0", "180.0", "3600.0"], done.stderr
-    assert "sweep.patience=1h\n    How long to hope." in done.stdout
+    assert "sweep.hope=1h\n    How long to hope." in done.stdout
 
 
 @pytest.mark.parametrize("group", ["mode", "isolation", "pruner"])

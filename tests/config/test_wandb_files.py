@@ -162,9 +162,10 @@ def test_a_typed_command_stands_in_for_the_program(read, text, words):
 
 
 def test_what_is_not_honoured_is_named(read, capsys):
-    read("project: mine", start=START.replace("minimize", "minimize, target: 0.1"))
+    job = read("project: mine", start=START.replace("minimize", "minimize, target: 0.1"))
+    assert job.settings.sweep.target == 0.1
     said = capsys.readouterr().err
-    assert all(name in said for name in ("project is not", "metric.target is not", "no run_cap"))
+    assert all(name in said for name in ("project is not", "no run_cap"))
 
 
 FILE = """

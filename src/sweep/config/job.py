@@ -16,6 +16,7 @@ from sweep.config.entry import Script
 from sweep.config.settings import Settings, values
 from sweep.config.settings.keys import defaults
 from sweep.config.settings.read import read_settings, refuse
+from sweep.config.settings.schema import ALL, DEFAULT_TRIALS
 from sweep.config.snapshot import ConfigSnapshot
 from sweep.config.tree import Tree
 from sweep.space import Choice, Constraint, Space, parse_space
@@ -58,10 +59,19 @@ class Job:
         refuse(faults)
         if settings.pruner.name != "auto":
             return settings
-        whole = (parse_space(self.spec).size or math.inf) <= settings.sweep.trials
-        name = self.defaults.get("pruner.name", "none" if whole else "asha")
+        return replace(settings, pruner=replace(settings.pruner, name=self._auto_pruner(settings)))
+
+    def _auto_pruner(self, settings: Settings) -> str:
+        options, searcher = settings.sweep, settings.searcher.name
+        endless = options.trials == ALL
+        timed = options.max_time and (endless or "sweep.trials" in self.defaulted)
+        pruning = "adaptive" if timed and searcher in ("auto", "gp", "hebo") else "asha"
+        # With no count of trials, only a grid or a small space is meant to be tried whole.
+        most = DEFAULT_TRIALS if endless and searcher != "grid" else options.trials
+        whole = (parse_space(self.spec).size or math.inf) <= most
+        name = self.defaults.get("pruner.name", "none" if whole else pruning)
         asked = any(key not in self.defaulted for key in PRUNER_OPTIONS)
-        return replace(settings, pruner=replace(settings.pruner, name="asha" if asked else name))
+        return pruning if asked and name == "none" else name
 
     @cached_property
     def space(self) -> Space:

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 
 from sweep.config.job import Job
+from sweep.config.settings.schema import ALL
 from sweep.driver.forecast import Range, Workload
 from sweep.driver.samples import Sample, length, unseen
 from sweep.errors import did_you_mean
@@ -48,10 +49,16 @@ def describe_forecast(
         notes.append("Early stopping, later fits and work after training are not allowed for.")
     if len(working) < len(samples):
         notes.append("Trials that fail or diverge will make it shorter.")
-    if work.max_time and seconds.high > work.max_time:
+    options = job.settings.sweep
+    if work.points < ALL and work.max_time and seconds.high > work.max_time:
         notes.append("sweep.max_time may end it before all trials have run.")
+    if options.target is not None or options.patience:
+        fixed = options.trials < ALL or options.max_time
+        notes.append(f"Its scores may end it sooner{'' if fixed else ', or far later'}.")
     budget = count(work.points, "trial")
-    if work.repeats > 1:
+    if work.points == ALL:
+        budget = f"as many trials as fit in {duration(work.max_time or 0)}"
+    elif work.repeats > 1:
         budget = f"{count(work.points, 'point')} of up to {work.repeats} runs"
     return [
         f"Forecast for {budget}, {work.concurrency} at once:",

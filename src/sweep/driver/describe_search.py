@@ -4,6 +4,7 @@ from shutil import get_terminal_size
 
 from sweep.config import tree
 from sweep.config.job import Job
+from sweep.config.settings.schema import ALL
 from sweep.policy.baseline import baseline_point
 from sweep.policy.build import is_planned
 from sweep.policy.earned_rungs import FEWEST_FINISHED, EarnedRungs
@@ -12,25 +13,18 @@ from sweep.record.objective import planned_objective
 from sweep.study.names import listed_direction, pattern_name
 from sweep.study.objective import Objective
 from sweep.study.scores import kind_of_score
+from sweep.views.text import count
 
 _RUNGS_SHOWN = 6
 
 
 def describe_search(job: Job) -> str:
     settings, objective = job.settings, planned_objective(job)
-    options, size = settings.sweep, job.space.size
-    budget = f"{options.trials} {'points' if options.runs > 1 else 'trials'}"
-    if size is not None and size <= options.trials:
-        budget = f"all {size} points of the space" if size > 1 else "the space's one point"
-    elif size is not None and settings.searcher.name == "grid":
-        budget += f", which leaves out {size - options.trials:,} of the grid's {size:,} points"
-    if options.max_time is not None:
-        budget += f" or {options.max_time:g} s"
-    searcher = settings.searcher.name
+    options, searcher = settings.sweep, settings.searcher.name
     if is_planned(job) and searcher in ("gp", "hebo"):
         searcher = "the adaptive scheduler's model"
     goal = "no score, and so no winner" if options.unranked else _describe_goal(job, objective)
-    lines = [f"Search: {goal}, by {searcher}, in {budget}"]
+    lines = [f"Search: {goal}, by {searcher}, {_describe_budget(job)}"]
     dimensions = job.space.describe()
     width = max((len(key) for key, _ in dimensions), default=0)
     for key, domain in dimensions:
@@ -51,6 +45,26 @@ def describe_search(job: Job) -> str:
     if objective.measured[1:]:
         lines.append(f"The values of {', '.join(objective.measured[1:])} are those of that step.")
     return "\n".join([*lines, _describe_pruning(job)])
+
+
+def _describe_budget(job: Job) -> str:
+    options, size, grid = job.settings.sweep, job.space.size, job.settings.searcher.name == "grid"
+    amounts, ends = [], []
+    if size is not None and size <= options.trials and (grid or options.trials < ALL):
+        amounts.append(f"all {size} points of the space" if size > 1 else "the space's one point")
+    elif options.trials < ALL:
+        amounts.append(f"{options.trials} {'points' if options.runs > 1 else 'trials'}")
+        if size is not None and grid:
+            left = size - options.trials
+            amounts[0] += f", which leaves out {left:,} of the grid's {size:,} points"
+    if options.max_time is not None:
+        amounts.append(f"{options.max_time:g} s")
+    if options.target is not None:
+        ends.append(f"a score reaches the target of {options.target:g}")
+    if options.patience:
+        ends.append(f"it has gone {count(options.patience, 'point')} with no gain")
+    parts = (("in", amounts), ("until", ends))
+    return ", or ".join(f"{word} {' or '.join(each)}" for word, each in parts if each)
 
 
 def _describe_goal(job: Job, objective: Objective) -> str:

@@ -16,6 +16,7 @@ from typing import TextIO
 from sweep.config.compose.build import with_overrides
 from sweep.config.job import Job
 from sweep.config.point import repeat_values
+from sweep.config.settings.schema import ALL, DEFAULT_TRIALS
 from sweep.driver import forecast
 from sweep.driver.corners import corners
 from sweep.driver.describe_probe import describe_forecast, describe_samples
@@ -45,9 +46,11 @@ _FIXED = [
     "sweep.echo=false",
     "sweep.max_initial_failures=0",
     "sweep.max_time=null",
+    "sweep.patience=null",
     "sweep.repeats=1",
     "sweep.retries=0",
     "sweep.seeds=null",
+    "sweep.target=null",
     "sweep.warm_start=null",
 ]
 
@@ -98,9 +101,12 @@ def _workload(job: Job, concurrency: int) -> Workload:
     settings, options = job.settings, job.settings.sweep
     searcher = "gp" if is_planned(job) else resolve_name(settings.searcher.name)
     paused = options.keep_unfinished if settings.pruner.pauses else 0
-    front = options.trials * options.runs if options.others else 0
+    points = options.trials
+    if points == ALL and not options.max_time:  # nothing tells when the scores will end it
+        points = options.patience + 1 if options.patience else DEFAULT_TRIALS
+    front = points * options.runs if options.others else 0
     return Workload(
-        points=min(options.trials, job.space.size or options.trials),
+        points=min(points, job.space.size or points),
         concurrency=concurrency,
         pruner=settings.pruner,
         repeats=options.runs,

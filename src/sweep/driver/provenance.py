@@ -26,6 +26,8 @@ def driver_started(job: Job) -> DriverStarted:
         job=job.to_dict(),
         trials=options.trials,
         max_time=options.max_time,
+        target=options.target,
+        patience=options.patience,
         keep_best=options.keep_best,
         keep_unfinished=options.keep_unfinished,
         mode=settings.mode,

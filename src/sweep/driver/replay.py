@@ -199,7 +199,7 @@ def _with_seeds(
     options, objective = job.settings.sweep, state.objective
     fixed = ["searcher=random", "pruner=none", "sweep.max_time=null", "sweep.warm_start=null"]
     fixed += [
-        "sweep.baseline=false",
+        *("sweep.baseline=false", "sweep.target=null", "sweep.patience=null"),
         f"sweep.trials={len(leaders)}",
         f"sweep.seed={(options.seed + 1) % 2**32}",
         f"sweep.seeds={seeds}",

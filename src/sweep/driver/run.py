@@ -42,8 +42,8 @@ from sweep.placement.planner import plan as make_plan
 from sweep.policy.build import async_searcher_factory, make_policy, searcher_factory
 from sweep.policy.searcher_process import SearcherProcess
 from sweep.processes.tree import ProcessTree
+from sweep.record import budget, requests
 from sweep.record import events as ev
-from sweep.record import requests
 from sweep.record.folder import DiskFull, Folder
 from sweep.record.journal import Journal, holds_sweep, load_state, to_stderr
 from sweep.record.location import open_folder
@@ -223,6 +223,11 @@ def _run(
     elif reason == "time":
         more = f"sweep.max_time={2 * max(options.max_time or 0, journal.state.time_used):.0f}s"
         display.notice(f"The time is used up. For as much again: {_resume(folder)} {more}")
+    elif reason == "target":
+        display.notice(f"The target of {options.target:g} is reached (sweep.target).")
+    elif reason == "patience":
+        more = " ".join(budget.extension(journal.state))
+        display.notice(f"sweep.patience is used up. For as much again: {_resume(folder)} {more}")
     engine.conclude()
 
 

@@ -25,6 +25,7 @@ from sweep.placement.wording import size
 from sweep.policy.base import Check, End, Policy
 from sweep.policy.health import Health, worth_a_check
 from sweep.processes.tree import FENCE
+from sweep.record import budget
 from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import Trial
@@ -71,7 +72,7 @@ class Engine:
         self._runs: dict[int, Attempt] = {}
         self.decisions = Decisions(job, recorder, policy, health, self._pausing, self._runs)
         self._verdicts = Verdicts(recorder, policy, self._endings, self._pausing)
-        self._asked_to_stop = math.inf
+        self._asked_to_stop, self._target_reached = math.inf, False
         self._names_seen = state.objective.plain
         # An earlier driver's trials may yet run on a cut-off host. The journal cannot say how long
         # ago that driver ended: it may have been frozen, and clocks jump.
@@ -82,6 +83,7 @@ class Engine:
         self._settling.opened()
         self._endings.compare_lengths()
         self.decisions.review(queued=True)
+        self._check_target()
         if wait and not self.over:
             observer.notice(f"Waiting {wait:g} s, in case a trial still runs on another host.")
 
@@ -96,12 +98,13 @@ class Engine:
 
     @property
     def over(self) -> bool:
-        return self.slots_wanted == 0 or (self.out_of_time and not self.is_storing(_OVERTIME))
+        cut_short = self.out_of_time or self._target_reached
+        return self.slots_wanted == 0 or (cut_short and not self.is_storing(_OVERTIME))
 
     @property
     def end(self) -> End:
         """Why the sweep, now over, is."""
-        end = self.decisions.end()
+        end = End("target") if self._target_reached else self.decisions.end()
         return (
             End("time")
             if self.out_of_time and end.reason in ("budget", "space") and self.slots_wanted
@@ -249,6 +252,17 @@ class Engine:
             )
         return None
 
+    def _check_target(self) -> None:
+        """At the target, the trials that still train are interrupted, as when time is up."""
+        trials = self._state.trials
+        if (
+            budget.target_reached(self._state)
+            and all(trials[number].finished for number in self._state.added)
+            and not any(trials[key].finished for key in self._runs if key >= 0)  # storing files
+        ):
+            self._target_reached = True
+            self.wind_down()
+
     @property
     def _overtime(self) -> float:
         now, limit = self._now(), self._options.max_time
@@ -384,6 +398,7 @@ class Engine:
         spent = run.spent(self.awake())
         self._record(ev.AttemptEnded(key, lost, cause, worked, spent, time=self._now()))
         self.decisions.take_back(self._state.trials[key])
+        self._check_target()
 
     def _review_ending(self, trial: Trial) -> None:
         if trial.status == "completed":

@@ -2,6 +2,7 @@
 
 from sweep.config.job import Job
 from sweep.errors import SweepError, UsageError, did_you_mean
+from sweep.record import budget
 from sweep.record.state import SweepState, Trial
 
 
@@ -48,6 +49,8 @@ def way_to_a_winner(state: SweepState) -> list[str]:
     """Give the overrides of a resume that has something to run, in a sweep with no winner."""
     points = len(state.study.members)
     more = [f"sweep.trials={2 * points}"] * (points >= state.driver.trials)
+    if budget.out_of_patience(state):
+        more.append(f"sweep.patience={2 * budget.points_without_gain(state)}")
     return ["sweep.retry_failed=true"] if state.failed else more
 
 

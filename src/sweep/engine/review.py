@@ -6,6 +6,8 @@ from itertools import groupby
 from statistics import fmean
 
 from sweep.config.job import Job
+from sweep.config.settings.schema import ALL
+from sweep.record import budget
 from sweep.record.code_versions import CodeVersions
 from sweep.record.events import Caveat, Reviewed
 from sweep.record.state import SweepState
@@ -73,11 +75,14 @@ def _grid(job: Job, state: SweepState) -> Iterator[str]:
     )
     if left <= 0:
         return
-    if len(state.study.members) >= options.trials:
-        needed = len(state.study.members) + len(state.warm) + left
-        fix = f"{job.setting_name('sweep.trials')}={needed}"
-    elif options.max_time is not None and state.time_used >= options.max_time:
-        fix = f"{job.setting_name('sweep.max_time')}=null"
-    else:
+    needed, fixes = len(state.study.members) + len(state.warm) + left, dict[str, object]()
+    if options.max_time is not None and state.time_used >= options.max_time:
+        fixes["sweep.max_time"] = "null"
+    if budget.out_of_patience(state):
+        fixes["sweep.patience"] = "null"
+    if len(state.study.members) >= options.trials or (fixes and options.trials == ALL):
+        fixes["sweep.trials"] = needed
+    if not fixes:
         return
+    fix = " ".join(f"{job.setting_name(key)}={value}" for key, value in fixes.items())
     yield f"The grid was cut short, leaving out {left:,} of {size:,} points. Resume with {fix}"

@@ -8,6 +8,7 @@ from sweep.config.job import Job
 from sweep.config.settings import Resources
 from sweep.policy import keeping
 from sweep.policy.health import Health
+from sweep.record import budget
 from sweep.record.events import Reason, Reported
 from sweep.record.state import SweepState, Trial
 from sweep.search.base import Params
@@ -90,7 +91,7 @@ class Rerun:
 class End:
     """Why there is nothing more to run."""
 
-    reason: Literal["budget", "space", "time", "broken", "hopeless"]
+    reason: Literal["budget", "space", "time", "target", "patience", "broken", "hopeless"]
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class Policy:
 
     def points_left(self, view: View) -> int:
         """Count the new points that it may yet start."""
-        return max(view.record.driver.trials - len(view.record.study.members), 0)
+        return budget.points_left(view.record)
 
     def demand(self, view: View) -> int:
         """Count the further slots that it could fill. At 0, the last trial ends the sweep."""

@@ -29,6 +29,7 @@ _WRAPPERS = (
     wrappers.OwnReports,
     Baseline,
     wrappers.Limits,
+    wrappers.GoodEnough,
     wrappers.HealthChecks,
 )
 

@@ -11,6 +11,7 @@ from sweep.policy.base import View
 from sweep.policy.history import History, observe
 from sweep.policy.rungs import Rungs
 from sweep.policy.suggestions import AsyncSearcher
+from sweep.record import budget
 from sweep.record.state import SweepState, Trial
 from sweep.search.base import Observation
 from sweep.search.plans import Limits, Plan, Question
@@ -44,7 +45,7 @@ class PlanRequests:
         record = self._record
         if self._plan and (self._plan.point is None or self._plan.too_late):
             return 0
-        return max(record.driver.trials - len(record.trials), 0)
+        return budget.points_left(record)
 
     @property
     def current(self) -> bool:

@@ -114,6 +114,7 @@ def revivals(state: SweepState, job: Job, folder: Folder, now: float) -> list[ev
     """Make the shelved trials paused ones again, if the budget has been raised."""
     options, before = job.settings.sweep, state.driver
     longer = (options.max_time or math.inf) > (before.max_time or math.inf)
+    longer |= (options.target, options.patience) != (before.target, before.patience)
     if not (job.settings.pruner.pauses and (longer or options.trials > before.trials)):
         return []
     return [

@@ -23,6 +23,7 @@ from sweep.policy.base import (
 )
 from sweep.policy.health import CHECK
 from sweep.policy.scouting import unlike
+from sweep.record import budget
 from sweep.record.events import Reported
 from sweep.record.state import Trial
 from sweep.search.base import Params
@@ -114,6 +115,18 @@ class Limits(Wrapper):
         if report.step >= (self.job.settings.pruner.max_steps or math.inf):
             return Stop("step_limit")
         return decision
+
+
+class GoodEnough(Wrapper):
+    """Names the target or the patience as the reason, where that has left no point to start."""
+
+    def end(self, view: View) -> End:
+        if budget.target_reached(view.record):
+            return End("target")
+        counted_out = len(view.record.study.members) >= view.record.driver.trials
+        if budget.out_of_patience(view.record) and not counted_out:
+            return End("patience")
+        return self.inner.end(view)
 
 
 class HealthChecks(Wrapper):

@@ -64,7 +64,7 @@ class DriverStarted(_Event, tag="driver_started"):
     job: dict[str, Any]  # sweep.config.job.Job.to_dict()
     metric: str
     direction: Direction | Auto
-    trials: int
+    trials: int  # `ALL` where there is no count
     max_time: float | None
     keep_best: int
     mode: str
@@ -90,6 +90,8 @@ class DriverStarted(_Event, tag="driver_started"):
     on_nan: OnNan = "stop"
     from_return: bool = False  # no metric is named
     summary: Summary = "best"  # which value of a fit counts, unless the task's code says
+    target: float | None = None
+    patience: int | None = None
 
 
 class Settled(_Event, tag="settled"):

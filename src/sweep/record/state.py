@@ -30,6 +30,8 @@ class SweepState:
     state: Literal["running", "finished", "interrupted", "failed"] = "interrupted"
     cause: str | None = None
     endings: int = 0  # how many have been recorded
+    # By point, in the order of time: when one of its runs last ended or paused.
+    rested: dict[int, float] = field(default_factory=dict)
     completed: list[int] = field(default_factory=list)  # the trials that did, in that order
     failed: set[int] = field(default_factory=set)  # the trials that a retry would take up
     longest: int = 0  # the steps of the longest completed trial
@@ -123,6 +125,7 @@ class SweepState:
             case ev.TrialPaused():
                 trial = self._changing(event.trial)
                 trial.status, trial.reason, trial.attempts[-1].paused = "paused", None, True
+                self._rest(trial)
             case ev.PauseRefused():
                 self.refused_pauses[event.kind] = event.text
             case ev.TrialEnded():
@@ -260,6 +263,7 @@ class SweepState:
         trial.returned, trial.final = event.returned, event.final
         trial.final_steps = event.final_steps
         self.endings += 1
+        self._rest(trial)
         (self.failed.add if trial.can_be_retried else self.failed.discard)(trial.number)
         if event.unchecked:
             self.unchecked.append(trial.number)
@@ -268,6 +272,10 @@ class SweepState:
         if event.status == "completed":
             self.completed.append(trial.number)
             self.longest = max(self.longest, trial.reports[-1].step if trial.reports else 0)
+
+    def _rest(self, trial: Trial) -> None:
+        self.rested.pop(trial.point, None)
+        self.rested[trial.point] = self.updated
 
     def _settle(self, event: ev.Settled) -> None:
         known = self.settled

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from statistics import StatisticsError, correlation, median
 from typing import NamedTuple
 
+from sweep.record.budget import extension
 from sweep.record.state import SweepState, Trial
 from sweep.space import Dimension, Interval, Space
 from sweep.views import lines, ranges, usage
@@ -83,14 +84,7 @@ def _failure_kind(trial: Trial) -> str:
 
 def _continuation(state: SweepState, key: str, dimension: Dimension) -> tuple[str, ...]:
     """List the overrides that change a range, and leave a budget to search it with."""
-    driver, overrides = state.driver, [ranges.override(key, dimension)]
-    started = len(state.study.members)
-    wanted = started + max(started // 2, 10)
-    if driver.trials < wanted:
-        overrides.append(f"sweep.trials={wanted}")
-    if driver.max_time and driver.max_time < 1.5 * state.time_used:
-        overrides.append(f"sweep.max_time={math.ceil(1.5 * state.time_used / 60)}m")
-    return tuple(overrides)
+    return ranges.override(key, dimension), *extension(state)
 
 
 def _bounds(state: SweepState, ranking: list[Trial], space: Space) -> Iterator[Advice]:

@@ -3,6 +3,7 @@
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
+from sweep.record.budget import points_without_gain
 from sweep.record.state import Trial
 from sweep.study.objective import Objective
 from sweep.views import lines
@@ -35,9 +36,11 @@ def frame(progress: Progress, now: float, width: int, height: int, unicode: bool
 
 def _bar(progress: Progress, unicode: bool) -> Text:
     driver = progress.state.driver
-    share = progress.done / max(progress.planned, 1)
+    share = progress.done / progress.planned if progress.planned else 0.0
     if driver.max_time:
         share = max(share, progress.state.time_used / driver.max_time)
+    if driver.patience:
+        share = max(share, points_without_gain(progress.state, driver.patience) / driver.patience)
     filled = int(BAR * min(share, 1))
     full, empty = "━─" if unicode else "#-"
     return Text.assemble((full * filled, "cyan"), (empty * (BAR - filled), "dim"))

@@ -200,7 +200,8 @@ def counts_text(progress: Progress) -> str:
 
 def clock_text(progress: Progress, now: float) -> str:
     unit = "points" if progress.state.objective.repeats > 1 else "trials"
-    text = f"{progress.done:,}/{progress.planned:,} {unit}"
+    planned = f"/{progress.planned:,}" if progress.planned else ""
+    text = f"{progress.done:,}{planned} {unit}"
     text += f" in {duration(progress.time_used(now))}"
     left = progress.time_left(now) if progress.state.state == "running" else None
     return f"{text}, about {duration(left)} left" if left else text

@@ -121,7 +121,8 @@ def _cells(entry: Entry, now: float) -> tuple[str, str, str, str, str]:
         best = f"front of {count(len(entry.front), 'trial')}"
     elif entry.best:
         best = f"{number(entry.best['score'])}  {printable(entry.metric or '')}"
-    return name, entry.state, _age(now - entry.started), f"{entry.trials}/{entry.budget}", best
+    trials = f"{entry.trials}/{entry.budget}" if entry.budget else str(entry.trials)
+    return name, entry.state, _age(now - entry.started), trials, best
 
 
 def _age(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from sweep.config.settings.schema import ALL
 from sweep.record import events as ev
 from sweep.record.state import Attempt, SweepState, Trial
 from sweep.views import usage
@@ -46,9 +47,11 @@ class Progress:
         return self
 
     @property
-    def planned(self) -> int:
-        """The budget of points, or more if the user has added some."""
+    def planned(self) -> int | None:
+        """The budget of points, or more if the user has added some. None: there is no count."""
         state = self.state
+        if state.driver.trials == ALL:
+            return None
         return max(state.driver.trials, len(state.study.members) if state.added else 0)
 
     @property
@@ -76,7 +79,7 @@ class Progress:
         """Estimate the time left, from the pace so far or the time budget if that is less."""
         driver, done = self.state.driver, self.done
         limits = []
-        if done:
+        if done and self.planned:
             limits.append(self.state.time_used / done * (self.planned - done))
         if driver.max_time is not None:
             limits.append(driver.max_time - self.time_used(now))

@@ -16,6 +16,7 @@ from sweep.record.lock import is_held
 from sweep.record.state import SweepState, Trial
 from sweep.views import lines, standings
 from sweep.views.failed_ahead import failed_ahead
+from sweep.views.gaining import recent_gain
 from sweep.views.gpu_use import gpu_use
 from sweep.views.model import files_of
 from sweep.views.progress import Progress
@@ -38,7 +39,10 @@ def status_json(folder: Folder, state: SweepState) -> Iterator[bytes]:
         "mode": driver.mode,
         "isolation": driver.isolation,
         "searcher": driver.searcher,
-        "budget": {"trials": driver.trials, "max_time": driver.max_time},
+        "budget": {"trials": progress.planned and driver.trials, "max_time": driver.max_time},
+        "target": driver.target,
+        "patience": driver.patience,
+        "gaining": gain.gaining if (gain := recent_gain(state)) else None,
         "time_used": progress.time_used(now),
         "share_in_use": progress.share_in_use(now),
         "time_shares": progress.shares(now),

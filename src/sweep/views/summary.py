@@ -1,12 +1,16 @@
 """Writes the summary that a sweep prints when it ends."""
 
+import math
+
 from sweep.config.job import Job
+from sweep.record import budget
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder, trial_path
 from sweep.record.state import SweepState
 from sweep.views import lines, standings
 from sweep.views.advice import advise
 from sweep.views.failed_ahead import failed_ahead
+from sweep.views.gaining import recent_gain
 from sweep.views.model import files_of
 from sweep.views.progress import Progress
 from sweep.views.pruning import pruning_notes
@@ -45,15 +49,26 @@ def summary(folder: Folder, state: SweepState) -> str:
     text += [f"  {name + ':':<12}{printable(fact)}" for name, fact in facts.items() if fact]
     text += lines.warning_lines(state)
     if state.state == "finished":
-        text += _ways_on(folder, state)
+        job = Job.from_dict(state.driver.job)
+        text += _gain_lines(folder, state, job) + _ways_on(folder, state, job)
     if state.state == "interrupted":
         text.append(f"Continue it with: {command('resume', folder.location)}")
     return "\n".join(text)
 
 
-def _ways_on(folder: Folder, state: SweepState) -> list[str]:
+def _gain_lines(folder: Folder, state: SweepState, job: Job) -> list[str]:
+    """Say whether more of the same search looks worth its cost, where there is more to search."""
+    whole = len(state.study.members) >= (job.space.size or math.inf)
+    if whole or budget.target_reached(state) or not (gain := recent_gain(state)):
+        return []
+    if not gain.gaining:
+        return [f"The search had levelled off: {gain.text}."]
+    resume = command("resume", folder.location, *budget.extension(state))
+    return [f"The search was still gaining: {gain.text}. To extend it:\n  {resume}"]
+
+
+def _ways_on(folder: Folder, state: SweepState, job: Job) -> list[str]:
     """Give the advice that a resume can follow. The report has the rest."""
-    job = Job.from_dict(state.driver.job)
     return [
         f"{each.title} To go on with another range:\n  "
         + command("resume", folder.location, *each.resume)

@@ -13,8 +13,9 @@ from sweep.config.compose.assemble import Assembler, check_keys, checked_space, 
 from sweep.config.compose.draft import Draft
 from sweep.config.job import Job
 from sweep.config.overrides import Line, read_lines
-from sweep.config.settings.keys import ROOTS, SETTINGS
+from sweep.config.settings.keys import ROOTS
 from sweep.config.settings.read import refuse
+from sweep.config.settings.schema import DEFAULT_TRIALS
 from sweep.config.snapshot import ROOT, ConfigSnapshot
 from sweep.config.task import with_task
 
@@ -66,7 +67,7 @@ def settled(job: Job, draft: Draft) -> Job:
     refuse(draft.faults)
     if "sweep.trials" in job.defaulted:
         whole = settings.searcher.name == "grid" and job.space.size
-        tree.assign(job.raw_settings, "sweep.trials", whole or SETTINGS["sweep.trials"].default)
+        tree.assign(job.raw_settings, "sweep.trials", whole or DEFAULT_TRIALS)
     return replace(job, dir=settings.sweep.dir)
 
 

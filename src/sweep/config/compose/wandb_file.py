@@ -21,7 +21,7 @@ _GOALS = {"minimize": "min", "maximize": "max"}
 _COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]
 _READ = {
     "": ("program", "command", "method", "metric", "parameters", "early_terminate", "run_cap"),
-    "metric.": ("name", "goal"),
+    "metric.": ("name", "goal", "target"),
     "early_terminate.": ("type", "min_iter", "max_iter", "s", "eta"),
 }
 _UNUSED = {
@@ -29,7 +29,6 @@ _UNUSED = {
         ("name", "description", "project", "entity", "controller", "apiVersion", "kind"),
         "no W&B server is used",
     ),
-    "metric.target": "the sweep goes on to its budget",
     "metric.impute": "a failed trial counts as a bad one",
     "metric.impute_while_running": "a running trial counts with its reports",
     "early_terminate.strict": "a trial is judged by its value at each rung",
@@ -116,7 +115,8 @@ class _Reader:
         found = {"metric": metric.get("name"), "direction": _GOALS.get(str(goal))}
         if str(metric.get("name")).endswith(".best"):  # the script may not say which way is better
             found["score"] = "best"
-        return {key: _as_text(value) for key, value in found.items() if value}
+        target = {} if is_given or "target" not in metric else {"target": metric["target"]}
+        return {key: _as_text(value) for key, value in found.items() if value} | target
 
     def _pruner(self) -> Tree:
         if not (rule := self._section("early_terminate")):

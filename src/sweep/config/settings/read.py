@@ -1,12 +1,12 @@
 """Reads the settings as written into `Settings`, and collects every fault."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from sweep.config.settings.keys import SETTINGS, nearest_setting
-from sweep.config.settings.schema import RETURNED, Settings, SweepSettings
+from sweep.config.settings.schema import ALL, RETURNED, Settings, SweepSettings
 from sweep.config.tree import Tree
 from sweep.errors import UsageError
 
@@ -45,9 +45,29 @@ def read_settings(written: Tree, faults: list[str]) -> Settings:
             "pruner.max_steps is set, which would end each trial before it returns its score "
             "(sweep.score=returned). Shorten the training in your own config."
         )
+    faults += _budget_faults(options, faulty=bool(faults))
     if options.metric is None and options.runs == 1:  # a return comes too late to prune on
         return replace(settings, pruner=replace(settings.pruner, name="none"))
     return settings
+
+
+def _budget_faults(options: SweepSettings, faulty: bool) -> Iterator[str]:
+    """`faulty`: a limit may have been given, and be unreadable."""
+    by_score = [key for key in ("target", "patience") if getattr(options, key) is not None]
+    if options.trials == ALL and not (options.max_time or by_score or faulty):
+        yield (
+            "sweep.trials is null, and nothing else would end the sweep. Give one of these:\n"
+            "A time:                 sweep.max_time=1h\n"
+            "A score to reach:       sweep.target=0.95\n"
+            "Points with no gain:    sweep.patience=20"
+        )
+    if by_score and options.unranked and not options.pattern:
+        yield f"sweep.{by_score[0]} needs a score. Name sweep.metric, or give a sweep.pattern."
+    if options.target is not None and options.others:
+        yield (
+            "sweep.target is one score, but the sweep has several objectives. Keep one in "
+            "sweep.metric and hold the others in sweep.constraints, or end by sweep.patience."
+        )
 
 
 def _with_objectives(options: SweepSettings, faults: list[str]) -> SweepSettings:

@@ -20,6 +20,7 @@ Ties = Literal["last_reports", "first"]
 Args = Literal["flags", "spaced", "hydra", "none", "wandb"]
 OnNan = Literal["stop", "skip", "auto"]
 ALL = 10**9  # trials
+DEFAULT_TRIALS = 20
 RETURNED = "score"  # the metric's name where the task's return value is the score
 SHARED = ["data", "dataset", "datasets", "*_data", "*cache", "wandb", "mlruns", "mlflow.db", ".aim"]
 
@@ -69,7 +70,8 @@ class PrunerSettings:
         "auto",
         v.one_of(*PRUNERS, "auto"),
         "What decides which trials are stopped early. `auto`: `none` if the whole space is to be "
-        "tried and no `pruner.*` option is given, else `asha`.",
+        "tried and no `pruner.*` option is given, `adaptive` if the budget is a time and the "
+        "searcher `auto`, `gp` or `hebo`, else `asha`.",
     )
     grace: int | Auto = setting(
         "auto",
@@ -186,7 +188,10 @@ class SweepSettings:
         per_trial=True,
     )
     trials: int = setting(
-        20, v.whole(1), "The number of points to try. If you give none, a grid runs whole."
+        DEFAULT_TRIALS,
+        lambda value: ALL if value in (None, "null", "None") else v.whole(1)(value),
+        "The number of points to try. If you give none, a grid runs whole. `null`: until "
+        "`max_time`, `target` or `patience` ends the sweep.",
     )
     concurrency: int | Auto = setting(
         "auto", _count, "The most trials at once. `auto`: as many as fit."
@@ -196,6 +201,12 @@ class SweepSettings:
     )
     max_time: float | None = setting(
         None, _limit, "A limit on the sweep's running time, over all resumes."
+    )
+    target: float | None = setting(
+        None, v.either(v.real, "null"), "End once a finished point's score is this good."
+    )
+    patience: int | None = setting(
+        None, v.either(v.whole(1), "null"), "End after this many points with no gain."
     )
     trial_timeout: float | None = setting(None, _limit, "A limit on one trial's running time.")
     stall_timeout: float | Auto | None = setting(

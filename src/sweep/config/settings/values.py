@@ -62,6 +62,12 @@ def number(bound: float, inclusive: bool = False) -> Reader:
     return read
 
 
+def real(value: Any) -> float:
+    if (found := _finite(value)) is None:
+        raise ValueError("a number")
+    return found
+
+
 def duration(zero: bool = False) -> Reader:
     def read(value: Any) -> float:
         seconds = _finite(value)
