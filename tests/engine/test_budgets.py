@@ -118,7 +118,7 @@ def test_patience_counts_from_the_last_gain_and_a_tie_is_none(drive):
     driver = endless(drive, patience=3)
     assert run_all(driver, [5, 6, 7, 4, [6, 4], 4, 8, 1]) == 7
     assert driver.engine.end.reason == "patience"
-    assert "levelled off: the last 3 points brought no gain" in said(driver)
+    assert "no longer gaining: the last 3 points brought no gain" in said(driver)
     assert drive.answer().engine.over
     assert run_all(drive.answer(*budget.extension(driver.state)), [9] * 9) == 3
 
@@ -183,10 +183,10 @@ def test_no_view_shows_a_count_where_there_is_none(drive):
             [9, 8, 7, 6, 5, 4],
             "still gaining: the last 2 of 6 points moved the best val/loss from",
         ),
-        ([9, 1, 7, 6, 5, 4], "levelled off: the last 2 of 6 points found no better score"),
+        ([9, 1, 7, 6, 5, 4], "no longer gaining: the last 2 of 6 points found no better score"),
         (
             [9, 1, *[5] * 9, 0.99],
-            "off: the last 4 of 12 points moved the best val/loss only",
+            "gaining: the last 4 of 12 points moved the best val/loss only",
         ),
     ],
 )

@@ -34,7 +34,7 @@ def describe_forecast(
     known = [steps for steps, _ in lengths if steps]
     time = f"at least {duration(seconds.low)}"
     if math.isfinite(seconds.high):
-        time = f"{duration(seconds.low)} to {duration(seconds.high)}"
+        time = " to ".join(dict.fromkeys(map(duration, seconds)))
     notes = []
     if known:
         span = f"{min(known):,} to " * (min(known) < max(known)) + count(max(known), "step")

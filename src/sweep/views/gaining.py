@@ -18,10 +18,12 @@ class Gain(NamedTuple):
 def recent_gain(state: SweepState) -> Gain | None:
     """Measure what the last third of the points has added to those before."""
     study, objective = state.study, state.objective
-    points, ranked = list(study.members), list(study.ranked())
+    ranked = list(study.ranked())
+    cut_short = set(study.open_points()) - {point.number for point in ranked[:1]}
+    points = [point for point in study.members if point not in cut_short]
     if len(points) < FEWEST_POINTS or not ranked:
         return None
-    # Where the sweep has run out of patience, that is the user's own measure of levelling off.
+    # Where the sweep has run out of patience, that is the user's own measure of a gain.
     if out_of_patience(state):
         return Gain(False, f"the last {count(points_without_gain(state), 'point')} brought no gain")
     late = set(points[-len(points) // 3 :])

@@ -62,7 +62,7 @@ def _gain_lines(folder: Folder, state: SweepState, job: Job) -> list[str]:
     if whole or budget.target_reached(state) or not (gain := recent_gain(state)):
         return []
     if not gain.gaining:
-        return [f"The search had levelled off: {gain.text}."]
+        return [f"The search was no longer gaining: {gain.text}."]
     resume = command("resume", folder.location, *budget.extension(state))
     return [f"The search was still gaining: {gain.text}. To extend it:\n  {resume}"]
 
