@@ -20,7 +20,7 @@ def from_python(config=None, overrides=(), **settings):
 
 def test_none_is_null_where_that_has_a_meaning():
     config = {"sweep": {"max_time": 5, "trials": 7}, "searcher": "tpe"}
-    unset = dict.fromkeys(["trials", "direction", "seed", "searcher", "resources", "mode"])
+    unset = dict.fromkeys(["direction", "seed", "searcher", "resources", "mode"])
     job = from_python(config, metric=None, stall_timeout=None, max_time=None, **unset)
     found = job.settings.sweep
     assert (found.metric, found.stall_timeout, found.max_time) == (None, None, None)
@@ -28,7 +28,7 @@ def test_none_is_null_where_that_has_a_meaning():
 
 
 def test_null_under_a_dotted_key_of_a_file(user):
-    user.experiment("sweep.metric: null\nsweep.stall_timeout: null\nsweep.trials: null\ncluster:\n")
+    user.experiment("sweep.metric: null\nsweep.stall_timeout: null\nsweep.seed: null\ncluster:\n")
     job = user.job()
     found = job.settings.sweep
     assert (found.metric, found.stall_timeout, found.trials, not_given(job)) == (
