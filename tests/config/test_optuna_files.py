@@ -22,7 +22,7 @@ def write(program, lines, sampler=None):
     ("sampler", "lines", "searcher"),
     [
         ("tpe", [TARGET, "sampler: {seed: '${seed}', multivariate: true}"], "tpe"),
-        ("random", ["direction: null", "storage: ${seed}", "n_trials: ${seed}"], "random"),
+        ("random", ["direction: null", "storage: ${seed}", "n_jobs: ${seed}"], "random"),
         (
             "null",
             ["sampler: {_target_: optuna.samplers.RandomSampler, n_startup_trials: 2}"],
