@@ -1,5 +1,7 @@
 """Secrets planted by each route reach the trials, and no file, tracker or terminal."""
 
+import base64
+import re
 import shutil
 import subprocess
 import sys
@@ -7,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import sweep
 from support.project import WITHOUT_RAY, Project
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_ray")]
@@ -104,6 +107,45 @@ def test_a_command_has_its_secrets_and_nothing_else_does(tmp_path, route):
     shown += project.here("best", "out", "--command")
     assert scores(project) == [score]
     assert "PLANTED" not in shown and holders(project.dir) == ["secrets.json"]
+
+
+@pytest.mark.parametrize("tracker", ["mlflow", "wandb"])
+def test_no_tracker_gets_a_secret(tmp_path, monkeypatch, tracker):
+    pytest.importorskip(tracker)
+    quiet = {"WANDB_MODE": "offline", "DO_NOT_TRACK": "true", "MLFLOW_DISABLE_TELEMETRY": "true"}
+    for name, value in (quiet | {"A_TOKEN": "PLANTED_outside", "HOME": str(tmp_path)}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    space = {"x": [0, 1], "mirror": ["pg://me:PLANTED_swept@b/x"]}
+    db = {"url": "pg://me:PLANTED_url@db/x", "password": "PLANTED_file"}
+    config = {"hub": "${oc.env:A_TOKEN}", "db": db, "mirror": "", "searcher": "grid"}
+    project = Project(tmp_path, task="planted.fit", space=space, **config)
+    (tmp_path / "planted.py").write_text(TASK.replace('"PLANTED"', '"PLAN" + "TED"'))
+    project.run_here("+api_key=PLANTED_shell", f"tracker={tracker}", "tracker.wait=500")
+    assert holders(project.dir / "trackers", "pg://me:***@b/x")
+    assert holders(project.dir) == ["secrets.json"]
+
+
+@pytest.mark.parametrize("ballast", [0, 2**21])
+def test_a_pickled_task_with_a_secret_is_private(tmp_path, ballast):
+    api_key, data = "PLANTED_closure", bytes(ballast)
+
+    def task(cfg):
+        return cfg.x + len(api_key) + 0 * len(data)
+
+    project = Project(tmp_path)
+    sweep.run(task, {"x": [0.5, 1.5, 2.5]}, config={"x": 0}, dir=project.dir, trials=1)
+    project.here("resume", project.dir, "sweep.trials=2")
+    assert len(scores(project)) == 2 and set(scores(project)) < {15.5, 16.5, 17.5}
+    coded = [
+        file
+        for file in filter(Path.is_file, project.dir.rglob("*"))
+        for text in re.findall(rb"gA[\w+/]{200,}", file.read_bytes())
+        if b"PLANTED" in base64.b64decode(text[: len(text) // 4 * 4])
+    ]
+    assert {file.stat().st_mode & 0o777 for file in coded} == {0o600}
+    coded[0].unlink()
+    assert "call sweep.run again" in project.here("resume", project.dir, status=2)
 
 
 def test_hydras_own_files_are_masked(tmp_path):

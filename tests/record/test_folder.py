@@ -115,3 +115,15 @@ def test_remove_takes_all_that_it_can_before_it_fails(disk, tmp_path, nfs):
     with pytest.raises(SweepError, match="Cannot remove .*saved: .*busy"):
         disk.remove("saved")
     assert disk.files("") == ["saved/a/open-1", "saved/b/open-1"]
+
+
+@pytest.mark.parametrize("path", ["report.html", "trials/0001/output.log"])
+def test_no_write_makes_a_moved_folder_again(tmp_path, path):
+    maker = Folder(tmp_path / "old")
+    maker.write_bytes("journal.jsonl", b"")
+    reader = Folder(tmp_path / "old")
+    (tmp_path / "old").rename(tmp_path / "new")
+    for folder in maker, reader:
+        with pytest.raises(SweepError, match="moved or removed"):
+            folder.write_bytes(path, b"")
+    assert not (tmp_path / "old").exists()

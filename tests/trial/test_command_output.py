@@ -220,3 +220,17 @@ sweep.report({"val/loss": len("".join(seen))})
 """
     launcher = "env", "CUDA_VISIBLE_DEVICES=3", sys.executable
     assert sweep(tmp_path, script, launcher=launcher)["score"] == 0
+
+
+@pytest.mark.slow
+def test_what_was_read_of_another_ranks_output_takes_no_room(tmp_path, without_ray):
+    script = """
+import os, time
+os.write(1, (b"." * 1023 + b"\\n") * 8192)
+deadline = time.time() + 100
+while (room := os.fstat(1).st_blocks * 512) > 2**20 and time.time() < deadline:
+    time.sleep(0.02)
+print("loss", room >> 20)
+"""
+    launcher = "sh", "-c", f"RANK=1 {sys.executable} $0"
+    assert sweep(tmp_path, script, r"sweep.pattern=loss (\d)", launcher=launcher)["score"] <= 1

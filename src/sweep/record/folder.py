@@ -54,6 +54,7 @@ class Folder:
         if re.match(r"\w+://", os.fspath(path)):  # or it would be a relative path
             raise ValueError(f"{path} is a URL: use open_folder")
         self.location = os.path.abspath(os.path.expanduser(path))
+        self._is_made = os.path.isdir(self.location)  # then no write makes it again
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.location!r})"
@@ -167,7 +168,8 @@ class Folder:
         target = Path(self.uri(rel))
         partial, old = (target.with_name(f".{target.name}.{token_hex(4)}.partial") for _ in "12")
         with self.explained("write", rel):
-            _make_folder(target.parent)
+            _make_folder(target.parent, Path(self.location) if self._is_made else None)
+            self._is_made = True
             try:
                 yield partial
                 for path in [*partial.rglob("*"), partial]:
@@ -200,9 +202,13 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         shutil.copyfile(source, target)
 
 
-def _make_folder(path: Path) -> None:
+def _make_folder(path: Path, root: Path | None) -> None:
     if not path.exists():
-        _make_folder(path.parent)
+        if path == root:
+            raise SweepError(
+                f"{root} was moved or removed while its sweep ran. Resume it where it is now."
+            )
+        _make_folder(path.parent, root)
         try:
             path.mkdir(exist_ok=True)
         except FileNotFoundError as error:  # under /proc, or below a dangling link

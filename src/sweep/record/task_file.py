@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from sweep.config.job import Job
+from sweep.config.secrets.in_files import pickle_has_secret
+from sweep.config.secrets.mask import current
 from sweep.errors import UsageError
 from sweep.record.folder import Folder
 
@@ -18,7 +20,9 @@ def store_task(job: Job, folder: Folder) -> Job:
     """Give the job as it is journalled and sent to trials."""
     if not is_large(job):
         return job
-    folder.write_bytes(NAME, (job.pickled or "").encode())
+    pickled = job.pickled or ""
+    write = folder.write_private if pickle_has_secret(pickled, current()) else folder.write_bytes
+    write(NAME, pickled.encode())
     return replace(job, pickled=NAME)
 
 

@@ -10,10 +10,12 @@ from msgspec.structs import replace
 
 from sweep.config import tree
 from sweep.config.job import Job, changed_data
+from sweep.config.secrets.in_files import pickle_has_secret
 from sweep.config.secrets.mask import MARKER, current, guard
 from sweep.config.secrets.places import mapped
 from sweep.errors import UsageError
 from sweep.record import events as ev
+from sweep.record import task_file
 from sweep.record.folder import Folder
 
 NAME = "secrets.json"
@@ -39,6 +41,9 @@ class Vault:
                 read = {name: os.environ.get(name, "") for name in whole.environment_names}
                 self._variables = {name: text for name, text in read.items() if mask.finds(text)}
                 job = changed_data(event.job, lambda data: mask.data(data, self._marker))
+                pickled = whole.pickled
+                if pickled and pickled != task_file.NAME and pickle_has_secret(pickled, mask):
+                    job["pickled"] = self._marker(pickled)
                 return replace(event, job=job, command=mask.data(event.command))
             case ev.TrialCreated() | ev.WarmStarted() | ev.Filled():
                 params = mapped(event.params, self._without_variables)
@@ -64,6 +69,8 @@ class Vault:
         for event in events:
             if isinstance(event, ev.DriverStarted) and self.values:
                 event.job = changed_data(event.job, self.real)
+                if (pickled := event.job.get("pickled")) in self.values:
+                    event.job["pickled"] = self.values[pickled]
             elif isinstance(event, _WithParams):
                 event.params = self.real(event.params)
 
@@ -101,6 +108,11 @@ class Vault:
 
 def check_revealed(job: Job) -> None:
     """Refuse to run a job that has a marker in the place of a secret."""
+    if MARKER.fullmatch(job.pickled or ""):
+        raise UsageError(
+            f"The task holds a secret, so the sweep keeps it in {NAME}, which only its owner can "
+            "read.\nPut that file back, or call sweep.run again with this dir."
+        )
     groups = tuple(f"{key.partition('@')[0]}/" for key in job.groups)
     options = {
         name: str(file) for name, file in job.snapshot.files.items() if name.startswith(groups)

@@ -1,5 +1,6 @@
 """Runs a command: in this warm process if it is a script of this Python, or else as a child."""
 
+import mmap
 import os
 import pty
 import runpy
@@ -115,6 +116,13 @@ def _read(descriptor: int, child: subprocess.Popen[bytes]) -> bytes | None:
     return None if ended else b""
 
 
+def _free(descriptor: int, size: int) -> None:
+    """Give back the disk space of a file's start, while its writer goes on at the end."""
+    if whole := size - size % 2**20:
+        with suppress(OSError, AttributeError), mmap.mmap(descriptor, whole) as start:
+            start.madvise(mmap.MADV_REMOVE)
+
+
 class _Output:
     """Copies each rank's output to the log, and shows it to the matcher."""
 
@@ -133,9 +141,10 @@ class _Output:
 
     def hear_ranks(self, folder: Path) -> None:
         for rank in sorted(map(int, filter(str.isdigit, os.listdir(folder)))):
-            with open(folder / str(rank), "rb") as file:
+            with open(folder / str(rank), "r+b") as file:
                 file.seek(self._sizes[rank])
                 self.hear(rank, file.read())
+                _free(file.fileno(), self._sizes[rank])
 
     def finish(self) -> None:
         if self._matcher:

@@ -74,7 +74,7 @@ def _serve(driver: Connection) -> None:
             began = time.process_time()
             if gone:
                 follower.state.interrupt()
-            # A write would bring back a folder that has been removed.
+            # In a bucket, a write would bring back a folder that has been removed.
             if (behind or gone) and holds_sweep(folder):
                 write_report(folder, follower.state)
                 behind, cost = False, time.process_time() - began
