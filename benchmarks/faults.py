@@ -147,7 +147,7 @@ class InBucket(Run):
 
 
 class OnHosts(Run):
-    """A sweep on a head, a host with one slot, and a host with two and a limit on its memory."""
+    """A sweep on a head, a host with one slot, and a host with two."""
 
     def __init__(self, home: Path, rng: random.Random, stall: float, stack: ExitStack) -> None:
         from support.hosts import hosts
@@ -163,16 +163,27 @@ class OnHosts(Run):
         for slots in (1, 2):
             self.add(slots)
 
-    def add(self, slots: int) -> None:
-        memory = psutil.virtual_memory()
-        limit = {"RAY_memory_usage_threshold": str(1 - (memory.available - MARGIN) / memory.total)}
-        host = self.lan.add(slots, slots, limit if slots > 1 else {})
+    def add(self, slots: int, **variables: str) -> None:
+        host = self.lan.add(slots, slots, variables)
         self.workers[host.name] = host, slots
 
-    def replace(self, name: str) -> None:
+    def replace(self, name: str, **variables: str) -> None:
         host, slots = self.workers.pop(name)
         host.power_off()
-        self.add(slots)
+        self.add(slots, **variables)
+
+    def order(self, kind: str, work: Any) -> None:
+        """Limit a host's memory only while a trial floods it, as Ray counts the whole machine's."""
+        if kind != "memory":
+            return super().order(kind, work)
+        memory = psutil.virtual_memory()
+        limit = str(1 - (memory.available - MARGIN) / memory.total)
+        self.replace(self.largest(), RAY_memory_usage_threshold=limit)
+        super().order(kind, work)
+        self.replace(self.largest())
+
+    def largest(self) -> str:
+        return max(self.workers, key=lambda name: self.workers[name][1])
 
     def start(self, command: list[str], task: list[str]) -> Any:
         words = [*self.head.enter(HERE), *command, self.lan.setting, *task]

@@ -1,4 +1,4 @@
-"""The task or command that `faults.py` sweeps, and the judge of what it noted in its own side log."""
+"""The task or command that `faults.py` sweeps, and the judge of its side log."""
 
 import argparse
 import errno

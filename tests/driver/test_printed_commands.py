@@ -10,7 +10,7 @@ import pytest
 from support.project import Project
 from sweep.record.folder import Folder
 
-pytestmark = pytest.mark.usefixtures("without_ray")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_ray")]
 TASK = """
 import os, signal, threading, sweep
 
@@ -123,14 +123,14 @@ def test_after_a_wider_space_without_trials(tmp_path):
 def test_after_a_stop(tmp_path):
     stop = "os.system(f'{os.sys.executable} -m sweep stop \"{trial.dir.parents[1]}\"'); " + HANG
     project = make(tmp_path, when="n == 1", do=stop, sweep={"concurrency": 1})
-    follow(project, project.run_here(status=130), 1)
+    output = project.run_here()
+    follow(project, output + project.run_here("name=other", status=2), 1)
 
 
-@pytest.mark.parametrize("trials", [3])
-def test_after_a_changed_config(tmp_path, trials):
-    project = make(tmp_path)
+def test_after_a_changed_config(tmp_path):
+    project = make(tmp_path, sweep={"trials": 6})
     project.run_here()
-    follow(project, project.run_here("x=7,8", "name=other", status=2), 1)
+    follow(project, project.run_here("x=7,8", status=2), 1)
 
 
 def test_after_a_point_outside_the_space(tmp_path):

@@ -122,7 +122,7 @@ def test_no_tracker_gets_a_secret(tmp_path, monkeypatch, tracker):
     project = Project(tmp_path, task="planted.fit", space=space, **config)
     (tmp_path / "planted.py").write_text(TASK.replace('"PLANTED"', '"PLAN" + "TED"'))
     project.run_here("+api_key=PLANTED_shell", f"tracker={tracker}", "tracker.wait=500")
-    assert holders(project.dir / "trackers", "pg://me:***@b/x")
+    assert holders(project.dir / "trackers", "pg://me:__secret_")
     assert holders(project.dir) == ["secrets.json"]
 
 

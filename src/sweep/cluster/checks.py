@@ -157,6 +157,8 @@ def _answer(call: ray.ObjectRef, deadline: float, patience: float) -> NodeProbe 
             f"no worker answered within {patience:g} s.\n  Open the ports between the nodes, "
             "or if imports are slow there, raise cluster.rendezvous_timeout."
         )
+    except ray.exceptions.OutOfMemoryError:
+        return "its memory is full before any trial has started.\n  End what fills it there."
     except ray.exceptions.RayError as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
         cause = next((line for line in reversed(lines) if "Error" in line), lines[-1])

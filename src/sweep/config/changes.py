@@ -10,7 +10,7 @@ from sweep.config.job import Job
 from sweep.config.secrets.mask import Mask
 from sweep.config.settings.keys import SETTINGS, defaults
 from sweep.config.settings.read import show
-from sweep.errors import UsageError
+from sweep.errors import UsageError, resume_command
 from sweep.space import Choice
 
 _SHOWN = 20
@@ -47,12 +47,18 @@ def _changed(stored: Job, new: Job, free: Collection[str] = ()) -> list[str]:
     ]
 
 
-def check_continuation(stored: Job, new: Job, free: Collection[str] = ()) -> None:
+def check_continuation(
+    stored: Job, new: Job, free: Collection[str] = (), finished: bool = False
+) -> None:
     """Refuse, with a diff, a change under which old and new scores would mean different things."""
+    as_it_was = f"Continue it as it was:                {resume_command(new.dir)}"
+    if finished:
+        status = shlex.join(["python", "-m", "sweep", "status", new.dir])
+        as_it_was = f"See its results:                      {status}"
     if (repeats := stored.settings.sweep.repeats) > new.settings.sweep.repeats:
         raise UsageError(
             f"The points in {new.dir} have {repeats} repeats each, and a resume can only raise "
-            f"that. Go on with:  {shlex.join(['sweep', 'resume', new.dir])}"
+            f"that.\n{as_it_was}"
         )
     if not (changed := _changed(stored, new, free)):
         return
@@ -73,7 +79,7 @@ def check_continuation(stored: Job, new: Job, free: Collection[str] = ()) -> Non
                 f"{where} holds a different sweep (- stored, + asked for), "
                 "whose scores would not compare with the new ones:",
                 *lines,
-                f"Continue it as it was:                {shlex.join(['sweep', 'resume', where])}",
+                as_it_was,
                 *_ways_to_change(new, changed),
                 f"Start a new sweep:                    {folder}=NEW",
                 f"Start one that knows these results:   {folder}=NEW "
@@ -86,7 +92,7 @@ def check_continuation(stored: Job, new: Job, free: Collection[str] = ()) -> Non
 def _ways_to_change(job: Job, changed: list[str]) -> list[str]:
     lines = []
     if any(key.startswith("space.") for key in changed):
-        resume = shlex.join(["sweep", "resume", job.dir, "KEY=interval(LOW,HIGH)"])
+        resume = resume_command(job.dir, "KEY=interval(LOW,HIGH)")
         lines.append(f"Change its space:                     {resume}")
     ours = (*SETTINGS.keys() - {"sweep.command"}, "space")
     if theirs := [

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -15,7 +14,7 @@ from sweep.config.job import Job
 from sweep.config.secrets.mask import mask_of
 from sweep.config.secrets.names import is_secret
 from sweep.config.secrets.places import VARIABLE
-from sweep.errors import UsageError
+from sweep.errors import UsageError, resume_command
 from sweep.record.folder import Folder
 from sweep.record.state import SweepState
 from sweep.workdir.claims import claims_of
@@ -135,7 +134,7 @@ def _refusal(job: Job, faults: dict[str, str], keys: dict[str, str]) -> str:
     lines += [f"  and {len(faults) - _SHOWN} more"] * (len(faults) > _SHOWN)
     names = faults if len(faults) <= _SHOWN else keys.values()
     neutral = json.dumps([*job.settings.sweep.neutral_keys, *dict.fromkeys(names)])
-    resume = shlex.join(["sweep", "resume", job.dir, f"sweep.neutral_keys={neutral}"])
+    resume = resume_command(job.dir, f"sweep.neutral_keys={neutral}")
     folder = "sweep.dir" if job.native else "hydra.sweep.dir"
     return "\n".join(
         [

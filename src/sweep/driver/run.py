@@ -76,7 +76,8 @@ def check_resumable(stored: Job, job: Job, state: SweepState) -> None:
     if not (broken and stored.spec == job.spec):
         same_first = stored.settings.sweep.metric == job.settings.sweep.metric
         misspelt = same_first and set(never_given(state)) & set(state.objective.metrics)
-        check_continuation(stored, job, answerable(state, job) + ["sweep.metric"] * bool(misspelt))
+        free = answerable(state, job) + ["sweep.metric"] * bool(misspelt)
+        check_continuation(stored, job, free, state.state == "finished")
 
 
 def stored_job(location: str) -> Job:

@@ -1,6 +1,5 @@
 """Journals what each `auto` of the objective comes to, or stops the sweep to ask."""
 
-import shlex
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
@@ -8,7 +7,7 @@ from sweep.config.job import Job
 from sweep.config.settings import Direction
 from sweep.engine.equal_repeats import EqualRepeats
 from sweep.engine.recorder import Recorder
-from sweep.errors import Question
+from sweep.errors import Question, resume_command
 from sweep.record import events as ev
 from sweep.record.objective import auto_directions
 from sweep.record.state import Trial
@@ -139,7 +138,6 @@ class Settling:
         except rules.Ambiguous as doubt:
             setting = self._job.setting_name(doubt.setting)
             answers = {f"{setting}={value}": means for value, means in doubt.choices.items()}
-            resume = shlex.join(["python", "-m", "sweep", "resume", self._job.dir])
-            question = Question(doubt.why, answers, resume)
+            question = Question(doubt.why, answers, resume_command(self._job.dir))
             self._recorder.record(ev.Asked(doubt.setting, str(question), time=self._recorder.now()))
             raise question from None

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from sweep.errors import SweepError, UsageError
+from sweep.errors import SweepError, UsageError, resume_command
 from sweep.record.folder import DiskFull, Folder, Names
 from sweep.record.outage import Patience, T, Unavailable, briefly
 
@@ -127,7 +127,7 @@ class Bucket(Folder):
                 raise DiskFull(
                     f"The bucket is full. {failure}",
                     "What was recorded is whole. Free some space,"
-                    f" then:  python -m sweep resume {self.location}",
+                    f" then:  {resume_command(self.location)}",
                 ) from error
             failure += (
                 f"\nCheck that {_endpoint() or 'AWS'} can be reached, and the values of"

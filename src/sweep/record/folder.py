@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
 
-from sweep.errors import SweepError, UsageError
+from sweep.errors import SweepError, UsageError, resume_command
 
 Names = list[str]
 _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
@@ -155,7 +155,7 @@ class Folder:
                 raise DiskFull(
                     f"The disk is full. {failure}",
                     "What was recorded is whole. Free some space or move the folder, then:"
-                    f"  python -m sweep resume {self.location}",
+                    f"  {resume_command(self.location)}",
                 ) from error
             if error.errno in _BAD_PLACE:
                 raise UsageError(

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TypeVar
 
-from sweep.errors import SweepError
+from sweep.errors import SweepError, resume_command
 from sweep.record.folder import StorageStopped
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class _Stop:
     def error(self, location: str) -> Abandoned:
         error = Abandoned(
             f"Stopped by {self.signal} while {location} was not answering.",
-            f"What was recorded is whole. Continue with:  python -m sweep resume {location}",
+            f"What was recorded is whole. Continue with:  {resume_command(location)}",
         )
         error.exit_status = self.exit_status
         return error

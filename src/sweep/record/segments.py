@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from sweep.errors import SweepError
+from sweep.errors import SweepError, resume_command
 from sweep.record.folder import Folder, StorageStopped
 from sweep.record.outage import briefly
 
@@ -85,7 +85,7 @@ class SegmentWriter:
         if self._in_doubt:  # the failed write may have arrived, and other bytes would contradict it
             raise StorageStopped(
                 f"An earlier write to {self._folder} failed.",
-                f"Once the storage answers again:  python -m sweep resume {self._folder}",
+                f"Once the storage answers again:  {resume_command(str(self._folder))}",
             )
         end = self._last.end + len(data)
         generation, keep = 0, len(self._open)
