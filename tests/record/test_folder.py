@@ -130,3 +130,15 @@ def test_a_file_may_be_larger_than_an_object(bucket, tmp_path, monkeypatch, size
     assert [file.read_text() for file in bucket.fetch("saved", tmp_path).iterdir()] == [data]
     bucket.remove("saved/weights")
     assert bucket.files("saved") == []
+
+
+@pytest.mark.parametrize("path", ["report.html", "trials/0001/output.log"])
+def test_no_write_makes_a_moved_folder_again(tmp_path, path):
+    maker = Folder(tmp_path / "old")
+    maker.write_bytes("journal.jsonl", b"")
+    reader = Folder(tmp_path / "old")
+    (tmp_path / "old").rename(tmp_path / "new")
+    for folder in maker, reader:
+        with pytest.raises(SweepError, match="moved or removed"):
+            folder.write_bytes(path, b"")
+    assert not (tmp_path / "old").exists()

@@ -14,6 +14,8 @@ from pathlib import Path
 from sweep import integrations
 from sweep.config.secrets.mask import guard
 from sweep.config.task import call_task
+from sweep.integrations.command import standalone
+from sweep.processes.cuda import CUDA_DEVICES
 from sweep.processes.private import before_hard_exit
 from sweep.record.events import Worker
 from sweep.record.objective import planned_objective
@@ -23,7 +25,7 @@ from sweep.trial.link import Link, LinkAddress
 from sweep.trial.log import LogPipe
 from sweep.trial.metrics import plain_result
 from sweep.trial.output import redirect_output
-from sweep.trial.process_group import export_ranks, join_process_group
+from sweep.trial.process_group import connect_devices, export_ranks, join_process_group
 from sweep.trial.reporting import open_session, warn, with_findings
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, WatchedTrial, set_session
 from sweep.trial.workspace import Workspace
@@ -60,7 +62,7 @@ def enter_trial(session: Session, command: bool = False) -> None:
     """Make this process a trial's: for the task's own calls and for its libraries'."""
     set_session(session)
     environment.seed_generators(session.trial.seed)
-    integrations.install(session.scratch, command)
+    integrations.install(session.staging, command)
 
 
 class _Rank:
@@ -114,11 +116,16 @@ class _Rank:
             node_rank=location.node_rank,
             device=environment.claim_device(a, location, partial(warn, self.link)),
         )
+        if trial.device != "cpu" and not command:  # until CUDA starts, the task could name others
+            standalone.keep_gpus(os.environ[CUDA_DEVICES])
         if grouped and command:  # it forms the group itself, as under torchrun
             export_ranks(trial, go.rendezvous, listener)
         elif grouped:
             self.link.send(m.Joining(done=False))
             join_process_group(trial, go.rendezvous, listener, a.rendezvous_timeout)
+            # Here a hang of NCCL's has a time limit, but the task has not yet set its variables.
+            if not (self.workspace.copy.exists and self.workspace.copy.snapshot.tunes_cuda):
+                connect_devices(trial.device)
         self.link.send(m.Joining(done=True))
         trial.checkpoint = self.workspace.fetch_checkpoint(location.rank)
         session = open_session(a, trial, self.link, self.workspace)

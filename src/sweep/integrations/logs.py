@@ -168,7 +168,7 @@ class Logs:
         def take() -> Write | None:
             if self._session.trial.rank:
                 return None
-            staged = Staging(self._session.scratch)
+            staged = Staging(self._session.staging)
             (staged.folder / _POSITION).write_text(json.dumps(position))
             for index, model in enumerate(models):
                 if len(models) == 1 and hasattr(model, "save_pretrained"):

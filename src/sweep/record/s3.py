@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from sweep.errors import SweepError, UsageError
+from sweep.errors import SweepError, UsageError, resume_command
 from sweep.record.bucket import Bucket
 from sweep.record.folder import DiskFull
 from sweep.record.outage import Unavailable
@@ -57,7 +57,7 @@ class S3Bucket(Bucket):
             return DiskFull(
                 f"The bucket is full. {failure}",
                 "What was recorded is whole. Free some space,"
-                f" then:  python -m sweep resume {self.location}",
+                f" then:  {resume_command(self.location)}",
             )
         failure += (
             f"\nCheck that {place} can be reached, and the values of"

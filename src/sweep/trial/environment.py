@@ -167,14 +167,13 @@ def claim_device(
 
 
 def use_gpu(assignment: Assignment, index: int, warn: Callable[[str, str], None]) -> None:
-    """Make this GPU torch's current one, once torch is imported."""
+    """Make this GPU torch's current one, once the task starts CUDA."""
     visible, grouped = os.environ[CUDA_DEVICES].split(","), assignment.mode == "torch_trainer"
 
     def take_gpu(torch: ModuleType) -> None:
         _show_devices(visible)  # a script may have named a GPU of its own, which is another trial's
         if torch.cuda.is_available():
-            torch.cuda.set_device(index)
-            return
+            return when_cuda_starts(torch, lambda: torch.cuda.set_device(index))
         text = (
             f"On {socket.gethostname()}: trials are given GPUs, "
             f"but torch {torch.__version__} sees none.\n{blind_torch.FIX}"
@@ -187,12 +186,18 @@ def use_gpu(assignment: Assignment, index: int, warn: Callable[[str, str], None]
     cap_memory(assignment.gpus, index)
 
 
+def when_cuda_starts(torch: ModuleType, action: Callable[[], None]) -> None:
+    """Leave CUDA's start to the task, which may first set variables for it, or fork."""
+    torch.cuda._lazy_call(action)
+
+
 def cap_memory(gpus: float, index: int = 0) -> None:
     """Hold torch to the trial's share of its one GPU, if it has only a share."""
 
     def cap(torch: ModuleType) -> None:
         if torch.cuda.is_available():
-            torch.cuda.set_per_process_memory_fraction(float(gpus), index)
+            limit = torch.cuda.set_per_process_memory_fraction
+            when_cuda_starts(torch, lambda: limit(float(gpus), index))
 
     if 0 < gpus < 1:
         register_post_import_hook(cap, "torch")

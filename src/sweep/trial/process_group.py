@@ -2,12 +2,15 @@
 
 import os
 import socket
+from collections.abc import Iterator
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from sweep.trial.session import CurrentTrial
 
 _TIMEOUT = timedelta(minutes=30)  # of a collective, as in Lightning; torch gives NCCL only 10
+_PIECE = 2**23  # bytes of a file that one rank sends at a time
 _VARIABLES = {  # torchrun's, by a trial's field
     "rank": "RANK",
     "world_size": "WORLD_SIZE",
@@ -35,6 +38,37 @@ def gather_on_first(value: Any) -> list[Any]:
     values = None if dist.get_rank() else [None] * dist.get_world_size()
     dist.gather_object(value, values)
     return values or []
+
+
+def gather_files(source: Path, target: Path) -> None:
+    """Move to rank 0's `target` the files in other ranks' `source` that it lacks.
+
+    Call it on every rank, once all have written. Of ranks that have one name, the first sends it.
+    """
+    import torch.distributed as dist
+
+    rank, size = dist.get_rank(), dist.get_world_size()
+    folder = source if rank else target
+    own = {p.relative_to(folder): p.stat().st_size for p in folder.rglob("*") if p.is_file()}
+    shares, seen = [], set[Path]()
+    for files in gather(own, size):
+        shares.append({name: length for name, length in files.items() if name not in seen})
+        seen |= files.keys()
+    rounds = [sum(length // _PIECE + 1 for length in share.values()) for share in shares[1:]]
+    pieces = _pieces(source, shares[rank] if rank else {})
+    for _ in range(max(rounds, default=0)):
+        for name, start, data in filter(None, gather_on_first(next(pieces, None))):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            with open(target / name, "ab" if start else "wb") as file:
+                file.write(data)
+
+
+def _pieces(folder: Path, sizes: dict[Path, int]) -> Iterator[tuple[Path, int, bytes]]:
+    for name, size in sizes.items():
+        with open(folder / name, "rb") as file:
+            (folder / name).unlink()  # first, as rank 0 may only have missed it in NFS's cache
+            for start in range(0, size + 1, _PIECE):
+                yield name, start, file.read(_PIECE)
 
 
 def open_store(
@@ -83,7 +117,6 @@ def join_process_group(
 
     Rank 0 serves on the `listener` it has held since it chose the port, so none collides.
     """
-    import torch
     import torch.distributed as dist
 
     host, port = rendezvous
@@ -95,4 +128,10 @@ def join_process_group(
     dist.init_process_group(
         backend, store=store, rank=trial.rank, world_size=trial.world_size, timeout=_TIMEOUT
     )
-    dist.all_reduce(torch.zeros(1, device=trial.device))  # NCCL connects on first use
+
+
+def connect_devices(device: str) -> None:
+    """Use the group once. Only then does NCCL connect, and read its variables."""
+    import torch
+
+    torch.distributed.all_reduce(torch.zeros(1, device=device))

@@ -88,7 +88,8 @@ class Reporting:
             offer=self.offer,
             flush=self.flush,
             source=assignment.source,
-            scratch=workspace.own_files,
+            scratch=workspace.scratch,
+            staging=workspace.staging,
             guard=workspace.guard if workspace.is_guarded else None,
             goes_on=bool(workspace.earlier.times),
         )

@@ -49,7 +49,7 @@ class CurrentTrial:
     local_rank: int = 0
     local_world_size: int = 1
     node_rank: int = 0
-    device: str = "cpu"  # or "cuda:N", already made torch's current device
+    device: str = "cpu"  # or "cuda:N", which is torch's current device
 
 
 class WatchedTrial(CurrentTrial):
@@ -112,7 +112,8 @@ class Session:
     overheard: dict[str, float] = field(default_factory=dict)  # logged since the last report
     summaries: list[Mapping[str, Any]] = field(default_factory=list)  # that the task fills in
     advice: str = ""  # to give if the metric never comes
-    scratch: Path | None = None  # a local folder, for files that are never changed
+    scratch: Path | None = None  # a private folder on this node
+    staging: Path | None = None  # for checkpoints' files, which are never changed; may not exist yet
     guard: "Guard | None" = None  # of its working copy
     goes_on: bool = False  # earlier attempts have left it files of its own
     other_metrics: tuple[str, ...] = ()  # of the sweep's further objectives and its constraints

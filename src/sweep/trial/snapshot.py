@@ -125,7 +125,9 @@ class Staging:
     """A temporary folder for a checkpoint's files, of which some are snapshots until `write`."""
 
     def __init__(self, parent: Path | None) -> None:
-        self._temporary = tempfile.TemporaryDirectory(dir=parent)
+        if parent:
+            parent.mkdir(parents=True, exist_ok=True)
+        self._temporary = tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
         self._snapshots: dict[str, Snapshot] = {}
         self.folder = Path(self._temporary.name)
 

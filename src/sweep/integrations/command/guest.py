@@ -65,7 +65,7 @@ def join() -> None:
     set_session(session)
     if "--multiprocessing-fork" not in sys.orig_argv:  # or all its workers would draw the same
         environment.seed_generators(trial.seed)
-    integrations.install(session.scratch, command=True)
+    integrations.install(session.staging, command=True)
     parsers.install(invitation.arguments, None if trial.rank else trial.dir)
     groups.install(os.environ[INVITATION])
     outcome, pid, stock = [m.Outcome("returned")], os.getpid(), sys.excepthook

@@ -24,8 +24,8 @@ Method = Callable[..., Any]
 class Calls:
     """What one task has done with its Trainers. Each method takes Lightning's as `wrapped`."""
 
-    def __init__(self, scratch: Path | None) -> None:
-        self._store = Store(scratch)
+    def __init__(self, staging: Path | None) -> None:
+        self._store = Store(staging)
         self._trainers = 0
         self._depth = 0  # the calls that are running
         self._asked_for_several = False

@@ -20,9 +20,9 @@ _patched: set[str] = set()
 _calls = Calls(None)
 
 
-def start_task(scratch: Path | None) -> None:
+def start_task(staging: Path | None) -> None:
     global _calls
-    _calls = Calls(scratch)
+    _calls = Calls(staging)
 
 
 def apply(pl: ModuleType) -> None:

@@ -71,6 +71,7 @@ class Reporter:
             self._state = FitState(self._session, self._files, trainer)
             if self._resumed:
                 self.restoring = True
+                self.saver.share_resumed(trainer)
                 self._begin_history(trainer)
             self._session.directions.update(metrics.directions(trainer, {}))
             self._session.meter.watch(

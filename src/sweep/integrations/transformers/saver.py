@@ -8,22 +8,28 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import Trainer
 
 from sweep import patching
 from sweep.integrations.lightning import state_file
 from sweep.integrations.lightning.changes import Anchors, Baseline, loss
 from sweep.integrations.store import FitFiles, Progress
+from sweep.processes.memory import available
 from sweep.record.folder import link_or_copy
 from sweep.trial.failure import StartOver
-from sweep.trial.process_group import gather, gather_on_first
-from sweep.trial.session import CurrentTrial, Session, Write
+from sweep.trial.process_group import gather, gather_files
+from sweep.trial.session import Session, Write
 from sweep.trial.snapshot import Staging
 
 _PARTS = ["model", "model_wrapped", "optimizer", "lr_scheduler", "args", "state", "control"]
 _PARTS += ["accelerator", "train_dataset", "eval_dataset"]
 _STATE = "trainer_state.json"
 _RANDOM_DATA = "its batches draw random numbers, and its checkpoint lies inside an epoch"
+_TOO_LARGE = (
+    "The whole model does not fit in the memory of rank 0's node, so checkpoints hold only its "
+    "shards. To join them:  accelerate merge-weights CHECKPOINT/pytorch_model_fsdp_0 FOLDER"
+)
 
 
 class Saver:
@@ -80,7 +86,7 @@ class Saver:
         changes.lost += lost
         ranks = state_file.collect(changes, trial)
         if trial.world_size > 1:
-            _collect_files(folder, trial)
+            gather_files(folder, folder)  # such as the ranks' random states
         progress.obstacle = loss(ranks)
         inexact = self.random_data and progress.mid_epoch and not progress.finished
         self._session.unfaithful = _RANDOM_DATA if inexact else progress.obstacle
@@ -105,13 +111,39 @@ class Saver:
     def _save_model_and_optimizer(self, staged: Staging, sharded: bool) -> None:
         trainer, trial = self._trainer, self._session.trial
         folder = gather(str(staged.folder), trial.world_size)[0] if sharded else str(staged.folder)
+        os.makedirs(folder, exist_ok=True)  # a node may not share rank 0's folder
         trainer.save_model(folder, _internal_call=True)
+        if trainer.is_fsdp_enabled:
+            self._save_whole_model(folder)
         save = patching.require(trainer, "_save_optimizer_and_scheduler")
         if sharded or getattr(save, "__func__", None) is not Trainer._save_optimizer_and_scheduler:
             save(folder)
+            if sharded and trial.world_size > trial.local_world_size:
+                torch.distributed.barrier()
+                gather_files(Path(folder), Path(folder))
         elif not trial.rank:
             staged.add("optimizer.pt", trainer.optimizer.state_dict())
             staged.add("scheduler.pt", trainer.lr_scheduler.state_dict())
+
+    def _save_whole_model(self, folder: str) -> None:
+        """Add what `from_pretrained` reads, which the Trainer leaves out of a sharded state dict."""
+        from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
+
+        trainer, ranks = self._trainer, self._session.trial.world_size
+        if "FULL_STATE_DICT" in str(trainer.accelerator.state.fsdp_plugin.state_dict_type):
+            return
+        adapter = hasattr(trainer.model, "peft_config")
+        # FSDP 1 counts a rank's own shard, and FSDP 2 the whole.
+        local = (getattr(p, "to_local", p.detach)() for p in trainer.model.parameters())
+        size = sum(gather(sum(shard.nbytes for shard in local), ranks))
+        if 2 * size > gather(available(), ranks)[0]:
+            return self._session.warn("sharded_model", _TOO_LARGE)
+        options = StateDictOptions(
+            full_state_dict=True, cpu_offload=True, ignore_frozen_params=adapter
+        )
+        weights = get_model_state_dict(trainer.model_wrapped, options=options)
+        if not self._session.trial.rank:
+            patching.require(trainer, "_save")(folder, state_dict=weights)
 
     def _save_state(self, folder: Path) -> None:
         self._trainer.state.save_to_json(str(folder / _STATE))
@@ -143,16 +175,6 @@ class Saver:
                 theirs, folder, ignore=written_anew, copy_function=link_or_copy, dirs_exist_ok=True
             )
         return whole
-
-
-def _collect_files(folder: Path, trial: CurrentTrial) -> None:
-    """Add to rank 0's folder the files that only other ranks have, such as their random states."""
-    names = {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
-    names -= gather(names, trial.world_size)[0]
-    for files in gather_on_first({name: (folder / name).read_bytes() for name in names}):
-        for name, data in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(data)
 
 
 def _has_state(callback: Any) -> bool:

@@ -39,7 +39,7 @@ class _Calls:
     """What one task has done with its Trainers."""
 
     def __init__(self, session: Session) -> None:
-        self.store, self.final = Store(session.scratch, SOURCE), set[str]()
+        self.store, self.final = Store(session.staging, SOURCE), set[str]()
         # Of the last call of `train`:
         self._trainer: Callable[[], Any] = lambda: None
         self._model: Callable[[], Any] = lambda: None
