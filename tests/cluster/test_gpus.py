@@ -4,9 +4,11 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+import torch
 from ray._private import accelerators
 
-from sweep.cluster import checks, embedded
+from support.fake_nvml import GIB, Gpu, Machine
+from sweep.cluster import checks, embedded, node_probe
 from sweep.cluster.node_probe import probe_local
 from sweep.config.compose.build import job_from_dict
 from sweep.errors import UsageError
@@ -55,3 +57,17 @@ def test_apples_gpu_is_not_offered(monkeypatch):
     )
     monkeypatch.setattr(accelerators, "get_accelerator_manager_for_resource", lambda _: apple)
     assert embedded.local_size(job_from_dict({}).settings.cluster, {}).gpus == []
+
+
+def test_each_mig_slice_is_offered_though_a_process_sees_only_one(tmp_path, monkeypatch):
+    Machine(tmp_path, Gpu(slices=[10 * GIB] * 2), Gpu()).install(monkeypatch)
+    monkeypatch.setattr(embedded.private, "installed_gpus", lambda: (2, "CUDA_VISIBLE_DEVICES"))
+    offered = embedded.local_size(job_from_dict({}).settings.cluster, {}).gpus
+    assert offered == ["MIG-0-0", "MIG-0-1", "GPU-1"]
+    raylet = SimpleNamespace(environ=lambda: {"CUDA_VISIBLE_DEVICES": ",".join(offered)})
+    monkeypatch.setattr(node_probe.psutil, "Process", lambda _: raylet)
+    monkeypatch.setattr(node_probe.os, "environ", {})
+    for seen, usable in ((1, 3), (0, 0)):
+        monkeypatch.setattr(torch.cuda, "device_count", lambda count=seen: count)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda count=seen: bool(count))
+        assert node_probe._torch_gpus("CUDA_VISIBLE_DEVICES") == usable

@@ -1,5 +1,7 @@
 """`stop` and `add`."""
 
+import os
+
 import psutil
 import pytest
 
@@ -13,7 +15,8 @@ FOR_EVER = "sleep_for_ever"
 def steer(project, ray, env=None):
     with project.started(*project.arguments(), ray=ray, env=env) as driver:
         stuck = psutil.Process(project.wait_for(driver, "step", 2)["pid"])
-        assert project.dir.exists() == (project.dir / "requests").is_dir()  # NFS caches absence
+        # NFS would cache its absence.
+        assert os.path.exists(project.dir) == os.path.isdir(f"{project.dir}/requests")
         assert "Queued: x=0.125" in project.here("add", project.dir, "x=0.125")
         assert "Trial 0 has ended" in project.here("stop", project.dir, 0)
         wait_for(lambda: is_gone(stuck))

@@ -182,11 +182,15 @@ def test_a_model_that_fsdp_saves_in_shards_loads_with_from_pretrained(tmp_path, 
         trainer = hf.Trainer(build(), arguments)
         # Accelerate shards only on a GPU, so this does what it would.
         fully_shard(trainer.model, mesh=init_device_mesh("cpu", (2,)))
-        trainer.accelerator.state.fsdp_plugin = SimpleNamespace(state_dict_type="SHARDED_STATE_DICT")
+        trainer.accelerator.state.fsdp_plugin = SimpleNamespace(
+            state_dict_type="SHARDED_STATE_DICT"
+        )
         trainer.is_fsdp_enabled, trainer._save_optimizer_and_scheduler = True, lambda folder: None
         session = active_session()
         own = saver.Saver(session, trainer, Store(tmp_path).next_fit(session.trial))
-        session.report({}, Offer(lambda: own.take(Progress(0, False, True)), 0), source="transformers")
+        session.report(
+            {}, Offer(lambda: own.take(Progress(0, False, True)), 0), source="transformers"
+        )
 
     monkeypatch.setattr(saver, "available", lambda: free)
     first = two_ranks(task, tmp_path, **SESSION)[0]

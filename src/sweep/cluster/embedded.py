@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 import ray
 
-from sweep.cluster import allocation, private
+from sweep.cluster import allocation, nvml, private
 from sweep.config.settings import ClusterSettings
 from sweep.errors import UsageError
 from sweep.processes.tree import ProcessTree
@@ -57,6 +57,8 @@ def local_size(settings: ClusterSettings, env: Mapping[str, str] = os.environ) -
     installed, variable = private.installed_gpus()
     listed = allocation.listed_gpus(variable, env)
     real = [str(index) for index in range(installed)] if listed is None else listed
+    if installed and listed is None and any(each.is_slice for each in nvml.devices()):
+        real = [each.uuid for each in nvml.devices()]  # under MIG, an index reaches no slice
     real = real if installed else []
     wanted = settings.gpus
     if wanted == "auto":

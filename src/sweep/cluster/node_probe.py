@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from sweep.cluster import code, private
+from sweep.cluster.allocation import gpu_ids
 from sweep.config.job import Job
 from sweep.config.task import import_task
 from sweep.errors import SweepError
@@ -109,4 +110,7 @@ def _torch_gpus(variable: str) -> int:
         import torch
     except ImportError:
         return 0
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    ids = gpu_ids(os.environ.get(variable, ""))
+    # CUDA may show a process only the first of its MIG slices. A trial is given one.
+    return len(ids) if count and any(name.startswith("MIG-") for name in ids) else count

@@ -207,4 +207,4 @@ def _parent(location: str) -> str:
     Ranks may disagree about a default sweep.dir, which holds the time, but not about this.
     """
     parent = location.rstrip("/").rpartition("/")[0]
-    return location if parent in ("", "s3:/") else parent
+    return location if parent in ("", "s3:/", "gs:/") else parent

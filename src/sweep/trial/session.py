@@ -113,7 +113,9 @@ class Session:
     summaries: list[Mapping[str, Any]] = field(default_factory=list)  # that the task fills in
     advice: str = ""  # to give if the metric never comes
     scratch: Path | None = None  # a private folder on this node
-    staging: Path | None = None  # for checkpoints' files, which are never changed; may not exist yet
+    staging: Path | None = (
+        None  # for checkpoints' files, which are never changed; may not exist yet
+    )
     guard: "Guard | None" = None  # of its working copy
     goes_on: bool = False  # earlier attempts have left it files of its own
     other_metrics: tuple[str, ...] = ()  # of the sweep's further objectives and its constraints

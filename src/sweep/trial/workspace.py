@@ -44,7 +44,9 @@ class Workspace:
         self._root = Path(self._folder.location) if self._folder.is_local else self.scratch
         self.dir = self._root / self._trial
         # Named as a half-written checkpoint, which the driver removes if this node cannot.
-        self._beside_kept = self.dir / "checkpoints" / f".step-0.{assignment.attempt}.{key[:8]}.partial"
+        self._beside_kept = (
+            self.dir / "checkpoints" / f".step-0.{assignment.attempt}.{key[:8]}.partial"
+        )
         self.copy, self.earlier = WorkingCopy(self.dir), EarlierFiles(self.scratch)
         self._aside: tuple[Path, Path] | None = None
 

@@ -170,7 +170,7 @@ class SweepSettings:
     dir: str = setting(
         None,
         _text_or_empty,
-        "A folder, or an `s3://` or `gs://` URL. `null`: a new one, like `sweeps/0314-092653-5f8a`.",
+        "A folder, or an `s3://` or `gs://` URL. `null`: a new one, as `sweeps/0314-092653-5f8a`.",
     )
     metric: str | None = setting(
         "val/loss",

@@ -126,7 +126,7 @@ class Saver:
             staged.add("scheduler.pt", trainer.lr_scheduler.state_dict())
 
     def _save_whole_model(self, folder: str) -> None:
-        """Add what `from_pretrained` reads, which the Trainer leaves out of a sharded state dict."""
+        """Add what `from_pretrained` reads, which the Trainer omits for a sharded state dict."""
         from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 
         trainer, ranks = self._trainer, self._session.trial.world_size
