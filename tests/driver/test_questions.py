@@ -89,6 +89,7 @@ def test_a_resume_confirms_the_winner(tmp_path, without_ray):
     assert status["best"]["score"] == pytest.approx(sum(runs) / 3)
     assert "only the leaders get more runs" in output
     assert "±" in output and "over 3 repeats" in output
+    assert "dropped" not in project.here("resume", project.dir, "pruner=asha")
     assert "can only raise" in project.here("resume", project.dir, "sweep.repeats=2", status=2)
 
 

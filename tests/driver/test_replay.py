@@ -25,6 +25,7 @@ def test_replay_repeats_a_trial_here_and_the_leaders_with_new_seeds(tmp_path, wi
     assert "0 to 1" in project.here("replay", project.dir, 7, status=2)
 
     output = project.here("replay", project.dir, "--seeds", 2, "--top", 2)
+    assert f"in which 0 is trial {project.status()['best']['number']}, 1 is trial " in output
     again = load_state(Folder(project.dir / "replays/seeds-1")).trials
     again.sort(key=lambda trial: trial.point)
     new = [100_003, 100_004]

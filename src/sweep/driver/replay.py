@@ -214,7 +214,9 @@ def _with_seeds(
     if status := run_job(again, [trial.params for trial in leaders], code=code):
         return status
     study, folds = load_state(open_folder(place)).study, again.settings.sweep.repeats
-    print(f"\n{printable(state.objective.metric)} over {seeds} new seeds:")
+    renamed = ", ".join(f"{index} is trial {each.number}" for index, each in enumerate(leaders))
+    print(f"\nThese runs had numbers of their own, in which {renamed} of the sweep.")
+    print(f"{printable(state.objective.metric)} over {seeds} new seeds:")
     print(f"  {'trial':>5}  {'in sweep':>10}  {'mean':>10}  {'std':>10}  runs")
     for index, leader in enumerate(leaders):
         values = study.point(index).by_repeat

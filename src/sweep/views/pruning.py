@@ -15,10 +15,12 @@ def pruning_notes(state: SweepState) -> list[str]:
     ]
     if settings.name == "none" or not state.trials:
         return []
-    if cut or state.study.dropped:
-        dropped = [count(len(state.study.dropped), "point")] if state.study.dropped else []
+    # Where a resume gave only the leaders more runs, it was not pruning that left the others out.
+    raced = not state.study.confirmed
+    dropped = [count(len(state.study.dropped), "point")] if raced and state.study.dropped else []
+    if cut or dropped:
         what = " and dropped ".join([f"cut {count(len(cut), 'trial')} short", *dropped])
-        saved = _share_saved(state, cut) if state.completed else None
+        saved = _share_saved(state, cut, raced) if state.completed else None
         return [f"Pruning {what}{'' if saved is None else f', saving {saved:.0%} of the steps'}."]
     if settings.grace != "auto" or not state.longest > 1:
         return []
@@ -32,7 +34,7 @@ def pruning_notes(state: SweepState) -> list[str]:
     return [f"Pruning held back: {why}."]
 
 
-def _share_saved(state: SweepState, cut: list[Trial]) -> float | None:
+def _share_saved(state: SweepState, cut: list[Trial], raced: bool) -> float | None:
     """Estimate the share of all planned steps that were not trained."""
     usual = median(_steps(state.trials[number]) for number in state.completed)
 
@@ -41,7 +43,7 @@ def _share_saved(state: SweepState, cut: list[Trial]) -> float | None:
         return _steps(trial) / progress if progress else max(usual, _steps(trial))
 
     members, repeats = state.study.members, state.objective.repeats
-    unrun = (n for n in members if not state.study.missing_repeats(n))
+    unrun = (n for n in members if raced and not state.study.missing_repeats(n))
     saved = sum(planned(trial) - _steps(trial) for trial in cut)
     saved += usual * sum(max(repeats - len(members[number]), 0) for number in unrun)
     return saved / (saved + sum(map(_steps, state.trials))) if saved else None
