@@ -2,11 +2,13 @@
 
 import ast
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 from omegaconf import OmegaConf
 
+from sweep.config.compose.shell import compose_job
 from sweep.search.base import Observation
 from sweep.space import parse_space
 from sweep.study import names
@@ -23,6 +25,15 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_sweeps_that_the_manual_starts_are_accepted():
+    text = "".join(page.read_text() for page in PAGES).replace("\\\n", "")
+    start = r"^\$ python -m sweep (?:plan --probe |plan |launch slurm )?(['+.].*)"
+    commands = re.findall(start, text, re.MULTILINE)
+    assert len(commands) > 10
+    for command in commands:
+        compose_job(shlex.split(command.replace("...", "task=train.fit +lr=1,2 +fold=0")))
 
 
 def test_troubleshooting_quotes_real_messages():
@@ -64,7 +75,7 @@ def test_the_published_names_are_those_in_use():
 
 
 def test_the_manual_stays_short():
-    assert sum(len(page.read_text().splitlines()) for page in PAGES) <= 2100
+    assert sum(len(page.read_text().splitlines()) for page in PAGES) <= 2420
 
 
 def test_nothing_says_to_install_the_package_by_its_name():

@@ -13,6 +13,7 @@ import pytest
 import sweep
 from support.own_model import MY_MODEL
 from support.project import Project, python_path
+from sweep.cli.main import main
 from sweep.config.compose.shell import compose_job
 
 ROOT = Path(__file__).parents[2]
@@ -40,7 +41,8 @@ sweep.report({"val/loss": parser.parse_args().lr})
 def commands_in(page):
     """List the lines of a page's shell blocks, then the commands in its prose and tables."""
     fence = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-    shell = "".join(text for kind, text in fence.findall(page) if kind not in ("yaml", "python"))
+    others = ("yaml", "python", "text")
+    shell = "".join(text for kind, text in fence.findall(page) if kind not in others)
     lines = shell.replace("\\\n", "").splitlines()
     spans = re.findall(r"`([^`]+)`", fence.sub("", page))
     lines += [span for span in spans if re.match(r"[\w./-]+\s", span)]
@@ -121,6 +123,16 @@ def test_it_installs_with_its_experiments(commands, source, tmp_path):
     where = python("-c", "import sweep.experiments.fit as m; print(m.__file__)")
     assert where.startswith(str(site))
     assert "quickstart.Classifier" in python("-m", "sweep", "+experiment=quickstart", "--cfg=job")
+
+
+@pytest.mark.slow
+@runs(r"^python -m sweep \+experiment=quickstart$")
+def test_the_quickstart_runs_in_an_empty_folder(commands, tmp_path, without_ray, monkeypatch):
+    (command,) = commands
+    monkeypatch.chdir(tmp_path)
+    assert main([*command[3:], "sweep.trials=1", "searcher=random"]) == 0
+    (folder,) = tmp_path.glob("sweeps/*")
+    assert len(sweep.load(folder).best.reports) == 9
 
 
 @pytest.mark.ray
