@@ -24,8 +24,10 @@ def machines(partition: str | None) -> list[Machine]:
     except (OSError, subprocess.SubprocessError):
         return []
     return [
-        Machine(*map(int, sizes), {kind: int(n) for kind, n in _GPUS.findall(resources.strip())})
-        for name, *sizes, resources in _ROW.findall(rows)
+        Machine(
+            int(nodes), int(cpus), int(size), {k: int(n) for k, n in _GPUS.findall(gres.strip())}
+        )
+        for name, nodes, cpus, size, gres in _ROW.findall(rows)
         if (name.rstrip("*") in partition.split(",") if partition else name.endswith("*"))
     ]
 
