@@ -31,6 +31,12 @@ def results(project):
     return [(t.number, t.params["x"], t.score) for t in state_of(project).trials]
 
 
+def test_a_small_space_is_the_total_that_is_shown(tmp_path):
+    project = Project(tmp_path, steps=1, space={"x": [1, 2]})
+    assert "2/2 trials" in project.run_here()
+    assert "3/3 trials" in resume(project, "x=2,3")
+
+
 def test_a_range_moves_and_old_trials_stay(project):
     before = results(project)
     resume(project, "'x=interval(-2,-1)' sweep.trials=5 searcher=gp searcher.warmup=2")

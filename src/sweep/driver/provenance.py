@@ -11,8 +11,10 @@ from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 
 from sweep.config.job import Job
+from sweep.config.settings.schema import ALL
 from sweep.record.events import DriverStarted
 from sweep.record.objective import objective_fields
+from sweep.record.state import SweepState
 
 _PACKAGES = (
     *("hydra-ray-sweep", "ray", "torch", "pytorch-lightning", "lightning", "hydra-core"),
@@ -43,6 +45,14 @@ def driver_started(job: Job) -> DriverStarted:
         own_files=options.workdir == "own",
         time=time.time(),
     )
+
+
+def most_points(job: Job, state: SweepState) -> int | None:
+    """Count the points of a finite space, and those tried before that lie outside it."""
+    if (size := job.space.size) is None or size >= ALL:
+        return None
+    tried = (state.trials[number].params for number in state.study.members)
+    return size + sum(not job.space.contains(params) for params in tried)
 
 
 def _versions() -> dict[str, str]:

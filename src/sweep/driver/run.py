@@ -24,7 +24,7 @@ from sweep.driver.describe_search import describe_search
 from sweep.driver.head_watch import exiting_without_head
 from sweep.driver.library_guess import guess_libraries
 from sweep.driver.opening import answerable, opening_events, opening_notices
-from sweep.driver.provenance import driver_started
+from sweep.driver.provenance import driver_started, most_points
 from sweep.driver.signals import Interrupted, Signals, StopRequested
 from sweep.driver.steering import Steering
 from sweep.driver.task_host import TaskHost
@@ -201,7 +201,7 @@ def _run(
         job = store_task(job, folder)
         started.job["pickled"] = job.pickled
         started.snapshot, started.code = code.store(folder), code.snapshot.fingerprints
-        started.inputs = fingerprints
+        started.inputs, started.points = fingerprints, most_points(job, journal.state)
         journal.append(started, *opening)
         print(
             f"{'Continuing' if len(journal.state.drivers) > 1 else 'Folder:'} {folder}", flush=True

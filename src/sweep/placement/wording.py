@@ -19,7 +19,8 @@ def amount(number: float) -> str:
 
 
 def size(memory: float) -> str:
-    unit, name = (2**30, "GiB") if memory >= 2**30 else (2**20, "MiB")
+    units = (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")
+    unit, name = next((each for each in units if memory >= each[0]), units[-1])
     return f"{amount(round(memory / unit, 1))} {name}"
 
 

@@ -92,6 +92,7 @@ class DriverStarted(_Event, tag="driver_started"):
     summary: Summary = "best"  # which value of a fit counts, unless the task's code says
     target: float | None = None
     patience: int | None = None
+    points: int | None = None  # the most that there can be, where the space is finite
 
 
 class Settled(_Event, tag="settled"):

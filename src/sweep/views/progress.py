@@ -50,9 +50,11 @@ class Progress:
     def planned(self) -> int | None:
         """The budget of points, or more if the user has added some. None: there is no count."""
         state = self.state
-        if state.driver.trials == ALL:
+        budget, tried = state.driver.trials, len(state.study.members)
+        if budget == ALL:
             return None
-        return max(state.driver.trials, len(state.study.members) if state.added else 0)
+        most = min(budget, max(state.driver.points or budget, tried))
+        return max(most, tried if state.added else 0)
 
     @property
     def running(self) -> list[Trial]:
