@@ -109,7 +109,7 @@ def _job(number: int, grace: int | str, folder: Path) -> tuple[Job, SimpleNamesp
     options["trials"] = min(options["trials"], 16 // options["repeats"])
     front = pick([False, False, False, True])
     both = {"metric": ["val/loss", "size"], "direction": [options["direction"], "min"]}
-    pausing = [("asha", True), ("asha", True), ("adaptive", True), ("adaptive", "auto")]
+    pausing = [("asha", True), ("asha", True), ("adaptive", True), ("adaptive", "when_cheap")]
     name, pause = pick([*[("none", False), ("asha", False)] * 3, *pausing])
     config = {
         "task": "simulated.fit",

@@ -1,6 +1,7 @@
 """`pruner=adaptive`, through the real engine and planner."""
 
 import math
+import random
 from statistics import fmean
 
 import pytest
@@ -167,3 +168,80 @@ def test_a_resumed_and_a_warm_started_sweep_know_the_earlier_trials(drive, tmp_p
     warm = adaptive(drive, name="warm", trials=4, seed=1, warm_start=str(tmp_path / "sweep"))
     warm.sweep(bowl)
     assert warm.state.best.status == "completed" and warm.state.best.score < 0.1
+
+
+def by_default(drive, space=SPACE, **options):
+    """Start a sweep whose budget is a time, with every other default."""
+    options = {"metric": "val/loss", "trials": None, "baseline": False} | options
+    return drive(searcher="gp", textbook=False, pruner="auto", space=space, sweep=options)
+
+
+def lengths(driver):
+    return [len(trial.reports) for trial in driver.state.trials]
+
+
+def scattered(params):
+    """A number from 0 to 1 that no model can tell from the point."""
+    return random.Random(str(params)).random()
+
+
+def test_under_a_time_it_cuts_early_and_pauses_none(drive):
+    driver = by_default(drive, max_time=450)
+    driver.sweep(bowl)
+    trials = driver.state.trials
+    assert lengths(driver).count(1) > len(trials) / 2 > 450 / 27
+    assert not any(attempt.paused for trial in trials for attempt in trial.attempts)
+    assert driver.state.best.status == "completed" and driver.state.best.score < 0.03
+
+
+def test_a_time_that_outlasts_the_trials_leaves_the_rungs_to_be_earned(drive):
+    options = {"metric": "val/loss", "trials": 10, "max_time": 10_000}
+    driver = drive(searcher="gp", textbook=False, pruner="adaptive", space=SPACE, sweep=options)
+    driver.sweep(bowl)
+    assert lengths(driver)[:3] == [27] * 3 and 3 <= min(lengths(driver)) < 27
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_it_finds_out_that_slow_starters_win(drive, seed):
+    def curve(params):
+        floor = scattered(params)
+        return [floor + 3 * (1 - floor) * (1 - step / 9) for step in range(1, 10)]
+
+    driver = by_default(drive, max_time=200, seed=seed)
+    driver.sweep(curve)
+    assert lengths(driver)[-10:].count(9) >= 6 and driver.state.best.score < 0.2
+
+
+def test_it_stops_cutting_where_the_first_reports_are_noise(drive):
+    def curve(params):
+        noise = 1 + 0.01 * scattered([params])
+        return [noise] * 6 + [scattered(params)] * 3
+
+    driver = by_default(drive, max_time=200)
+    driver.sweep(curve)
+    assert sum(lengths(driver)[-10:]) > 60
+
+
+def test_it_spends_its_points_where_a_constraint_holds(drive):
+    driver = by_default(drive, max_time=150, constraints=["size <= 1.5"])
+    driver.sweep(lambda p: [{"val/loss": loss, "size": 2 - p["x"]} for loss in bowl(p, 9)])
+    best = driver.state.best
+    assert 0.5 <= best.params["x"] < 0.6 and abs(best.params["y"] - 0.7) < 0.12
+
+
+def test_it_fills_a_front(drive):
+    objectives = {"metric": ["val/loss", "size"], "direction": ["min", "min"]}
+    driver = by_default(drive, max_time=250, **objectives)
+    driver.sweep(lambda p: [{"val/loss": loss, "size": 2 - p["x"]} for loss in bowl(p, 9)])
+    front = [trial.params for trial in driver.state.study.front()]
+    close = [point["x"] for point in front if abs(point["y"] - 0.7) < 0.15]
+    assert len(close) >= 6 and min(close) < 0.5 and max(close) > 0.85
+
+
+def test_it_cuts_first_runs_and_gives_its_winner_every_repeat(drive):
+    driver = by_default(drive, max_time=400, repeats=3, repeat_key="fold")
+    driver.sweep(lambda p: [loss + p["fold"] + 0.01 * scattered(p) for loss in bowl(p, 9)])
+    best = driver.state.best
+    assert [run.status for run in best.runs] == ["completed"] * 3 and best.score < 1.06
+    assert len(driver.state.study.members) > 1.3 * 400 / 27
+    assert all(trial.finished for trial in driver.state.trials)

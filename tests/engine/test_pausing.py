@@ -107,10 +107,11 @@ def test_paused_trials_leave_a_failed_one_its_checkpoint(drive):
     assert driver.journal.folder.exists(failed.resume_point.checkpoint)
 
 
-ADAPTIVE = {"pruner": "adaptive", "sweep": {"trials": 12}}
+WHEN_CHEAP = {"name": "adaptive", "pause": "when_cheap"}
+ADAPTIVE = {"pruner": WHEN_CHEAP, "sweep": {"trials": 12}}
 
 
-def test_auto_pauses_where_a_restart_is_cheap(drive):
+def test_when_cheap_pauses_where_a_restart_is_cheap(drive):
     driver = drive(**ADAPTIVE)
     driver.sweep(falling, start=0.2)
     assert any(attempt.paused for trial in driver.state.trials for attempt in trial.attempts)
@@ -126,8 +127,8 @@ def test_auto_pauses_where_a_restart_is_cheap(drive):
         ({}, {"keep_unfinished": 0}, "sweep.keep_unfinished=0"),
     ],
 )
-def test_auto_stops_or_goes_on_otherwise_and_says_why(drive, circumstances, options, reason):
-    driver = drive(pruner="adaptive", sweep={"trials": 12} | options)
+def test_when_cheap_stops_or_goes_on_otherwise_and_says_why(drive, circumstances, options, reason):
+    driver = drive(pruner=WHEN_CHEAP, sweep={"trials": 12} | options)
     driver.sweep(falling, **circumstances)
     assert turns(driver.state) == [(number, 0) for number in range(12)]
     assert {trial.status for trial in driver.state.trials} == {"completed", "pruned"}
@@ -136,7 +137,7 @@ def test_auto_stops_or_goes_on_otherwise_and_says_why(drive, circumstances, opti
 
 
 def test_a_trial_that_cannot_resume_starts_again_at_no_cost_and_none_is_paused_after_it(drive):
-    driver = drive(pruner="adaptive", sweep={"trials": 12, "retries": 1})
+    driver = drive(pruner=WHEN_CHEAP, sweep={"trials": 12, "retries": 1})
     driver.report(driver.begin().number, 1, 0.0)
     driver.end(0, "lost")
     assert driver.begin().step == 1

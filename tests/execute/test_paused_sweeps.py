@@ -40,7 +40,8 @@ def test_lightning_is_paused_and_goes_on_with_its_optimizer(tmp_path, mode):
 @pytest.mark.slow
 @pytest.mark.usefixtures("without_ray")
 def test_a_task_that_never_reads_its_checkpoint_is_not_paused(tmp_path):
-    project = Project(tmp_path, task="forgetful.fit", pruner="adaptive", searcher="gp")
+    pruner = {"name": "adaptive", "pause": "when_cheap"}
+    project = Project(tmp_path, task="forgetful.fit", pruner=pruner, searcher="gp")
     (tmp_path / "forgetful.py").write_text(FORGETFUL)
     output = project.run_here("sweep.trials=12")
     assert "the task does not read sweep.current_trial().checkpoint" in output

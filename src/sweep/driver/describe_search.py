@@ -8,6 +8,7 @@ from sweep.config.settings.schema import ALL
 from sweep.policy.baseline import baseline_point
 from sweep.policy.build import is_planned
 from sweep.policy.earned_rungs import FEWEST_FINISHED, EarnedRungs
+from sweep.policy.presumed_rungs import FIRST_PRESUMED, PresumedRungs
 from sweep.policy.rungs import rungs
 from sweep.record.objective import planned_objective
 from sweep.study.names import listed_direction, pattern_name
@@ -131,8 +132,15 @@ def _describe_pruning(job: Job) -> str:
         return f"Nothing is pruned (pruner=none).{cap}"
     rule = f"ASHA keeps the best 1/{pruner.factor:g}"
     rule = "A model chooses who goes on" if is_planned(job) else rule
+    if pruner.grace == "auto" and is_planned(job) and job.settings.sweep.max_time:
+        lines = [
+            f"{rule}, from as early as {FIRST_PRESUMED:.0%} of a trial's training.{cap}",
+            "  A few trials that it would cut run to their end, to check that early scores hold.",
+        ]
+        return "\n".join(lines + _pruning_rules(job))
     if pruner.grace == "auto":
-        shares = ", ".join(f"{share:.0%}" for share in EarnedRungs(pruner).shares[:_RUNGS_SHOWN])
+        ladder = PresumedRungs(pruner).earned if is_planned(job) else EarnedRungs(pruner).shares
+        shares = ", ".join(f"{share:.0%}" for share in ladder[:_RUNGS_SHOWN])
         lines = [
             f"{rule} at its rungs: {shares} of a trial's training.{cap}",
             f"  A rung prunes only once {FEWEST_FINISHED} trials have finished, and only while it "

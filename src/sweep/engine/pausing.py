@@ -10,7 +10,7 @@ from sweep.policy.keeping import held_by_paused, room_for_paused
 from sweep.record import events as ev
 from sweep.trial.messages import Step
 
-MOST_OF_A_RUNG = 0.5  # that a restart may cost under `auto`
+MOST_OF_A_RUNG = 0.5  # that a restart may cost under `when_cheap`
 _REMEMBERED = 20
 
 

@@ -1,4 +1,4 @@
-"""`pruner=adaptive`: follows a model's plans, hedges against them, and finishes the best trial."""
+"""`pruner=adaptive`: follows a model's plans, and spends part of the time on checking them."""
 
 import math
 
@@ -17,105 +17,149 @@ from sweep.policy.base import (
     Work,
 )
 from sweep.policy.plan_requests import PlanRequests
-from sweep.policy.promotions import Promotions, rungs_for
+from sweep.policy.presumed_rungs import PresumedRungs
+from sweep.policy.promotions import Promotions
+from sweep.policy.rungs import FixedRungs, Standing
 from sweep.policy.suggestions import AsyncSearcher
 from sweep.record.events import Reported
 from sweep.record.state import SweepState
 from sweep.search.plans import Plan, Question
 
+# Shares of the time for audits. The larger holds while the first rung does not order the finished
+# trials as their ends do, until so many audits have completed that this decides.
+_AUDIT_SHARE, _AUDIT_SHARE_IN_DOUBT, _DECIDING_AUDITS = 0.1, 0.5, 2
 _SLACK = 1.3  # times the seconds that the leader is expected to need
 
 
 class Adaptive(Policy):
     """Judges by limits that were worked out ahead, so that no report waits for the model.
 
-    Where it has none, and for the hedge's share of the time, it acts as ASHA does.
+    Where it has none, it acts as ASHA does. The model may be wrong about where the good points
+    are, so some points are random. It may be wrong about who will catch up, so some trials that it
+    would cut are audited: they run to their end.
     """
 
     def __init__(
         self, job: Job, planner: AsyncSearcher[Question, Plan], record: SweepState
     ) -> None:
-        self._rungs, self._size = rungs_for(job), job.space.size
-        self._promotions = Promotions(self._rungs, job.settings.pruner.factor)
+        settings, self._size = job.settings.pruner, job.space.size
+        kind = PresumedRungs if settings.grace == "auto" else FixedRungs
+        self._rungs = kind(settings, job.last_step_hint)
+        self._promotions = Promotions(self._rungs, settings.factor)
         self._plans = PlanRequests(planner, record, job, self._rungs)
-        self._offset = len(record.warm)  # of trial numbers in a plan
-        self._random_trials: set[int] = set()  # the trials whose points owe nothing to the model
-        self._credit = 0.0  # seconds that are owed to the hedge
+        self._random: set[int] = set()  # the trials whose points owe nothing to the model
+        self._audits: set[int] = set()
+        self._for_random = self._for_audits = 0.0  # the seconds that are owed to them
         self._since: dict[int, float] = {}  # when each trial's time was last counted
 
+    def points_left(self, view: View) -> int:
+        return 0 if self._plans.closed else super().points_left(view)
+
     def demand(self, view: View) -> int:
-        wanted = len(view.waiting_as(paused=False)) + self._plans.starts_left
-        plan = self._plans.latest()
-        if wanted or not (view.waiting or (plan and plan.too_late)):
-            return wanted
-        if not (plan := self._plans.take(view)) or not self._plans.current:
+        wanted, plan = self.points_left(view), self._plans.latest()
+        if wanted or not (view.waiting_as(paused=True) or (plan and plan.too_late)):
+            return wanted * view.record.objective.repeats
+        if not (plan := self._take(view)) or not self._plans.current:
             return 1
-        return len(self._due(view, plan)) + self._plans.starts_left
+        return len(self._due(view, plan)) + self.points_left(view)
 
     def next(self, view: View) -> Work:
-        if unfinished := view.waiting_as(paused=False):
-            return self._run(view, Continue(unfinished[0]))
-        if not (plan := self._plans.take(view)):
+        if not (plan := self._take(view)):
             return Wait()
-        leader, starts = self._leader_to_finish(view, plan), self._plans.starts_left
+        leader, starts = self._leader_to_finish(view, plan), self.points_left(view)
+        number = len(view.record.trials)
         if leader is not None and leader in view.waiting:
             return self._run(view, Continue(leader))
-        if starts and plan.random_point and self._credit > 0:
-            self._random_trials.add(len(view.record.trials))
+        if starts and plan.random_point and self._for_random > 0:
+            self._random.add(number)
+            self._plans.limits[number] = plan.random_limits
             return self._run(view, Start(plan.random_point))
         if due := self._due(view, plan):
             return self._run(view, Continue(due[0]))
         if not starts or plan.point is None:
             return Wait()
-        self._plans.limits[len(view.record.trials)] = plan.point_limits
-        if plan.hedge is None:
-            self._random_trials.add(len(view.record.trials))
+        self._plans.limits[number] = plan.point_limits
         return self._run(view, Start(plan.point))
 
     def judge(self, view: View, report: Reported) -> Decision:
-        number, record = report.trial, view.record
-        plan = self._plans.latest()
-        if plan and plan.hedge:
-            seconds = view.now - self._since.get(number, view.now)
-            self._credit += seconds * (plan.hedge - (number in self._random_trials))
-        self._since[number] = view.now
-        if not (standing := self._promotions.standing(view, report)):
+        number, record, plan = report.trial, view.record, self._plans.latest()
+        self._count_time(view, number, plan)
+        if number in self._audits:
             return GoOn()
-        limit = self._plans.limits.get(number, {}).get(standing.step)
-        if number in self._random_trials and plan and plan.hedge:
-            among = [record.trials[n] for n in sorted(self._random_trials)]
-            own = self._rungs.standing(record, report, among)
-            if own and own.verdict == GoOn():
-                return GoOn()
+        if not (standing := self._promotions.standing(view, report)) or standing.spared:
+            return GoOn()
+        if standing.verdict == Stop("constraint"):
+            return standing.verdict
+        limits = self._plans.limits.get(number, {})
+        # The model may have taken the trial for longer or shorter, and its rungs for other steps.
+        limit = limits.get(max((step for step in limits if step <= report.step), default=0))
+        if limit is not None and _loss(record, number, report) <= limit:
+            return GoOn()
+        behind = limit is not None or standing.verdict != GoOn()
+        if behind and self._audit(view, number, standing):
+            return GoOn()
         if limit is None:
-            return self._promotions.judge(standing, closing=not self._plans.starts_left)
-        if _loss(record, number, report) <= limit:
-            return GoOn()
+            return self._promotions.judge(standing, closing=not self.points_left(view))
         if number != _leader(record, report):
             return Pause(standing.steps, Stop())
         urgent = plan and self._must_finish(view, plan, number)
         return GoOn() if urgent else Pause(standing.steps, GoOn())
 
     def end(self, view: View) -> End:
-        started = len(view.record.trials)
-        if started >= view.record.driver.trials:
+        if not super().points_left(view):
             return End("budget")
         # It starts no trial that could not finish in time.
-        return End("time" if view.record.driver.max_time and started != self._size else "space")
+        timed, started = view.record.driver.max_time, len(view.record.study.members)
+        return End("time" if timed and started != self._size else "space")
 
     def least_promising(self, view: View) -> int:
         plan, paused = self._plans.latest(), view.waiting_as(paused=True)
         others = set(paused) - {_leader(view.record)}
-        ranked = [
-            number for number in self._numbers(plan.order if plan else []) if number in others
-        ]
+        ranked = [number for number in (plan.order if plan else []) if number in others]
         return ranked[-1] if ranked else self._promotions.least_promising(view)
+
+    def _take(self, view: View) -> Plan | None:
+        self._presume(view)
+        return self._plans.take(view)
+
+    def _presume(self, view: View) -> PresumedRungs | None:
+        """Give the rungs if they presume: while the time runs out faster than the points do."""
+        rungs, record = self._rungs, view.record
+        if not isinstance(rungs, PresumedRungs):
+            return None
+        left, limit = self._plans.time_left(view), record.driver.max_time or math.inf
+        points = min(record.driver.trials, self._size or math.inf)
+        used = max(len(record.study.members) - len(view.running), 0)
+        rungs.presumes = left is not None and 1 - left / limit > used / points
+        if not rungs.audited:
+            statuses = [record.trials[number].status for number in self._audits]
+            rungs.audited = statuses.count("completed") >= _DECIDING_AUDITS
+        return rungs if rungs.presumes else None
+
+    def _count_time(self, view: View, number: int, plan: Plan | None) -> None:
+        seconds, self._since[number] = view.now - self._since.get(number, view.now), view.now
+        if plan and plan.hedge:
+            self._for_random += seconds * (plan.hedge - (number in self._random))
+        if (rungs := self._presume(view)) and view.record.completed:
+            settled = rungs.audited or rungs.evidence(view.record, rungs.shares[0]).is_earned
+            self._for_audits += seconds * (_AUDIT_SHARE if settled else _AUDIT_SHARE_IN_DOUBT)
+
+    def _audit(self, view: View, number: int, standing: Standing) -> bool:
+        """Audit a trial if that is due, and if there will be time to act on what it shows."""
+        if self._for_audits <= 0 or not standing.share or not self._presume(view):
+            return False
+        spent = view.record.trials[number].running_seconds(until=view.now)
+        if (cost := spent * (1 / standing.share - 1)) > (self._plans.time_left(view) or 0) / 2:
+            return False
+        self._audits.add(number)
+        self._for_audits -= cost
+        return True
 
     def _due(self, view: View, plan: Plan) -> list[int]:
         """List the paused trials that are to go on before any new one starts."""
         if plan.hedge is None:  # the warm-up
-            return [] if self._plans.starts_left else self._promotions.due(view, closing=True)
-        due = [self._leader_to_finish(view, plan), *self._numbers(plan.order[: plan.worthy])]
+            return [] if self.points_left(view) else self._promotions.due(view, closing=True)
+        due = [self._leader_to_finish(view, plan), *plan.order[: plan.worthy]]
         return [n for n in dict.fromkeys(due) if n is not None and n in view.waiting]
 
     def _leader_to_finish(self, view: View, plan: Plan) -> int | None:
@@ -124,24 +168,20 @@ class Adaptive(Policy):
 
     def _must_finish(self, view: View, plan: Plan, number: int) -> bool:
         """Say whether the budget is so near its end that this trial must finish now or never."""
-        left, needed = self._plans.time_left(view), plan.seconds_left.get(number + self._offset, 0)
-        return not self._plans.starts_left or (left is not None and left <= _SLACK * needed)
+        left, needed = self._plans.time_left(view), plan.seconds_left.get(number, 0)
+        return not self.points_left(view) or (left is not None and left <= _SLACK * needed)
 
     def _run(self, view: View, action: Start | Continue) -> Work:
         number = action.trial if isinstance(action, Continue) else len(view.record.trials)
         self._since[number] = view.now
         return action
 
-    def _numbers(self, positions: list[int]) -> list[int]:
-        return [position - self._offset for position in positions]
-
 
 def _leader(record: SweepState, report: Reported | None = None) -> int | None:
     """Name the winner, or an unfinished trial that has reported better, if only in `report`."""
-    objective = record.objective
     study = record.study
-    best = next((point.trial for point in study.closed(study.ranked())), None)
-    losses = {best.number: objective.loss(best.score or 0.0)} if best and not best.behind else {}
+    best = next(study.closed(study.ranked()), None)
+    losses = {best.number: best.losses[0] or 0.0} if best and not best.trial.behind else {}
     for number in study.open_points():
         if (loss := _loss(record, number, report)) < math.inf:
             losses[number] = loss

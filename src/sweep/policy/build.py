@@ -11,7 +11,6 @@ from typing import Any
 from sweep.config.job import Job
 from sweep.config.settings.choices import PRUNERS
 from sweep.policy import wrappers
-from sweep.policy.adaptive import Adaptive
 from sweep.policy.base import Policy
 from sweep.policy.baseline import Baseline
 from sweep.policy.racing import Racing
@@ -35,11 +34,12 @@ _WRAPPERS = (
 
 
 def make_policy(job: Job, searcher: AnySearcher, record: SweepState) -> Policy:
-    if is_planned(job):
-        return wrapped(Adaptive(job, searcher, record), job)
     pruner = pkgutil.resolve_name(PRUNERS[job.settings.pruner.name])
-    points = Racing(NewPoints(searcher, record), job)
-    return wrapped(wrappers.UnfinishedFirst(pruner(points, job), job), job)
+    if is_planned(job):  # it chooses the points too
+        policy: Policy = Racing(pruner(job, searcher, record), job)
+    else:
+        policy = pruner(Racing(NewPoints(searcher, record), job), job)
+    return wrapped(wrappers.UnfinishedFirst(policy, job), job)
 
 
 def wrapped(policy: Policy, job: Job) -> Policy:
@@ -50,10 +50,8 @@ def wrapped(policy: Policy, job: Job) -> Policy:
 
 
 def is_planned(job: Job) -> bool:
-    """Say whether the curve model plans the sweep. It knows one score, of one run of a point."""
-    options = job.settings.sweep
-    more = options.others or any(each.metrics for each in job.constraints)
-    return job.settings.pruner.name == "adaptive" and options.runs == 1 and not more
+    """Say whether the curve model plans the sweep."""
+    return job.settings.pruner.name == "adaptive"
 
 
 def searcher_factory(job: Job) -> Callable[[], Searcher]:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations, islice
 from statistics import median
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sweep.config.settings import PrunerSettings
 from sweep.policy.base import GoOn, Stop
 from sweep.policy.feasibility import is_hopeless
-from sweep.policy.rungs import FIRST_RUNG, Standing, place_among
+from sweep.policy.rungs import FIRST_RUNG, MOST_RUNGS, Standing, place_among
 from sweep.record.events import Reported
 from sweep.record.state import SweepState, Trial
 from sweep.study.curve import Value
@@ -21,7 +21,6 @@ FEWEST_FINISHED = 3
 LEAST_AGREEMENT = 0.5  # between the orders at a rung and at the end, from -1 to 1
 # Only the newest count, so that a decision's cost does not grow with the sweep.
 _MOST_FINISHED, _MOST_RIVALS, _MOST_RUNS = 30, 60, 300
-_MOST_RUNGS = 64
 _ROUNDING = 1e-9
 
 Losses = list[float]  # by objective
@@ -42,9 +41,11 @@ class Evidence(NamedTuple):
 class EarnedRungs:
     """A trial's place is its share of its planned training, which finished trials help to tell."""
 
-    def __init__(self, settings: PrunerSettings) -> None:
+    def __init__(
+        self, settings: PrunerSettings, first: float = FIRST_RUNG, ratio: float | None = None
+    ) -> None:
         self._settings = settings
-        powers = (FIRST_RUNG * settings.factor**power for power in range(_MOST_RUNGS))
+        powers = (first * (ratio or settings.factor) ** power for power in range(MOST_RUNGS))
         self.shares = [share for share in powers if share < 0.99]
         self._as_of: object = None
         self._evidence: dict[float, Evidence] = {}
@@ -57,45 +58,28 @@ class EarnedRungs:
         steps = (math.ceil(share * self._longest - _ROUNDING) for share in self.shares)
         return sorted({step for step in steps if 0 < step < self._longest})[:limit]
 
-    def standing(
-        self, record: SweepState, report: Reported, among: Sequence[Trial] | None = None
-    ) -> Standing | None:
+    def places(self, record: SweepState) -> list[float]:
+        return [share for share in self.shares if self.evidence(record, share).is_earned]
+
+    def standing(self, record: SweepState, report: Reported) -> Standing | None:
         """Compare a report with its rivals, if it is the first at a rung that has earned that."""
         self._learn(record)
-        trial = record.trials[report.trial]
-        if not self._longest or record.objective.value(report) is None:
+        if not (standing := self._reached(record, report)):
             return None
-        share_of, before = self._position(record, trial), trial.curve.last(report.step - 1)
-        share, rung = share_of(report), self._rung(share_of(report))
-        # A first report may have been made before any training, and shows no pace.
-        if not before or report.progress == 0 or share > 0.99:
-            return None
-        judged = before is not trial.curve.whole.values[0] and before.report.progress != 0
-        if rung <= (self._rung(share_of(before.report)) if judged else 0):
-            return None
-        step = max(math.ceil(self.shares[rung - 1] * self._longest - _ROUNDING), 1)
-        ahead = self.shares[rung] if rung < len(self.shares) else 1.0
-        standing = Standing(step, report.step * (ahead / share - 1), 0, 1, GoOn())
-        trial = trial.with_report(report)
+        trial, share = record.trials[report.trial].with_report(report), standing.share or 0.0
         if record.objective.constraints and is_hopeless(record, trial.reports, FEWEST_FINISHED):
             return standing._replace(ahead=1, verdict=Stop("constraint"))
         evidence, own = self.evidence(record, share), self._losses_at(record, trial, share)
         if own is None or not evidence.is_earned:
             return None
-        others = islice(reversed(among or record.trials), _MOST_RUNS)
-        found = (self._losses_at(record, t, share) for t in others if _is_rival(record, t, trial))
-        rivals = list(islice(filter(None, found), _MOST_RIVALS))
         # Spare a trial that stands as the leader did, or would pass it by gaining as much as it
         # has since halfway, for each tripling of its training that is left.
-        halfway = self._losses_at(record, trial, min(share / 2, share_of(before.report))) or own
-        left = math.log(1 / self.shares[rung - 1], 3)
+        before = self._position(record, trial)(trial.curve.whole.values[-2].report)
+        halfway = self._losses_at(record, trial, min(share / 2, before)) or own
+        left = math.log(1 / self.shares[self._rung(share) - 1], 3)
         hoped = [now - left * max(then - now, 0) for then, now in zip(halfway, own, strict=True)]
-        if not any(dominates(at, own) and dominates(end, hoped) for at, end in evidence.leaders):
-            return standing._replace(field=max(len(rivals) + 1, math.ceil(self._settings.factor)))
-        ahead, behind = place_among(own, rivals, self._settings.factor)
-        return standing._replace(
-            ahead=ahead, field=len(rivals) + 1, verdict=Stop() if behind else GoOn()
-        )
+        beaten = any(dominates(at, own) and dominates(end, hoped) for at, end in evidence.leaders)
+        return self._placed(record, trial, standing, own, spared=not beaten)
 
     def evidence(self, record: SweepState, share: float) -> Evidence:
         self._learn(record)
@@ -104,12 +88,16 @@ class EarnedRungs:
             leading = (p for p in study.closed(study.ranked()) if p.trial.status == "completed")
             leaders = dict.fromkeys([*islice(leading, 1), *study.closed_front()[:_MOST_FINISHED]])
             ends, early = {}, {}
-            for point in [*islice(_finished(record), _MOST_FINISHED), *leaders]:
+            newest = (record.trials[n].point for n in reversed(record.completed[-_MOST_RUNS:]))
+            points = map(study.point, dict.fromkeys(newest))
+            finished = islice((p for p in points if self._end(record, p)), _MOST_FINISHED)
+            for point in [*finished, *leaders]:
                 losses = self._losses_at(record, record.trials[point.number], share)
-                if losses and point.trial.status == "completed":
-                    ends[point], early[point] = point.losses, losses
+                end = self._end(record, point)
+                if losses and end and point.trial.status == "completed":
+                    ends[point], early[point] = end, losses
             agreements = (
-                agreement([(early[p][which], ends[p][which] or 0.0) for p in early], which > 0)
+                agreement([(early[p][which], ends[p][which]) for p in early], which > 0)
                 for which in range(len(record.objective.metrics))
             )
             lasts = (
@@ -118,6 +106,47 @@ class EarnedRungs:
             known = [(early[point], last) for point, last in lasts if last and point in early]
             self._evidence[share] = Evidence(len(early), min(agreements), known)
         return self._evidence[share]
+
+    def _end(self, record: SweepState, point: Point[Trial]) -> Losses | None:
+        """Give a point's losses, if it has completed all its repeats."""
+        known = [loss for loss in point.losses if loss is not None]
+        return known if point.whole and len(known) == len(point.losses) else None
+
+    def _reached(
+        self, record: SweepState, report: Reported, spare_first: bool = True
+    ) -> Standing | None:
+        """Give a standing with no rivals yet, if a report is the first of its trial at a rung."""
+        trial = record.trials[report.trial]
+        if not self._longest or record.objective.value(report) is None:
+            return None
+        share_of, before = self._position(record, trial), trial.curve.last(report.step - 1)
+        share, rung = share_of(report), self._rung(share_of(report))
+        # A first report may have been made before any training, and shows no pace.
+        if (spare_first and not before) or report.progress == 0 or share > 0.99:
+            return None
+        passed = 0
+        if before and not (spare_first and before is trial.curve.whole.values[0]):
+            passed = self._rung(share_of(before.report)) if before.report.progress != 0 else 0
+        if rung <= passed:
+            return None
+        step = max(math.ceil(self.shares[rung - 1] * self._longest - _ROUNDING), 1)
+        ahead = self.shares[rung] if rung < len(self.shares) else 1.0
+        return Standing(step, report.step * (ahead / share - 1), 0, 1, GoOn(), share)
+
+    def _placed(
+        self, record: SweepState, trial: Trial, standing: Standing, own: Losses, spared: bool
+    ) -> Standing:
+        """Add a trial's place among its rivals to its standing."""
+        factor, share = self._settings.factor, standing.share or 0.0
+        others = islice(reversed(record.trials), _MOST_RUNS)
+        found = (self._losses_at(record, t, share) for t in others if _is_rival(record, t, trial))
+        rivals = list(islice(filter(None, found), _MOST_RIVALS))
+        if spared:
+            return standing._replace(field=max(len(rivals) + 1, math.ceil(factor)), spared=True)
+        ahead, behind = place_among(own, rivals, factor)
+        verdict = Stop() if behind else GoOn()
+        field, on_front = len(rivals) + 1, len(own) > 1 and not ahead
+        return standing._replace(ahead=ahead, field=field, verdict=verdict, spared=on_front)
 
     def _learn(self, record: SweepState) -> None:
         """Take the trials' lengths from those that have completed."""
@@ -173,13 +202,6 @@ def agreement(pairs: Sequence[tuple[float, float]], may_be_level: bool = False) 
     gaps = [(a[1] - b[1], (a[0] > b[0]) - (a[0] < b[0])) for a, b in combinations(pairs, 2)]
     total = sum(abs(gap) for gap, _ in gaps)
     return sum(gap * sign for gap, sign in gaps) / total if total else float(may_be_level)
-
-
-def _finished(record: SweepState) -> Iterator[Point[Trial]]:
-    """Go through the points that have completed all their repeats, the newest first."""
-    newest = (record.trials[number].point for number in reversed(record.completed[-_MOST_RUNS:]))
-    points = map(record.study.point, dict.fromkeys(newest))
-    return (point for point in points if point.whole and None not in point.losses)
 
 
 def _is_rival(record: SweepState, other: Trial, own: Trial) -> bool:

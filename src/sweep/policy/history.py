@@ -1,5 +1,6 @@
 """Describes the trials to a searcher, and keeps track of what it has been told."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
@@ -41,6 +42,13 @@ class History:
         self._sent = max([self._sent, *(position + 1 for position in changes)])
         known = self._running | changes
         self._running = {at: seen for at, seen in known.items() if seen.status == "running"}
+
+    def number(self, position: int) -> int:
+        """Give the number of the point at a position."""
+        return self._points[position - len(self._record.warm)]
+
+    def position(self, number: int) -> int:
+        return len(self._record.warm) + bisect_left(self._points, number)
 
     def _at(self, position: int, points: list[int]) -> Observation:
         record = self._record

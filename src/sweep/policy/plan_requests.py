@@ -11,12 +11,9 @@ from sweep.policy.base import View
 from sweep.policy.history import History, observe
 from sweep.policy.rungs import Rungs
 from sweep.policy.suggestions import AsyncSearcher
-from sweep.record import budget
 from sweep.record.state import SweepState, Trial
 from sweep.search.base import Observation
 from sweep.search.plans import Limits, Plan, Question
-
-_MOST_RUNGS = 64
 
 
 class PlanRequests:
@@ -41,11 +38,9 @@ class PlanRequests:
         self._needed: int | None = None  # the version at which a slot began to wait
 
     @property
-    def starts_left(self) -> int:
-        record = self._record
-        if self._plan and (self._plan.point is None or self._plan.too_late):
-            return 0
-        return budget.points_left(record)
+    def closed(self) -> bool:
+        """Whether the plan has no more points: the space is used up, or the time too short."""
+        return self._plan is not None and (self._plan.point is None or self._plan.too_late)
 
     @property
     def current(self) -> bool:
@@ -76,27 +71,37 @@ class PlanRequests:
     def latest(self) -> Plan | None:
         """Give the last plan that has come, without asking for another."""
         if self._asked is not None and (plan := self._planner.answer()):
-            self._plan, self._answered, self._asked = plan, self._asked, None
-            offset = len(self._record.warm)
-            self.limits |= {at - offset: each for at, each in plan.limits.items()}
+            self._plan, self._answered, self._asked = self._by_number(plan), self._asked, None
+            self.limits |= self._plan.limits
         return self._plan
+
+    def _by_number(self, plan: Plan) -> Plan:
+        """Name a plan's trials by their numbers, in place of their positions in the history."""
+        number = self._history.number
+        return replace(
+            plan,
+            order=list(map(number, plan.order)),
+            limits={number(at): each for at, each in plan.limits.items()},
+            seconds_left={number(at): each for at, each in plan.seconds_left.items()},
+        )
 
     def _ask(self, view: View) -> None:
         record = self._record
         changes, length = self._history.changes(), self._length()
-        left, driver = self.time_left(view), record.driver
-        share = 1 - len(record.trials) / driver.trials
+        left, driver, repeats = self.time_left(view), record.driver, record.objective.repeats
+        share = 1 - len(record.study.members) / driver.trials
         if left is not None and driver.max_time:
             share = min(share, left / driver.max_time)
         question = Question(
             changes,
-            [len(record.warm) + number for number in view.waiting_as(paused=True)],
-            self._rungs.steps(record, _MOST_RUNGS),
+            list(map(self._history.position, view.waiting_as(paused=True))),
+            self._rungs.places(record),
             length,
             view.restart,
             left,
             max(share, 0.0),
-            record.objective.rule == "best",
+            record.objective.rule == "best" and repeats == 1,
+            1 + math.ceil((repeats - 1) / max(view.slots, 1)),
         )
         self._planner.ask(question)
         self._history.note_sent(changes)
@@ -130,8 +135,10 @@ def _describe(record: SweepState, trial: Trial) -> Observation:
     seconds = median(gaps) * seen.steps[-1] if gaps else None
     if not gaps and trial.status == "completed":
         seconds = trial.running_seconds(until=last.time)
-    length = None
-    if last.progress and not record.most_fits:
+    length: float | None = None
+    if trial.status == "completed" and record.objective.repeats > 1:
+        length = seen.steps[-1]  # which tells that its first run is over
+    elif last.progress and not record.most_fits:
         cap = record.driver.pruner.get("max_steps") or math.inf
         length = min(round(last.step / last.progress), cap)
     return replace(seen, seconds=seconds, length=length)

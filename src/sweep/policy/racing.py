@@ -35,7 +35,9 @@ class Racing(Wrapper):
         super().__init__(inner, job)
         pruner = job.settings.pruner
         self._races = pruner.name != "none"
-        self._whole_first = FEWEST_FINISHED if pruner.grace == "auto" else 1
+        self._whole_first = (
+            FEWEST_FINISHED if (pruner.name, pruner.grace) == ("asha", "auto") else 1
+        )
         self._due: list[Start] = []
         self._as_of: object = None
         self._stopped: set[int] = set()  # repeats that this run has stopped for another's end
@@ -50,7 +52,9 @@ class Racing(Wrapper):
     def judge(self, view: View, report: Reported) -> Decision:
         study, trial = view.record.study, view.record.trials[report.trial]
         further = trial.first is not None or trial.point in study.confirmed
-        if not further or study.may_complete(trial.point):
+        if not further:
+            return self.inner.judge(view, report)
+        if study.may_complete(trial.point):
             return GoOn()
         self._stopped.add(trial.number)
         return Stop("race")

@@ -20,6 +20,7 @@ from sweep.study.objective import Objective
 
 FIRST_RUNG = 1 / 9  # of the planned training, under `grace: auto`
 MOST_RIVALS = 500  # the newest, so that a decision costs the same however long the sweep has run
+MOST_RUNGS = 64
 _ROUNDING = 1e-9
 _FIT, _STEP = attrgetter("fit"), attrgetter("step")
 
@@ -70,16 +71,16 @@ class Standing(NamedTuple):
     ahead: int  # how many rivals are better
     field: int  # the rivals and itself
     verdict: GoOn | Stop  # where it cannot be paused
+    share: float | None = None  # of its training that is done, where rungs are shares
+    spared: bool = False  # it may pass the leader, so no model is to cut it
 
 
 class Rungs(Protocol):
-    def standing(
-        self, record: SweepState, report: Reported, among: Sequence[Trial] | None = None
-    ) -> Standing | None:
-        """Compare a report with its rivals, or those `among` some trials, if it is at a rung."""
+    def standing(self, record: SweepState, report: Reported) -> Standing | None:
+        """Compare a report with its rivals, if it is at a rung."""
 
-    def steps(self, record: SweepState, limit: int) -> list[int]:
-        """List the steps of the first rungs."""
+    def places(self, record: SweepState) -> Sequence[float]:
+        """List the first rungs, as steps, or as shares of a trial's training."""
 
 
 def place_among(own: list[float], rivals: list[list[float]], factor: float) -> tuple[int, bool]:
@@ -110,12 +111,10 @@ class FixedRungs:
         self._steps = [next(self._ladder)]
         self._ended = lru_cache(32)(lambda *place: _Ended(0, []))
 
-    def steps(self, record: SweepState, limit: int) -> list[int]:
-        return rungs(self._settings, None, limit)
+    def places(self, record: SweepState) -> Sequence[float]:
+        return rungs(self._settings, None, MOST_RUNGS)
 
-    def standing(
-        self, record: SweepState, report: Reported, among: Sequence[Trial] | None = None
-    ) -> Standing | None:
+    def standing(self, record: SweepState, report: Reported) -> Standing | None:
         objective, trial = record.objective, record.trials[report.trial]
         if objective.value(report) is None or self._is_last(record, report):
             return None
@@ -128,20 +127,17 @@ class FixedRungs:
             trial = trial.with_report(report)
         if objective.constraints and is_hopeless(record, trial.reports):
             return standing._replace(ahead=1, verdict=Stop("constraint"))
-        rivals = self._rivals(record, among, trial, self._places(trial, report, previous))
+        rivals = self._rivals(record, trial, self._places(trial, report, previous))
         own: Any = objective.losses(trial.values_at(report.step) | report.metrics)
         ahead, behind = 0, False
         if None not in own:
             ahead, behind = place_among(own, rivals, self._settings.factor)
         verdict = Stop() if behind else GoOn()
-        return standing._replace(ahead=ahead, field=len(rivals) + 1, verdict=verdict)
+        field = len(rivals) + 1
+        return standing._replace(ahead=ahead, field=field, verdict=verdict, spared=not ahead)
 
     def _rivals(
-        self,
-        record: SweepState,
-        among: Sequence[Trial] | None,
-        own: Trial,
-        places: tuple[_Place, _Place],
+        self, record: SweepState, own: Trial, places: tuple[_Place, _Place]
     ) -> list[list[float]]:
         """Give the losses of the newest feasible trials that ran the same repeat."""
         objective, study, trials = record.objective, record.study, record.trials
@@ -154,8 +150,6 @@ class FixedRungs:
             found = (_losses_at(objective, trial, *places) for trial in able)
             return list(islice(filter(None, found), MOST_RIVALS))
 
-        if among:
-            return newest(among)
         # The trials before the first point that is still open can no longer change.
         end, ended = min(study.open_points(), default=0), self._ended(objective, places, own.repeat)
         if end < ended.count:

@@ -66,6 +66,8 @@ class Migration:
             _write_out_composition(driver.job)
         elif self._score:
             rules["sweep.score"] = self._score
+        if driver.pruner.get("name") == "adaptive":
+            rules["pruner.pause"] = "when_cheap"
         on_nan = tree.lookup(written, "sweep.on_nan")
         driver.on_nan = on_nan if on_nan in ("stop", "skip") else rules.get("sweep.on_nan", "auto")
         driver.from_return = not first_format and tree.lookup(written, "sweep.metric") is None

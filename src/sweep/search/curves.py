@@ -11,7 +11,7 @@ from sweep.search.evidence import around_median
 from sweep.search.plans import Question
 from sweep.search.trend import Trend
 
-_MOST_RUNGS = 4  # of one trial, however close together they lie
+_MOST_RUNGS = 3  # of one trial, however close together they lie
 
 
 class Curves:
@@ -23,13 +23,15 @@ class Curves:
     def __init__(
         self, trials: Sequence[Observation], features: np.ndarray, question: Question
     ) -> None:
-        self.features, self.rungs = features, np.array([*question.rungs, np.inf], float)
+        self.features, self._rungs = features, np.array([*question.rungs, np.inf], float)
         self.done = np.array([trial.steps[-1] if trial.steps else 0 for trial in trials])
         planned = np.array([trial.length or np.nan for trial in trials])
         self._length = Trend(features, planned, question.length)
         self.lengths = np.where(np.isnan(planned), self.length(features), planned)
-        self.alive = np.array([trial.status == "running" for trial in trials])
-        self.whole = np.array([trial.status == "completed" for trial in trials])
+        # A point whose first run is over may still be running its repeats.
+        statuses = np.array([trial.status for trial in trials])
+        self.whole = (statuses == "completed") | ((statuses != "failed") & (self.done >= planned))
+        self.alive = (statuses == "running") & ~self.whole
         overdue = self.alive & (self.done >= self.lengths)
         self.lengths = np.maximum(self.lengths, self.done + overdue * (1 + self.done // 4))
         self._span = np.log(max(np.median(self.lengths), 2))
@@ -44,9 +46,11 @@ class Curves:
         scored = ~np.isnan(losses)
         order = np.argsort(losses[scored])
         self._scale = self.y[scored][order], losses[scored][order]
-        sound = np.array([trial.status != "failed" for trial in trials])[owners] & scored
-        final = self.whole[owners] & (self.sites.progress >= 1)
-        self.can_win = sound & (question.partial_wins | final)
+        sound = (statuses != "failed")[owners] & scored
+        can_win = sound & (question.partial_wins | self.whole[owners] & (self.sites.progress >= 1))
+        counted = can_win if can_win.any() else sound
+        self.scores = np.full(len(trials), np.inf)
+        np.minimum.at(self.scores, owners[counted], self.y[counted])
 
     def length(self, features: np.ndarray) -> np.ndarray:
         return np.maximum(self._length(features).round(), 1)
@@ -54,8 +58,14 @@ class Curves:
     def progress(self, steps: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         return 1 + np.log(np.clip(steps / lengths, 1e-9, 1)) / self._span
 
-    def next_rung(self, steps: np.ndarray) -> np.ndarray:
-        return self.rungs[np.searchsorted(self.rungs, steps, "right")]
+    def rungs(self, lengths: np.ndarray) -> np.ndarray:
+        """Give the steps of the rungs for each of these lengths. The last is infinite."""
+        steps = np.ceil(np.multiply.outer(lengths, self._rungs) - 1e-9)
+        return np.where(self._rungs < 1, steps, self._rungs)
+
+    def next_rung(self, steps: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        rungs = self.rungs(lengths)
+        return np.where(rungs > steps[:, None], rungs, np.inf).min(1)
 
     def loss(self, y: float) -> float:
         """Undo the warp."""
@@ -65,10 +75,11 @@ class Curves:
         rows: dict[float, float] = {}
         if trial.losses:
             bests = list(accumulate(trial.losses, min))
-            passed = np.searchsorted(trial.steps, self.rungs[self.rungs <= trial.steps[-1]])
+            rungs = self.rungs(self.lengths[at])
+            passed = np.searchsorted(trial.steps, rungs[rungs < trial.steps[-1]])
             passed = passed[:: -(-len(passed) // _MOST_RUNGS) or 1]
             rows = {trial.steps[index]: bests[index] for index in passed}
-            end = self.lengths[at] if trial.status == "completed" else trial.steps[-1]
+            end = self.lengths[at] if self.whole[at] else trial.steps[-1]
             rows[end] = bests[-1]
         if trial.status == "failed" or not (rows or trial.status == "running"):
             rows[self.lengths[at]] = np.nan

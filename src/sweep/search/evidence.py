@@ -43,15 +43,22 @@ def gather(history: Sequence[Observation], units: Sequence[Sequence[float]]) -> 
     # A trial that failed, diverged or never scored counts as worse than any other.
     targets[~scored & ~running] = targets[scored].max(initial=0.0) + 0.5
     known = ~np.isnan(targets)
+    others, excesses = side_columns(trials)
     return Evidence(
         units=np.array([units[index] for index in chosen]),
         targets=(targets - targets[known].mean()) / (targets[known].std() or 1.0),
         failed=~scored & ~running,
         steps=np.array([trial.steps[-1] if trial.steps else 0 for trial in trials]),
         seconds=np.array([trial.seconds or np.nan for trial in trials]),
-        others=_columns([trial.others for trial in trials], _standardised),
-        excesses=_columns([trial.excesses for trial in trials], _as_ratio),
+        others=others,
+        excesses=excesses,
     )
+
+
+def side_columns(trials: Sequence[Observation]) -> tuple[np.ndarray, np.ndarray]:
+    """Give the tables `others` and `excesses` of the evidence."""
+    others = _columns([trial.others for trial in trials], _standardised)
+    return others, _columns([trial.excesses for trial in trials], _as_ratio)
 
 
 def single_target(evidence: Evidence, rng: np.random.Generator) -> np.ndarray:

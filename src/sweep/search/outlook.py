@@ -6,6 +6,7 @@ from sweep.search.curve_model import NEW, CurveKernel, CurvePosterior, Sites
 from sweep.search.curves import Curves
 from sweep.search.gain import gain_rate
 from sweep.search.plans import Limits, Question
+from sweep.search.targets import Targets
 
 _RUNGS_AHEAD = 8
 _TIME_SAFETY = 1.1  # multiplies a training's expected seconds before they meet the deadline
@@ -22,11 +23,16 @@ class Outlook:
     """
 
     def __init__(
-        self, curves: Curves, kernel: CurveKernel, running: np.ndarray, question: Question
+        self,
+        curves: Curves,
+        kernel: CurveKernel,
+        targets: Targets,
+        running: np.ndarray,
+        question: Question,
     ) -> None:
         self._curves, self._question, self._noise = curves, question, kernel.noise
         self._known = self._believed = CurvePosterior(kernel, curves.sites, curves.y)
-        self._best = curves.y[curves.can_win].min() if curves.can_win.any() else curves.y.min()
+        self._targets = targets
         # Where time is not the budget, a slot may as well stay idle as gain next to nothing.
         whole = np.median(curves.paces * curves.lengths)
         self.least_rate = _LEAST_GAIN / whole if question.time_left is None else 0.0
@@ -38,7 +44,8 @@ class Outlook:
         self._predicted = np.full(len(curves.done), np.inf)
         if len(running):
             # Running trials are taken to arrive as predicted, so that nothing is tried twice.
-            steps, lengths = curves.next_rung(curves.done[running]), curves.lengths[running]
+            lengths = curves.lengths[running]
+            steps = curves.next_rung(curves.done[running], lengths)
             sites = Sites(curves.features[running], curves.progress(steps, lengths), running)
             self._believed, self._predicted[running] = self._known.believing(sites)
 
@@ -56,17 +63,16 @@ class Outlook:
     def limits(self, features: np.ndarray, trial: int, rate: float) -> Limits:
         """Find, for each rung ahead, the worst loss at which going on still yields this rate."""
         curves, rows = self._curves, features[None]
-        done, end, pace, best = (
-            0,
-            curves.length(rows)[0],
-            curves.pace(rows)[0],
-            self._predicted.min(),
-        )
+        done, end, pace = 0, curves.length(rows)[0], curves.pace(rows)[0]
         if trial != NEW:
             done, end, pace = curves.done[trial], curves.lengths[trial], curves.paces[trial]
-            best = np.delete(self._predicted, trial).min(initial=np.inf)
-        best, price = min(best, self._best), self._price(pace)
-        ahead = curves.rungs[(curves.rungs > done) & (curves.rungs < end)]
+        rivals = np.where(np.arange(len(curves.done)) == trial, np.inf, self._predicted)
+        # A constraint that it breaks now may yet be met, so that is not for a limit to judge.
+        targets, chances = self._targets.losses(rivals), self._targets.within(rows)
+        # It goes on with any loss that reaches the target which it is most sure to count for.
+        sure = self._targets.losses()[chances[0] >= min(chances.max(), 0.5)].max()
+        ahead, price = np.unique(curves.rungs(end)), self._price(pace)
+        ahead = ahead[(ahead > done) & (ahead < end)]
         steps = np.append(ahead[:_RUNGS_AHEAD], end)
         places = curves.progress(steps, end)[None]
         [mean], [covariance] = self._known.along(rows, np.array([trial]), places)
@@ -74,7 +80,7 @@ class Outlook:
         for at, step in enumerate(steps[:-1]):
             deviation = np.sqrt(max(covariance[at, at], 0) + self._noise)
             outcomes = np.linspace(
-                min(best, mean[at] - 4 * deviation), mean[at] + 3 * deviation, 32
+                min(targets.min(), mean[at] - 4 * deviation), mean[at] + 3 * deviation, 32
             )
             later = [at + 1, -1]
             pull = covariance[later, at] / deviation
@@ -82,10 +88,11 @@ class Outlook:
                 mean[-1] + pull[1] * (outcomes - mean[at]) / deviation,
                 covariance[np.ix_(later, later)] - np.outer(pull, pull),
                 self._noise,
-                np.minimum(best, outcomes) - self._margin,
+                np.minimum(targets, outcomes[:, None]) - self._margin,
+                chances,
                 *np.diff([step, steps[at + 1], end])[:, None] * price,
             )
-            limits[int(step)] = curves.loss(outcomes[rates >= rate].max(initial=self._best))
+            limits[int(step)] = curves.loss(outcomes[rates >= rate].max(initial=sure))
         return limits
 
     def _rates(
@@ -97,17 +104,21 @@ class Outlook:
         paces: np.ndarray,
     ) -> np.ndarray:
         curves, restart, price = self._curves, self._question.restart, self._price(paces)
-        rungs = np.minimum(curves.next_rung(done), ends)
+        question, targets = self._question, self._targets
+        rungs = np.minimum(curves.next_rung(done, ends), ends)
         progress = curves.progress(np.column_stack([rungs, ends]), ends[:, None])
         mean, covariance = self._believed.along(features, trials, progress)
         first, rest = (rungs - done) * price + restart, (ends - rungs) * price
-        if self._question.time_left is None:
+        if question.time_left is None:
             first = first + (trials == NEW) * _NEW_TRIAL_COST * (first + rest)
-        best = min(self._best, self._predicted.min()) - self._margin
-        rates = gain_rate(mean[:, 1], covariance, self._noise, best, first, rest)
+        rest = rest + (question.rounds > 1) * ends * price  # racing gives it a second run
+        losses, chances = targets.losses(self._predicted) - self._margin, targets.within(features)
+        rates = gain_rate(mean[:, 1], covariance, self._noise, losses, chances, first, rest)
         rates += 1e-30 * np.exp(-mean[:, 1])  # which orders what promises nothing
-        overrun = _TIME_SAFETY * (restart + (ends - done) * paces) - self._deadline
-        return np.where(overrun > 0, -overrun, rates)
+        overrun = (
+            _TIME_SAFETY * (restart + (question.rounds * ends - done) * paces) - self._deadline
+        )
+        return np.where(overrun > 0, -overrun, rates * targets.feasible(features))
 
     def _price(self, paces: np.ndarray) -> np.ndarray:
         """Give the cost of a step. Where time is not the budget, its pace counts for less."""

@@ -13,9 +13,11 @@ from sweep.search.encoding import Encoding
 from sweep.search.evidence import select
 from sweep.search.outlook import Outlook
 from sweep.search.plans import Plan, Question
+from sweep.search.targets import Targets
 from sweep.search.tried import Tried, stream
 
 _MOST_FINISHED = 100
+_LEAST_HEDGE, _MOST_HEDGE = 0.15, 0.6
 _REFIT_AFTER = 1.15  # times as many questions as at the last fit
 
 
@@ -69,10 +71,10 @@ class Planner:
             self._fitted = self._asked
         waits = np.isin(chosen, question.paused)
         paused, running = np.flatnonzero(waits), np.flatnonzero(curves.alive & ~waits)
-        outlook = Outlook(curves, self._fit.kernel, running, question)
+        targets = Targets(curves, trials, self._rng)
+        outlook = Outlook(curves, self._fit.kernel, targets, running, question)
 
-        ranked = curves.sites.trials[np.argsort(curves.y, kind="stable")]
-        point, rate = self._propose(outlook, units[ranked])
+        point, rate = self._propose(outlook, units[targets.order], len(targets.leaders))
         rate, random_point = max(rate, outlook.least_rate), self._random_point()
         rates = outlook.of_trials(paused) if len(paused) else np.empty(0)
         order = np.argsort(-rates)
@@ -84,20 +86,25 @@ class Planner:
             chosen[at]: outlook.limits(curves.features[at], at, max(rate, others[int(waits[at])]))
             for at in going
         }
+        if random_point and self._rate(outlook, random_point) < 0:
+            random_point = None
         left = (curves.lengths - curves.done) * curves.paces + question.restart
         return Plan(
             point,
-            random_point if random_point and self._rate(outlook, random_point) >= 0 else None,
+            random_point,
             [chosen[at] for at in paused[order]],
             worthy,
             limits,
             outlook.limits(self._features(point)[0], NEW, rate) if point else {},
-            hedge_share(len(history), chosen[ranked[0]]),
+            outlook.limits(self._features(random_point)[0], NEW, rate) if random_point else {},
+            hedge_share(history, chosen[targets.leaders.max(initial=targets.order[0])]),
             point is not None and self._rate(outlook, point) < 0,
             {chosen[at]: float(left[at]) for at in np.flatnonzero(curves.alive)},
         )
 
-    def _propose(self, outlook: Outlook, ranked: np.ndarray) -> tuple[Params | None, float]:
+    def _propose(
+        self, outlook: Outlook, ranked: np.ndarray, leading: int
+    ) -> tuple[Params | None, float]:
         """Give the point to start next, and the rate that a new point promises."""
 
         def rates(units: np.ndarray) -> np.ndarray:
@@ -107,7 +114,7 @@ class Planner:
         if not self._proposes:
             anywhere = self._rng.random((64, ranked.shape[1]))
             return self._searcher.suggest(self._history), float(rates(anywhere).clip(0).mean())
-        leaders = np.nan_to_num(ranked[:6], nan=0.5).clip(0, 1)
+        leaders = np.nan_to_num(ranked[: leading + 2], nan=0.5).clip(0, 1)
         found = climb(rates, leaders, self._encoding.unordered, self._rng, self._runners_up, 48)
         self._runners_up = found[1:12]
         points = (self._space.from_unit(units) for units in found)
@@ -129,10 +136,11 @@ class Planner:
         return self._encoding.features(np.array([self._space.to_unit(point)]))
 
 
-def hedge_share(trials: int, best: int) -> float:
+def hedge_share(history: list[Observation], best: int) -> float:
     """Give the share of time for random points, from the place of the best in the history.
 
     The model chose each trial since then for a gain that it predicted, and that did not come.
     """
-    in_vain = 1 - (best + 1) / trials
-    return min(max(3 * (in_vain - 0.4), 0.0), 0.8) if trials > 20 else 0.0
+    seconds = [trial.seconds or 0.0 for trial in history]
+    in_vain = sum(seconds[best + 1 :]) / (sum(seconds) or 1.0)
+    return min(max(2 * (in_vain - 0.3), _LEAST_HEDGE), _MOST_HEDGE)

@@ -1,10 +1,11 @@
 """What the adaptive scheduler asks of its planner, and what it gets back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sweep.search.base import Changes, Params
 
-Limits = dict[int, float]  # by rung: the worst loss with which a trial goes on from there
+Limits = dict[int, float]  # by a rung's step: the worst loss with which a trial goes on from there
 
 
 @dataclass(frozen=True)
@@ -13,12 +14,13 @@ class Question:
 
     changes: Changes
     paused: list[int]
-    rungs: list[int]
+    rungs: Sequence[float]  # steps, or below 1, shares of a trial's training
     length: float  # the steps of a trial that does not say how many it takes
     restart: float  # seconds
     time_left: float | None
     share_left: float  # of the budget, in trials or in time
     partial_wins: bool  # a trial that was cut short can win with its best report
+    rounds: int = 1  # of training, one after another, that a point needs for all its repeats
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Plan:
     worthy: int = 0  # how many of those promise more than a new point
     limits: dict[int, Limits] = field(default_factory=dict)
     point_limits: Limits = field(default_factory=dict)
+    random_limits: Limits = field(default_factory=dict)
     hedge: float | None = None  # the share of time that is not to rest on the model; None: all
     too_late: bool = False  # for a new trial to finish
     seconds_left: dict[int, float] = field(default_factory=dict)  # that each trial needs to finish

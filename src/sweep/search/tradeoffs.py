@@ -41,6 +41,11 @@ def log_feasibility(constraints: list[Model], features: np.ndarray) -> np.ndarra
     return sum((log_ndtr(-mean / sd) for mean, sd in predictions), np.zeros(len(features)))
 
 
+def beaten(losses: np.ndarray) -> np.ndarray:
+    """Say of each row whether another keeps it off the front."""
+    return ((losses[:, None] >= losses).all(2) & (losses[:, None] > losses).any(2)).any(1)
+
+
 def hypervolume_gain(
     objectives: list[Model], counted: np.ndarray, rng: np.random.Generator
 ) -> Score:
@@ -50,8 +55,7 @@ def hypervolume_gain(
     for any number of objectives (Zhang and Golovin, 2020).
     """
     known = np.column_stack([model.values for model in objectives])[counted]
-    beaten = ((known[:, None] >= known).all(2) & (known[:, None] > known).any(2)).any(1)
-    front, count = known[~beaten], len(objectives)
+    front, count = known[~beaten(known)], len(objectives)
     reference = front.max(0) + rng.choice(_MARGINS, count)
     rays = np.abs(rng.normal(size=(_RAYS, count)))
     rays /= np.linalg.norm(rays, axis=1, keepdims=True)

@@ -8,6 +8,6 @@ SCORES = {
 }
 PRUNERS = {
     "asha": "sweep.policy.asha:Asha",
-    "adaptive": "sweep.policy.asha:Asha",  # where its model cannot serve
+    "adaptive": "sweep.policy.adaptive:Adaptive",
     "none": "sweep.policy.base:Wrapper",
 }

@@ -87,11 +87,11 @@ class PrunerSettings:
         fixed=True,
         per_trial=True,
     )
-    pause: bool | Auto = setting(
+    pause: bool | Literal["auto", "when_cheap"] = setting(
         "auto",
-        v.either(v.boolean, "auto"),
-        "Whether a trial that is behind is paused, so that it can go on later. `auto`: under "
-        "`adaptive`, where that is safe and cheap.",
+        v.either(v.boolean, "auto", "when_cheap"),
+        "Whether a trial that is behind is paused, so that it can go on later. `when_cheap`: where "
+        "that is safe, and a restart is quick. `auto`: no.",
     )
     by: Literal["progress", "step"] = setting(
         "progress",
@@ -103,11 +103,7 @@ class PrunerSettings:
     @property
     def pauses(self) -> bool:
         """Whether any trial may be paused."""
-        return (
-            bool(self.pause)
-            if self.name == "adaptive"
-            else (self.name, self.pause) == ("asha", True)
-        )
+        return self.name in ("adaptive", "asha") and self.pause in (True, "when_cheap")
 
 
 @dataclass(frozen=True)
