@@ -6,14 +6,14 @@ import json
 import sys
 import warnings
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.replay import figures, lost_best, pools, tasks
+from benchmarks.replay import figures, lost_best, tasks
 from benchmarks.replay.peers import ASKED_PEERS, PEERS, AskedOptuna
-from benchmarks.replay.questions import FOLDS, QUESTIONS
+from benchmarks.replay.questions import FOLDS, QUESTIONS, REPEATED
 from benchmarks.replay.simulate import OURS, UNTIMED, Run, simulate
 from threadpoolctl import threadpool_limits
 
@@ -27,9 +27,9 @@ OLDER_SYNE = ("syne-mobster", "syne-hypertune")  # see requirements.txt
 def arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[tasks.Task]]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.replay", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds a folder for each suite")
-    parser.add_argument("--suite", choices=pools.KINDS, help="lcbench; with --lost-best, all")
+    parser.add_argument("--suite", choices=tasks.SUITES, help="lcbench; with --lost-best, all")
     parser.add_argument("--lost-best", action="store_true", help="how often pruning loses the best")
-    parser.add_argument("--no-progress", action="store_true", help="with --lost-best: report none")
+    parser.add_argument("--no-progress", action="store_true", help="our trials report none")
     parser.add_argument("--question", choices=QUESTIONS, help="ask more than the best score")
     parser.add_argument(
         "--searchers", nargs="+", choices=[*ANY_PEER, *OURS, f"gp{UNTIMED}", f"hebo{UNTIMED}"]
@@ -45,9 +45,11 @@ def arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[tasks.Ta
     parser.add_argument("--plot", type=Path, help="write regret over time to this image")
     parser.add_argument("--json", type=Path, help="write each run's reports to this file")
     args = parser.parse_args(argv)
-    args.kinds = [args.suite] if args.suite else pools.KINDS if args.lost_best else ["lcbench"]
+    asked_of = "arlbench" if args.question == "seeds" else "lcbench"
+    usual_kinds = list(tasks.SUITES) if args.lost_best else [asked_of]
+    args.kinds = [args.suite] if args.suite else usual_kinds
     for kind in args.kinds:
-        if not (args.lost_best if kind in pools.HARD else (args.data / kind).is_dir()):
+        if kind not in tasks.HARD and not (args.data / kind).is_dir():
             parser.error(f"{args.data} has no folder {kind}; see docs/search-benchmark.md")
     for name in ("seeds", "tasks", "workers", "budget", "trials"):
         if (value := getattr(args, name)) is not None and value <= 0:
@@ -57,14 +59,14 @@ def arguments(argv: list[str] | None) -> tuple[argparse.Namespace, list[tasks.Ta
     args.suite, args.seeds, args.workers = args.kinds[0], args.seeds or 3, args.workers or 4
     if args.plot and args.trials:
         parser.error("--plot needs a budget of time: drop --trials")
-    if args.question and (args.suite != "lcbench" or args.trials):
-        parser.error("--question needs LCBench and a budget of time")
+    if args.question and (args.suite != asked_of or args.trials):
+        parser.error(f"--question {args.question} needs --suite {asked_of} and a budget of time")
     peers = ASKED_PEERS if args.question else PEERS
-    usual = ("optuna-tpe", "optuna-gp", "gp") if args.question else (*PEERS, *OURS)
+    usual = ("optuna-tpe", "optuna-gp", "gp", "adaptive") if args.question else (*PEERS, *OURS)
     args.searchers = args.searchers or [name for name in usual if name not in OLDER_SYNE]
     if unfit := [name for name in args.searchers if name in ANY_PEER and name not in peers]:
         parser.error(f"{unfit[0]} runs only {'without' if args.question else 'with'} --question")
-    usual_budget = tasks.SUITES[args.suite] * (FOLDS if args.question == "folds" else 1)
+    usual_budget = tasks.SUITES[args.suite] * (FOLDS if args.question in REPEATED else 1)
     args.budget = None if args.trials else args.budget or usual_budget
     needs = [NEEDS[name] for name in args.searchers if name in NEEDS]
     needs += ["onnxruntime"] * (args.suite == "lcbench") + ["matplotlib"] * bool(args.plot)
@@ -82,6 +84,7 @@ def run_once(args: argparse.Namespace, name: str, task: tasks.Task, seed: int) -
     folder = args.cache / (args.question or "replay")
     folder /= name if name in ANY_PEER else f"{name}-{source_digest()}"
     limit = f"{args.trials}trials" if args.trials else f"{args.budget:g}units"
+    limit += "-no-progress" * (args.no_progress and name not in ANY_PEER)
     path = folder / f"{task.name}-{seed}-{args.workers}-{limit}.json"
     if path.exists():
         return Run(**json.loads(path.read_text()))
@@ -99,7 +102,7 @@ def run_once(args: argparse.Namespace, name: str, task: tasks.Task, seed: int) -
             with threadpool_limits(1):
                 run = sweep_of(peer=peer)
     else:
-        run = sweep_of(name)
+        run = sweep_of(name, progress=not args.no_progress)
     folder.mkdir(parents=True, exist_ok=True)
     path.with_suffix(".part").write_text(json.dumps(asdict(run)))
     path.with_suffix(".part").replace(path)
@@ -125,12 +128,12 @@ def main(argv: list[str] | None = None) -> None:
     for seed in range(args.seeds):
         for task in chosen:
             for name, runs in results.items():
-                runs.append(run := run_once(args, name, task, seed))
+                runs.append(run := replace(run_once(args, name, task, seed), task=task.name))
                 about = {"searcher": name, "task": task.name, "seed": seed}
                 reports.append(about | {"seconds": run.seconds, "losses": run.losses})
     peers = sorted(results.keys() & ANY_PEER, key=lambda n: figures.final(results[n])[0])
     baselines = [name for name in peers[::-1] if name in ("stock-hebo", peers[0])]
-    baselines += ["gp-unpruned"] * ("gp-unpruned" in results and args.question == "folds")
+    baselines += ["gp-unpruned"] * ("gp-unpruned" in results and args.question in REPEATED)
     print(figures.table(results, baselines, args.budget))
     if args.plot:
         figures.plot(results, args.budget, args.plot)

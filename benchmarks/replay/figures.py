@@ -1,5 +1,6 @@
 """Runs as a table and a plot."""
 
+import random
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 from benchmarks.replay.simulate import Run
 
 Results = dict[str, list[Run]]
+_RESAMPLES = 400
 
 
 def regrets(runs: list[Run], times: np.ndarray) -> np.ndarray:
@@ -39,6 +41,34 @@ def _with_error(values: np.ndarray) -> tuple[float, float]:
     return values.mean(), error
 
 
+def speed_up(ours: list[Run], theirs: list[Run], budget: float | None) -> float:
+    """How many times sooner our mean regret reaches their final one; 0 if it never does."""
+    timed = ours if budget else [replace(run, times=run.spent) for run in ours]
+    whole = budget or float(np.mean([run.trained for run in theirs]))
+    return whole / time_to(timed, final(theirs)[0])
+
+
+def speed_up_range(ours: list[Run], theirs: list[Run], budget: float | None) -> list[float]:
+    """The middle 68% of speed-ups, when the tasks are drawn anew and each one's runs too."""
+    rng, names = random.Random(0), sorted({run.task for run in ours} & {r.task for r in theirs})
+    sides = [
+        {name: [r for r in runs if r.task == name] for name in names} for runs in (ours, theirs)
+    ]
+
+    def draw() -> float:
+        drawn = rng.choices(names, k=len(names))
+        a, b = ([r for n in drawn for r in rng.choices(side[n], k=len(side[n]))] for side in sides)
+        return speed_up(a, b, budget)
+
+    return np.quantile([draw() for _ in range(_RESAMPLES)], [0.16, 0.84]).tolist()
+
+
+def _ratio(ours: list[Run], theirs: list[Run], budget: float | None) -> str:
+    if not (ratio := speed_up(ours, theirs, budget)):
+        return "not reached"
+    return "{:.1f} ({:.1f} to {:.1f})".format(ratio, *speed_up_range(ours, theirs, budget))
+
+
 def table(results: Results, baselines: list[str], budget: float | None) -> str:
     """Compare the searchers. With no `budget` of time, the runs had one of trials.
 
@@ -64,10 +94,7 @@ def table(results: Results, baselines: list[str], budget: float | None) -> str:
             "{:.3f} ± {:.3f}".format(*mean_regret(runs, budget) if budget else _with_error(trained))
         )
         for baseline in baselines:
-            theirs = budget or np.mean([run.trained for run in results[baseline]])
-            timed = runs if budget else [replace(run, times=run.spent) for run in runs]
-            when = theirs if baseline == name else time_to(timed, final(results[baseline])[0])
-            row.append(f"{theirs / when:.1f}" if np.isfinite(when) else "not reached")
+            row.append("1" if baseline == name else _ratio(runs, results[baseline], budget))
         rows.append(row)
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 

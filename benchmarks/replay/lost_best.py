@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from benchmarks.replay import pools
 from benchmarks.replay.plain import Script, run_sweep
+from benchmarks.replay.tasks import HARD
 
 from sweep.trial.messages import Step
 
@@ -72,7 +73,7 @@ def table(
         tasks = [curves for _, curves in pools.pools(data, kind)]
         row = [measure(tasks, sweeps, trials, n, RULES[name], progress) for name, n in columns]
         yield _figures(kind, row)
-        recorded += [row] * (kind not in pools.HARD)
+        recorded += [row] * (kind not in HARD)
     if len(recorded) > 1:
         yield _figures("mean of the recorded", np.mean(recorded, 0))
 

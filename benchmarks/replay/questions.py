@@ -4,7 +4,7 @@ import random
 from typing import Any, Protocol
 
 import numpy as np
-from benchmarks.replay.tasks import LcBench
+from benchmarks.replay.tasks import LcBench, Pool
 
 from sweep.record.state import SweepState
 from sweep.trial.messages import Assignment
@@ -17,7 +17,9 @@ FOLD_EFFECT, FOLD_NOISE = 0.3, 0.15
 class Question(Protocol):
     options: dict[str, Any]  # under `sweep`
 
-    def measure(self, work: Assignment, loss: float, pace: float) -> dict[str, float]: ...
+    def measure(
+        self, work: Assignment, step: int, loss: float, pace: float
+    ) -> dict[str, float]: ...
 
     def regret(self, state: SweepState) -> float: ...
 
@@ -26,7 +28,7 @@ class _Paced:
     def __init__(self, task: LcBench) -> None:
         self._losses, self._paces = task.sample[0], task.sample[1] / task.steps
 
-    def measure(self, work: Assignment, loss: float, pace: float) -> dict[str, float]:
+    def measure(self, work: Assignment, step: int, loss: float, pace: float) -> dict[str, float]:
         return {"loss": loss, "pace": pace}
 
 
@@ -74,7 +76,7 @@ class Folds:
         self._task, self._seed, self._true = task, seed, dict[int, float]()
         self._top, self._unit = task.reference[0], task.reference[1] - task.reference[0]
 
-    def measure(self, work: Assignment, loss: float, pace: float) -> dict[str, float]:
+    def measure(self, work: Assignment, step: int, loss: float, pace: float) -> dict[str, float]:
         shared = random.Random(f"{self._seed} {work.params['fold']}").gauss(0, FOLD_EFFECT)
         own = random.Random(f"{self._seed} {sorted(work.params.items())}").gauss(0, FOLD_NOISE)
         return {"loss": loss + (shared + own) * self._unit}
@@ -87,4 +89,27 @@ class Folds:
         return min((self._true[best.number] - self._top) / self._unit, 1)
 
 
-QUESTIONS = {"front": Front, "limit": Limit, "folds": Folds}
+class Seeds:
+    """The mean over half of the recorded seeds. The regret is that of the mean over all ten."""
+
+    def __init__(self, task: Pool, seed: int) -> None:
+        self.options = {"metric": "loss", "repeats": FOLDS, "repeat_key": "fold"}
+        self.options["equal_repeats"] = True  # as of a point that never learns
+        self._task, self._order = (
+            task,
+            random.Random(seed).sample(range(task.seeds.shape[1]), FOLDS),
+        )
+        scores = np.fmin.reduce(task.seeds, axis=2).mean(1)
+        top, median = np.nanmin(scores), np.nanmedian(scores)
+        self._regrets = np.fmin((scores - top) / (median - top), 1)
+
+    def measure(self, work: Assignment, step: int, loss: float, pace: float) -> dict[str, float]:
+        row, seed = self._task.row(work.params), self._order[work.params["fold"]]
+        return {"loss": float(self._task.seeds[row, seed, step - 1])}
+
+    def regret(self, state: SweepState) -> float:
+        return float(self._regrets[self._task.row(state.best.params)]) if state.best else 1
+
+
+QUESTIONS = {"front": Front, "limit": Limit, "folds": Folds, "seeds": Seeds}
+REPEATED = ("folds", "seeds")

@@ -26,15 +26,15 @@ from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import SweepState
 
-ASHA = PrunerSettings(grace=2, factor=3)
+ASHA = PrunerSettings(grace=2, factor=3)  # the peers' rungs
 UNTIMED = "-untimed"  # after a name: not told the budget, nor what trials cost
-# Our own rows: a searcher and a pruner.
+# Our own rows: a searcher and a pruner. All else has its default.
 OURS = {
-    **{name: (name, ASHA) for name in ("random", "tpe", "gp", "hebo")},
-    "gp-unpruned": ("gp", replace(ASHA, name="none")),
-    "random-promoting": ("random", replace(ASHA, pause=True)),
-    "adaptive": ("gp", replace(ASHA, name="adaptive")),
-    "adaptive-stopping": ("gp", replace(ASHA, name="adaptive", pause=False)),
+    **{name: (name, {"name": "asha"}) for name in ("random", "tpe", "gp", "hebo")},
+    **{f"{name}-unpruned": (name, {"name": "none"}) for name in ("random", "gp")},
+    **{f"{name}-grace2": (name, {"name": "asha", "grace": 2}) for name in ("random", "gp")},
+    "adaptive": ("gp", {"name": "adaptive"}),
+    "adaptive-pausing": ("gp", {"name": "adaptive", "pause": True}),
 }
 
 
@@ -45,6 +45,7 @@ class Run:
     times: list[float] = field(default_factory=list)  # at which the best so far improved
     regrets: list[float] = field(default_factory=list)
     spent: list[float] = field(default_factory=list)  # all workers' training up to then
+    task: str = ""
     trials: int = 0
     repeats: int = 0
     busy: float = 0.0
@@ -86,7 +87,8 @@ class _InTask(Wrapper):
     def next(self, view: View) -> Work:
         choose = self.inner.next
         action = self._thinking.charged(choose, view) if self._thinking else choose(view)
-        if not (isinstance(action, Start) and isinstance(self._task, Pool)):
+        is_new = isinstance(action, Start) and action.point is None
+        if not (is_new and isinstance(self._task, Pool)):
             return action
         point = self._task.nearest(action.params, [trial.params for trial in view.record.trials])
         return Start(point) if point else Wait()
@@ -116,6 +118,7 @@ def simulate(
     peer: Policy | None = None,
     trials: int | None = None,
     question: Question | None = None,
+    progress: bool = True,
 ) -> Run:
     """Replay one sweep, ours or a peer's, within a `budget` of time or a number of `trials`."""
     seconds = budget and budget * task.reference[2]
@@ -125,20 +128,19 @@ def simulate(
         "seed": seed,
         "trials": trials,
         "metric": "loss",
-        "direction": "min",
-        "score": "best",
-        "smooth": 1,
         "max_time": None if searcher.endswith(UNTIMED) else seconds,
         **(question.options if question else {}),
     }
     if peer:  # which pauses whom it likes
-        pruner, options["keep_unfinished"] = replace(pruner, pause=True), 10**6
-    config = {"searcher": name, "pruner": asdict(replace(pruner, max_steps=task.steps))}
-    config |= {"space": task.spec, "sweep": options | {"stall_timeout": None, "on_nan": "stop"}}
+        pruner = asdict(replace(ASHA, pause=True, max_steps=task.steps))
+        options |= {"keep_unfinished": 10**6, "score": "best", "smooth": 1, "on_nan": "stop"}
+    config = {"searcher": name, "pruner": pruner, "space": task.spec}
+    config["sweep"] = options | {"stall_timeout": None}
     job, watcher = job_from_dict(config), _Watcher(question)
     cluster = Workers(task, workers, question and question.measure)
     thinking = _Thinking(cluster, None if peer else async_searcher_factory(job)())
     cluster.starts_wait = peer is not None
+    cluster.tells_progress = progress and not peer and task.planned
     with tempfile.TemporaryDirectory() as folder, Journal(WithoutCheckpoints(folder)) as journal:
         started = driver_started(job)
         started.time = cluster.now

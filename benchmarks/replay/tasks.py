@@ -12,6 +12,7 @@ from sweep.space import parse_space
 
 STEPS = 50
 STEP_SECONDS = 10.0  # where the data has no costs
+DRAWN = 300  # curves of a pool that is not a recorded one
 # With their budgets.
 SUITES = {
     "lcbench": 6.0,
@@ -20,6 +21,8 @@ SUITES = {
     "nmt": 3.0,
     "opda": 6.0,
     "arlbench": 6.0,
+    "slow starters win": 6.0,
+    "first reports are noise": 6.0,
 }
 DEVELOPMENT = (
     "3945 34539 126026 146212 167149 167161 167181 167185 167200 168329 168331 168868 168910 "
@@ -39,7 +42,7 @@ class LcBench:
         "units": "tag(log, int(interval(64, 1024)))",
         "dropout": "interval(0, 1)",
     }
-    space, steps = parse_space(spec), STEPS
+    space, steps, planned = parse_space(spec), STEPS, True
 
     def __init__(self, data: Path, name: str) -> None:
         self.name = name
@@ -100,7 +103,7 @@ class TaskSet:
         "linear_decay": "tag(log, interval(1e-7, 1e-4))",
         "exponential_decay": "tag(log, interval(1e-6, 1e-3))",
     }
-    space, steps = parse_space(spec), STEPS
+    space, steps, planned = parse_space(spec), STEPS, True
 
     def __init__(self, data: Path, name: str) -> None:
         self.name = name
@@ -137,7 +140,11 @@ class Pool:
         rows: np.ndarray,
         categorical: np.ndarray,
         curves: list[tuple[np.ndarray, np.ndarray]],
+        planned: bool = True,
+        seeds: np.ndarray | None = None,
     ) -> None:
+        self.planned = planned  # a run knows its length from the start
+        self.seeds = seeds  # the losses by point, seed and step, where several were recorded
         self.name, self.spec, self.size, self._curves = name, {}, len(rows), curves
         self._points: list[Params] = [{} for _ in rows]
         for index, column in enumerate(rows.T):
@@ -162,7 +169,10 @@ class Pool:
         return next((self._points[at] for at in order if self._points[at] not in used), None)
 
     def curve(self, params: Params) -> tuple[np.ndarray, np.ndarray]:
-        return self._curves[self._points.index(params)]
+        return self._curves[self.row(params)]
+
+    def row(self, params: Params) -> int:
+        return self._points.index({key: params[key] for key in self.spec})
 
     def _encode(self, points: list[Params]) -> np.ndarray:
         return self._encoding.features(np.array([self.space.to_unit(point) for point in points]))
@@ -190,7 +200,7 @@ def _nmt(data: Path) -> list[Pool]:
             for bleu, length in zip(bleus, lengths, strict=True)
             if length
         ]
-        pools.append(Pool(str(name), rows[lengths > 0], z["hp_categorical"], curves))
+        pools.append(Pool(str(name), rows[lengths > 0], z["hp_categorical"], curves, planned=False))
     return pools
 
 
@@ -220,7 +230,8 @@ def _arlbench(data: Path) -> list[Pool]:
             losses = -z["reward"][at, :, 0]
             curves = _cut(losses, np.full(losses.shape, STEP_SECONDS).cumsum(1), z["length"][at])
             rows = np.nan_to_num(z["hp"][at], nan=-np.inf)  # a key that is not in use ranks first
-            pools.append(Pool(f"{algorithm}-{name}", rows, z["hp_categorical"], curves))
+            name, seeds = f"{algorithm}-{name}", -z["reward"][at].astype(float)
+            pools.append(Pool(name, rows, z["hp_categorical"], curves, seeds=seeds))
     return pools
 
 
@@ -229,6 +240,32 @@ def _cut(
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     rows = zip(losses.astype(float), seconds.astype(float), lengths, strict=True)
     return [(curve[:length], times[:length]) for curve, times, length in rows]
+
+
+def _slow_starters(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The lower a point's rate, the longer it takes, and the lower the loss that it settles at."""
+    rate = 0.03 ** rng.random((DRAWN, 1))
+    return rate, 0.3 * np.sqrt(rate) + np.exp(-rate * np.arange(1, 31))
+
+
+def _noise_first(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """No point learns anything in the first four of its ten reports."""
+    skill = rng.random((DRAWN, 1))
+    learnt = skill * np.linspace(-0.5, 1, 10).clip(0)
+    return skill, 1 - learnt + rng.normal(0, 0.02, learnt.shape)
+
+
+HARD = {"slow starters win": _slow_starters, "first reports are noise": _noise_first}
+
+
+def _made_up(kind: str) -> list[Pool]:
+    """The same curves twice: one of three keys decides a point's curve, or none says anything."""
+    rng = np.random.default_rng(0)
+    cause, losses = HARD[kind](rng)
+    curves = [(curve, STEP_SECONDS * np.arange(1, len(curve) + 1)) for curve in losses]
+    idle = rng.random((DRAWN, 3))
+    keys = {"keyed": np.hstack([cause, idle[:, 1:]]), "blind": idle}
+    return [Pool(f"{kind}, {name}", rows, np.zeros(3, bool), curves) for name, rows in keys.items()]
 
 
 Task = LcBench | TaskSet | Pool
@@ -243,6 +280,6 @@ def load(data: Path, suite: str, only: list[str] | None = None) -> list[Task]:
         with np.load(data / "taskset" / "taskset.npz") as archive:
             found = [TaskSet(data, str(name)) for name in archive["tasks"]]
     else:
-        found = _POOLS[suite](data)
+        found = _made_up(suite) if suite in HARD else _POOLS[suite](data)
     named = {task.name: task for task in found}
     return [named[name] for name in only or named]

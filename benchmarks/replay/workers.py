@@ -15,8 +15,8 @@ from sweep.trial import messages as m
 
 START = 0.005  # what each start and resume costs, as a share of the task's median training
 Due = tuple[float, int, str, m.Step]
-# Gives a report's metrics, from the recorded loss and the seconds of a step.
-Measure = Callable[[m.Assignment, float, float], dict[str, float]]
+# Gives a report's metrics, from its step, the recorded loss and the seconds of a step.
+Measure = Callable[[m.Assignment, int, float, float], dict[str, float]]
 
 
 class WithoutCheckpoints(Folder):
@@ -33,10 +33,11 @@ class Workers:
     embedded = True
 
     def __init__(self, task: Task, size: int, measure: Measure | None = None) -> None:
-        self._measure = measure or (lambda work, loss, pace: {work.metric: loss})
+        self._measure = measure or (lambda work, step, loss, pace: {work.metric: loss})
         self.now = 0.0
         self.thought_until = 0.0  # when the policy's current thinking ends
         self.starts_wait = False  # for that thinking, as under a peer
+        self.tells_progress = False  # with each report, as Lightning does
         self._task, self._size = task, size
         self._names = map(str, count())
         self._idle: list[str] = []
@@ -89,10 +90,11 @@ class Workers:
         begun += START * self._task.reference[2] - (seconds[work.step - 1] if work.step else 0)
         reports = []
         for step in range(len(losses), work.step, -1):
-            measured = self._measure(work, losses[step - 1], seconds[-1] / len(seconds))
+            measured = self._measure(work, step, losses[step - 1], seconds[-1] / len(seconds))
             metrics = {key: v if math.isfinite(v) else None for key, v in measured.items()}
             path = checkpoint_path(work.number, step, work.attempt)
-            report = m.Step(step, metrics, path, last=step == len(losses), size=(1, 1))
+            share = step / len(losses) if self.tells_progress else None
+            report = m.Step(step, metrics, path, step == len(losses), progress=share, size=(1, 1))
             reports.append((begun + seconds[step - 1], work.number, name, report))
         self._curves[name] = reports
         heapq.heappush(self._due, reports.pop())

@@ -27,7 +27,7 @@ def need(suite):
 def test_simulated_time_adds_up(replay):
     class Steady:
         spec = {"x": "interval(0, 1)"}  # noqa: RUF012
-        reference, steps = (0.0, 2.0, 50.0), 50
+        reference, steps, planned = (0.0, 2.0, 50.0), 50, True
 
         def curve(self, params):
             return np.linspace(50, 1, 50), np.arange(1.0, 51)
@@ -37,6 +37,24 @@ def test_simulated_time_adds_up(replay):
     assert (run.trials, run.busy, run.regrets[-1]) == (6, pytest.approx(1, abs=0.01), 0.5)
     assert figures.time_to([run], 13.0) == pytest.approx(0.505, abs=0.002)  # with its start
     assert figures.time_to([run], 0.4) == np.inf
+
+
+def test_a_speed_ups_range_comes_from_drawing_the_runs_anew(replay):
+    run, figures = replay("simulate").Run, replay("figures")
+    theirs = [run([6.0], [0.5], task=name) for name in "ab"]
+    ours = [run([1.0], [0.5], task="a"), run([3.0], [0.5], task="b")]
+    assert figures.speed_up(ours, theirs, 6) == 2
+    assert figures.speed_up_range(ours, theirs, 6) == [2, 6]
+    assert figures.speed_up(theirs, [run([1.0], [0.1])], 6) == 0
+
+
+@pytest.mark.slow
+def test_repeats_are_replayed_on_real_seeds(replay):
+    need("arlbench")
+    [task] = replay("tasks").load(DATA, "arlbench", ["dqn-cc_mountain_car"])
+    seeds = replay("questions").Seeds(task, 0)
+    run = replay("simulate").simulate(task, 4, 12.0, 0, "adaptive", question=seeds)
+    assert run.regrets[-1] < 0.5 and run.trials > 2 * 4 * 12 / 5
 
 
 @pytest.mark.slow
