@@ -43,7 +43,8 @@ def log_feasibility(constraints: list[Model], features: np.ndarray) -> np.ndarra
 
 def beaten(losses: np.ndarray) -> np.ndarray:
     """Say of each row whether another keeps it off the front."""
-    return ((losses[:, None] >= losses).all(2) & (losses[:, None] > losses).any(2)).any(1)
+    behind: np.ndarray = np.all(losses[:, None] >= losses, 2) & np.any(losses[:, None] > losses, 2)
+    return np.any(behind, axis=1)
 
 
 def hypervolume_gain(
