@@ -101,7 +101,7 @@ class Driver:
         assert isinstance(plan, Plan)
         policy = make_policy(job, SlowSearcher(world), state)
         clocks = Clocks(world.wall, Stopwatch(LONGEST_TURN, lambda: world.now))
-        engine = Engine(job, journal, plan, policy, self, clocks=clocks)
+        engine = Engine(job, journal, plan, policy, self, clocks=clocks, sizes=world.setup.sizes)
         try:
             dispatcher = Dispatcher(engine, world)
             while not dispatcher.over:
@@ -146,7 +146,7 @@ class Driver:
 
     def _exchange(self, dispatcher: Dispatcher, name: str, supervisor: Supervisor) -> None:
         world, process = self._world, supervisor.process
-        news = process.poll() if process else []
+        news = process.poll() if process else world.idle_news(supervisor)
         if news[1:]:
             self._log((name, process and process.work.key, news))
         report = process.report if process and not process.work.probe else None
@@ -157,13 +157,15 @@ class Driver:
             again = any(isinstance(order, m.Verdict) and order.again for order in orders or ())
             world.truth.answered(process.work.number, report, again)
             process.report = None
+        if m.Released() in news:
+            supervisor.process = None
         if orders is None:
             require(not (process and process.alive), "a slot is given back under its trial")
             del world.supervisors[name]
         for order in orders or ():
             if isinstance(order, m.Assignment):
-                host = supervisor.host and supervisor.host.name
-                self._log(f"slot {name}: {order.key} from step {order.step} on {host}")
+                host, gpus = supervisor.host and supervisor.host.name, supervisor.gpus
+                self._log(f"slot {name}: {order.key} from step {order.step} on {host} {gpus}")
                 world.launch(supervisor, order)
             elif process:
                 process.tell(order)

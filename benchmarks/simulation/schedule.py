@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 
 from benchmarks.simulation.driver import Driver, Killed, MortalJournal
-from benchmarks.simulation.setup import draw_setup
+from benchmarks.simulation.setup import Setup, draw_setup
 from benchmarks.simulation.truth import Truth, Violation, require
 from benchmarks.simulation.world import LOST, World
 
@@ -44,11 +44,18 @@ class Interrupted(BaseException):
 
 
 class Schedule:
-    def __init__(self, seed: int, folder: Path, verbose: bool = False, calm: bool = False) -> None:
+    def __init__(
+        self,
+        seed: int,
+        folder: Path,
+        verbose: bool = False,
+        calm: bool = False,
+        setup: Setup | None = None,
+    ) -> None:
         self.counts: Counter[str] = Counter()
         self._rng = rng = Random(seed)
         self._folder, self._verbose = folder, verbose
-        self._setup = draw_setup(seed, folder, rng)
+        self._setup = setup or draw_setup(seed, folder, rng)
         self._truth = Truth(self._setup, self.counts)
         self._world = World(self._setup, self._truth, rng, self.counts)
         self._faults = rng.choices(list(FAULTS), list(FAULTS.values()), k=rng.randint(1, 10))
@@ -62,11 +69,14 @@ class Schedule:
         shutil.rmtree(self._folder, ignore_errors=True)
         setup = self._setup
         self._log((setup.options, setup.steps, setup.marks_last, setup.storing, setup.small))
+        self._log(
+            (setup.traits, setup.hosts, setup.gpus, setup.bad_gpu, setup.job.settings.resources)
+        )
         world, rng, truth = self._world, self._rng, self._truth
         state, stops, retries = None, 0, rng.choice([0, 0, 1, 2])
         retry_failed = False
         while True:
-            faults, broken = self._faults.copy(), world.broken
+            faults, broken = self._faults.copy(), world.broken or world.bad_gpu
             state, ending = self._run(state, retry_failed)
             retry_failed = retries > 0 and rng.random() < 0.5
             retries -= retry_failed
@@ -121,6 +131,8 @@ class Schedule:
         world.skip(rng.choice([3, 3, 8, 3600]))
         if rng.random() < 0.7:
             world.broken = None
+        if world.bad_gpu and rng.random() < 0.5:
+            world.bad_gpu = None
         while self._faults and self._faults[-1] in _WITHOUT_A_DRIVER and rng.random() < 0.7:
             self._strike(self._faults.pop())
         # The engine takes what was killed on its own host to be gone by the time of a resume.

@@ -1,6 +1,6 @@
 """Draws a sweep: its settings, its cluster, and how each point of its space behaves."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from random import Random
@@ -8,10 +8,13 @@ from types import SimpleNamespace
 
 from sweep.config.compose.build import job_from_dict
 from sweep.config.job import Job
+from sweep.config.sizes import Sizes
 
 POINTS = 12
 JOBS = 499  # composing one takes longer than a schedule does, so schedules share them
 HOST_MEMORY, HEAVY = 100 * 2**30, 60 * 2**30  # a heavy trial fits, but not beside another
+GPU_MEMORY = 80 * 2**30
+SIZES = [1, 1, 2, 1, 1, 2, 1, 1, 1, 2, 1, 1]  # each point's GPUs, where they follow it
 LIMIT = 0.6  # on the metric `size`, where a sweep has a constraint
 
 
@@ -24,6 +27,17 @@ class Point:
     memory: int
     flaw: str | None = None
     flaw_at: int = 0  # the step in which it shows; the one after the last is the task's exit
+    gpus: int = 1
+    gpu_memory: float = 0  # the share of a GPU's that it needs
+    utilisation: float = 0  # of a GPU that it has to itself
+
+
+@dataclass(frozen=True)
+class BadGpu:
+    kind: str  # "faulty" and "filled" show in CUDA's error or in NVML; "raises" in neither
+    host: int
+    gpu: int
+    since: int
 
 
 @dataclass(frozen=True)
@@ -39,12 +53,22 @@ class Setup:
     marks_last: bool  # whether the task says which report is its last
     storing: int  # seconds that a checkpoint takes in the background. 0: the task stores its own
     small: bool  # whether a checkpoint may come with its report, while that is cheap
+    nvml: bool = False
+    contention: bool = False  # whether trials that share a GPU slow each other down
+    bad_gpu: BadGpu | None = None
+    sizes: Sizes | None = field(default=None, repr=False)
+
+    @property
+    def cpus(self) -> int:
+        return self.gpus * (8 if self.job.settings.isolation == "shared" else 2)
 
     @property
     def traits(self) -> list[str]:
         options = self.options
         has = {"background": self.storing, "repeats": options.repeats > 1}
         has |= {"constraint": options.constraints, "front": options.front}
+        has |= {"sizes": self.job.following, "sharing": self.job.settings.isolation == "shared"}
+        has |= {"a bad GPU": self.bad_gpu}
         return [name for name in has if has[name]]
 
 
@@ -57,7 +81,10 @@ class _QuickJob(Job):
 
 def draw_setup(seed: int, folder: Path, rng: Random) -> Setup:
     grace = "auto" if seed // JOBS % 2 else 1
-    (job, options), steps = _job(seed % JOBS, grace, folder), rng.randint(2, 5)
+    # A third of the schedules are about GPUs. Their jobs are fewer, as they take longer to compose.
+    kind = ("sizes", "sharing", "plain")[seed // 3 % 3] if seed % 3 == 2 else None
+    number = seed % (JOBS if kind in (None, "plain") else 41)
+    (job, options, sizes), steps = _job(number, grace, kind, folder), rng.randint(2, 5)
     flaws = ["raises", "raises", "crashes", "hogs", "hogs", "diverges", "refuses"]
     flaws += ["hangs"] * bool(options.trial_timeout or options.stall_timeout != "auto")
     flaws += ["crawls"] * bool(options.trial_timeout)
@@ -82,11 +109,31 @@ def draw_setup(seed: int, folder: Path, rng: Random) -> Setup:
     hosts, gpus = rng.choice([(1, 4), (2, 1), (2, 2), (2, 2), (2, 3), (4, 1)])
     autoscales, marks_last = rng.random() < 0.5, rng.random() < 0.5
     saving = rng.choice([1, 1, 2]), marks_last, rng.choice([0, 0, 0, 1, 3, 8]), rng.random() < 0.3
-    return Setup(job, options, points, hosts, gpus, autoscales, steps, *saving)
+    setup = Setup(job, options, points, hosts, gpus, autoscales, steps, *saving, sizes=sizes)
+    return _with_gpus(setup, kind, rng) if kind else setup
+
+
+def _with_gpus(setup: Setup, kind: str, rng: Random) -> Setup:
+    hosts, gpus, points = setup.hosts, setup.gpus, setup.points
+    if kind == "sizes":
+        hosts, gpus = rng.choice([(1, 2), (1, 4), (2, 2), (2, 3)])
+        points = [replace(point, gpus=size) for point, size in zip(points, SIZES, strict=True)]
+    elif kind == "sharing":
+        hosts, gpus = rng.choice([(1, 1), (1, 2), (2, 1)])
+    needs = [0.05, 0.1, 0.1, 0.1, 0.2, 0.4, 0.7] + [1.5] * (kind == "sharing")
+    rate = rng.choice([0.1, 0.3, 0.9])
+    points = [replace(each, gpu_memory=rng.choice(needs), utilisation=rate) for each in points]
+    fault, bad = rng.choice(["faulty", "filled", "raises"]), None
+    if hosts * gpus > 1 and (kind == "plain" or rng.random() < 0.4):
+        bad = BadGpu(fault, rng.randrange(hosts), rng.randrange(gpus), rng.choice([0, 0, 15]))
+    nvml = fault == "filled" or rng.random() < 0.7
+    return replace(setup, hosts=hosts, gpus=gpus, points=points, nvml=nvml, bad_gpu=bad)
 
 
 @cache
-def _job(number: int, grace: int | str, folder: Path) -> tuple[Job, SimpleNamespace]:
+def _job(
+    number: int, grace: int | str, kind: str | None, folder: Path
+) -> tuple[Job, SimpleNamespace, Sizes]:
     pick = Random(f"job {number}").choice
     options = {
         "trials": pick([2, 4, 6, 8, 10]),
@@ -120,6 +167,15 @@ def _job(number: int, grace: int | str, folder: Path) -> tuple[Job, SimpleNamesp
         "resources": {"gpus": 1},
         "sweep": options | (both if front else {"metric": "val/loss"}),
     }
+    if kind == "sizes":
+        config |= {"x": 0, "gpus": SIZES, "resources": {"gpus": "${oc.select:gpus.${x}}"}}
+    elif kind == "sharing":
+        config |= {"isolation": "shared", "resources": {"gpus": pick(["auto", "auto", 0.25, 0.4])}}
+    job = quick_job(config, folder)
+    typed = SimpleNamespace(**options, front=front, prunes=name != "none", pauses=bool(pause))
+    return job, typed, Sizes(job)
+
+
+def quick_job(config: dict[str, object], folder: Path) -> Job:
     job = job_from_dict(config).with_dir(folder)
-    job = _QuickJob(**{field.name: getattr(job, field.name) for field in fields(job)})
-    return job, SimpleNamespace(**options, front=front, prunes=name != "none", pauses=bool(pause))
+    return _QuickJob(**{each.name: getattr(job, each.name) for each in fields(job)})

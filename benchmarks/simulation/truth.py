@@ -51,6 +51,7 @@ class Facts:
     flaw: str | None = None  # of its point, once that has shown
     starved: bool = False  # it failed because the environment is broken
     error: str | None = None  # a passing one
+    bad_gpu: str | None = None  # the kind of the GPU's fault that it failed for
     checkpoint: str | None = None  # that it was given
     reported: bool = False
     failed: bool = False
@@ -99,6 +100,7 @@ class Truth:
         self._given_up: set[str] = set()  # under sweep.keep_unfinished
         self._cut_off: set[Report] = set()  # of trials that crashed as they were storing
         self._written: dict[str, bytes] = {}
+        self.lost_hosts = 0
         self._offered: tuple[int, Report] | None = None
         self.start_run()
 
@@ -202,11 +204,14 @@ class Truth:
         """Require a reason for a run that ended in an error."""
         text, retries = str(error), self._options.retries
         if "environment is broken" in text:
+            broken |= any(self._may_blame_point(probe) for probe in self.probes)
             reason = broken or sum(probe.lost for probe in self.probes) > retries
         elif "all failed" in text or "No trial ended" in text:
             reason = not self._ranking()
         elif "No trial is feasible" in text or "No point has a score" in text:
             reason = self._spent and not self._ranking()
+        elif "set aside" in text:
+            reason = bool(self._setup.bad_gpu and self._setup.job.following)
         elif "bad point" in text:
             reason = any(t.attempts and t.attempts[-1].flaw == "refuses" for t in self.trials)
         else:
@@ -222,7 +227,8 @@ class Truth:
     def fruitless(self) -> bool:
         """Whether the budget is spent, and no resume could find a winner."""
         failed = [trial for trial in self.trials if trial.failed]
-        flawed = all(self._setup.points[trial.x].flaw for trial in failed)
+        points = [self._setup.points[trial.x] for trial in failed]
+        flawed = all(point.flaw or point.gpu_memory > 1 for point in points)
         stand = flawed or any(map(self._score, self.trials))  # or a resume retries them
         wronged = any(trial.wronged for trial in failed)
         return self._spent and stand and not wronged and not self._ranking()
@@ -236,6 +242,8 @@ class Truth:
             require(result.trials[number].status == trial.ending, f"trial {number} changed its end")
             require(not trial.wronged, f"trial {number} has failed for a broken environment")
             self._counts[f"trials {trial.ending}"] += 1
+            if trial.failed and (fault := trial.attempts[-1].bad_gpu):
+                self._counts[f"trials that stay failed for a GPU that is bad: {fault}"] += 1
         found = best and (best.number, round(self._sign * best.score, 9))
         right = (ranking[0].point, round(ranking[0].loss, 9)) if ranking else None
         require(found == right, f"the winner is {found}, and should be {right}")
@@ -349,7 +357,8 @@ class Truth:
             worked = sum(attempt.worked for attempt in trial.attempts)
             fair = last.flaw == "hangs" or worked > (options.trial_timeout or worked)
         else:
-            fair = last.flaw in ("raises", "refuses", "hogs") or last.starved
+            fair = last.flaw in ("raises", "refuses", "hogs", "outgrows") or last.starved
+            fair = fair or self._may_blame_point(last)
             # One passing error ends no trial that has trained, if it may be retried.
             errors = sum(attempt.failed for attempt in trial.attempts)
             unspared = errors > 1 or not (trial.reports and options.retries)
@@ -358,6 +367,12 @@ class Truth:
             trial.wronged = last.starved and options.max_initial_failures > 0
             self._failures.append(trial)
         require(fair, f"trial {number} is {status} without cause: {trial.attempts}")
+
+    def _may_blame_point(self, attempt: Facts) -> bool:
+        """A bad GPU passes for a bad point only where nothing shows it, or no other is left."""
+        setup = self._setup
+        unsure = setup.job.following and setup.hosts == 1 and setup.gpus == 2  # which of the two
+        return bool(attempt.bad_gpu and (attempt.bad_gpu == "raises" or self.lost_hosts or unsure))
 
     def _scored(self, reports: list[Report]) -> Report | None:
         finite = [report for report in reports if report.loss is not None]

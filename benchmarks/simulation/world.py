@@ -4,22 +4,30 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 from random import Random
 
-from benchmarks.simulation.setup import HEAVY, HOST_MEMORY, Setup
+from benchmarks.simulation.setup import GPU_MEMORY, HEAVY, HOST_MEMORY, Setup
 from benchmarks.simulation.truth import Report, Truth, require
 
 from sweep.engine.dispatch import SlotRequest
 from sweep.placement.model import Node
 from sweep.processes.tree import LEASE
 from sweep.record.checksums import checksum, has_changed
-from sweep.record.events import Worker
+from sweep.record.events import GpuUse, Worker
 from sweep.record.folder import checkpoint_path
 from sweep.trial import messages as m
 
 LOST = m.Outcome("lost", "The worker was killed")
 OUT_OF_MEMORY = m.Outcome("killed_for_memory", "Out of memory")
+GPU_FULL = m.Outcome("failed", "Out of memory: CUDA", in_task=True, out_of_memory=True)
+BAD_GPU = {
+    "faulty": m.Outcome("failed", "RuntimeError: ECC", in_task=True, device_fault=True),
+    "filled": GPU_FULL,
+    "raises": m.Outcome("failed", "RuntimeError: unknown", in_task=True),
+}
+SWITCHING = 1.1  # times the GPU's time that a process needs when it takes turns with others
 _FILLING = 4  # seconds from asking for too much memory to the first kill
 
 
@@ -35,7 +43,7 @@ class Host:
 class Supervisor:
     request: SlotRequest
     host: Host | None = None  # None: it waits for its resources
-    gpu: int = 0
+    gpus: tuple[int, ...] = ()
     starting: int = 0  # turns of the driver until it answers
     process: "Process | None" = None
     wedged: bool = False
@@ -45,8 +53,11 @@ class Supervisor:
 class Process:
     """One attempt, as `execute.attempt` shows it and as `trial.reporting` saves."""
 
-    def __init__(self, world: "World", work: m.Assignment, host: Host, gpu: int) -> None:
-        self.world, self.work, self.host, self.gpu = world, work, host, gpu
+    def __init__(
+        self, world: "World", work: m.Assignment, host: Host, gpus: tuple[int, ...]
+    ) -> None:
+        self.world, self.work, self.host, self.gpus = world, work, host, gpus
+        self.busy = 0
         self.point, self.mark = world.setup.points[work.params["x"]], len(world.marks)
         self.facts = world.truth.begin(work)
         self.step, self.memory, self.peak, self.seconds = work.step, 0, 0, 0
@@ -67,14 +78,34 @@ class Process:
             self.facts.worked += 1
             self.facts.silent += 1
             self.seconds += self.world.watched
-        self._left -= 1
-        if self._left == 0:
+            self.busy += 1
+        before, self._left = self._left, self._left - (self._speed() if self.working else 1)
+        if self._left < 1e-9 < before:
             self._then()
+
+    def _speed(self) -> float:
+        """Processes take turns on a GPU, and all slow down once it has no idle time left."""
+        if self.work.gpus >= 1 or not self.world.setup.contention:
+            return 1
+        rates = [each.point.utilisation for each in self.world.beside(self) if each.working]
+        return min(1, 1 / (SWITCHING * sum(rates))) if len(rates) > 1 else 1
+
+    def _usage(self) -> m.Usage:
+        usage, world = m.Usage(self.seconds, self.peak), self.world
+        if self.point.utilisation:
+            usage = replace(usage, phases={"busy": self.busy})
+        if not world.setup.nvml:
+            return usage
+        peak = int(min(self.point.gpu_memory, self.work.gpus, 1) * GPU_MEMORY)
+        filled = [gpu for gpu in self.gpus if world.fault_of(self.host, gpu) == "filled"]
+        states = {(self.host.name, str(gpu)): m.GpuState(taken=0.99) for gpu in filled}
+        use = GpuUse(self.point.utilisation, peak, GPU_MEMORY)
+        return replace(usage, gpu=use, gpu_states=states)
 
     def poll(self) -> list[m.News]:
         if self.decided and not self.news:
             return [] if self.alive else [m.Released()]
-        news, self.news = [m.Usage(self.seconds, self.peak), *self.news], []
+        news, self.news = [self._usage(), *self.news], []
         self.seconds = 0
         return news
 
@@ -145,13 +176,22 @@ class Process:
 
     def _say_hello(self) -> None:
         node = self.host.node.id if self.host.node else ""
-        self.news.append(m.Started([Worker(0, node, [str(self.gpu)], self.host.name)], self.mark))
+        worker = Worker(0, node, list(map(str, self.gpus)), self.host.name)
+        self.news.append(m.Started([worker], self.mark))
 
     def _finish_step(self) -> None:
         world, step = self.world, self.step + 1
         if not self._had_data or world.broken == "for all":
             self.facts.starved = True
             return self.end(m.Outcome("failed", "OSError: no data", in_task=True))
+        if fault := max(world.fault_of(self.host, gpu) for gpu in self.gpus):
+            self.facts.bad_gpu = fault
+            world.counts[f"attempts on a GPU that is bad: {fault}"] += 1
+            return self.end(BAD_GPU[fault])
+        if self.point.gpu_memory > min(self.work.gpus, 1):
+            self.facts.flaw = "outgrows" if self.work.gpus >= 1 else None
+            world.counts["attempts that outgrow their share of a GPU"] += 1
+            return self.end(GPU_FULL)
         flaw = self.point.flaw if step == self.point.flaw_at else None
         if flaw and flaw != "crawls":
             self.facts.flaw = flaw
@@ -216,6 +256,7 @@ class World:
         self.now, self.clock_error = 0, 0.0
         self.watched = True  # a supervisor counts working time only while the driver polls it
         self.broken: str | None = None  # "for new trials" or "for all"
+        self.bad_gpu = setup.bad_gpu
         self.hosts = [Host(f"host-{n}", None) for n in range(setup.hosts)]
         self.supervisors: dict[str, Supervisor] = {}
         self.processes: list[Process] = []  # that are alive
@@ -229,12 +270,27 @@ class World:
 
     def nodes(self) -> list[Node]:
         gpus, away = self.setup.gpus, [host.name for host in self.hosts if not host.node]
-        coming = [Node(name, name, 2 * gpus, gpus, live=False) for name in away]
+        coming = [Node(name, name, self.setup.cpus, gpus, live=False) for name in away]
         return [host.node for host in self.hosts if host.node] + coming * self.setup.autoscales
 
     def free(self) -> dict[str, dict[str, float]]:
-        used = {supervisor.host for supervisor in self.supervisors.values()}
-        return {h.node.id: {"CPU": h.node.cpus} for h in self.hosts if h.node and h not in used}
+        left = {host.node.id: self._left_on(host) for host in self.hosts if host.node}
+        return {node: {"CPU": cpus, "GPU": sum(gpus)} for node, (cpus, gpus) in left.items()}
+
+    def fault_of(self, host: Host, gpu: int) -> str:
+        bad = self.bad_gpu
+        here = bad and (self.hosts[bad.host], bad.gpu) == (host, gpu) and self.now >= bad.since
+        return bad.kind if bad and here else ""
+
+    def beside(self, process: Process) -> list[Process]:
+        """List the processes on this one's GPUs, with itself."""
+        same = (each for each in self.processes if each.alive and each.host is process.host)
+        return [each for each in same if set(each.gpus) & set(process.gpus)]
+
+    def idle_news(self, supervisor: Supervisor) -> list[m.News]:
+        node = supervisor.host and supervisor.host.node
+        holds = node and supervisor.request.holder
+        return [m.Holding((node.id, str(supervisor.gpus[0])))] if node and holds else []
 
     def end_tree(self, node: str, mark: int) -> Callable[[], bool]:
         process, host = self.marks[mark], self.marks[mark].host
@@ -267,32 +323,43 @@ class World:
 
     def place(self, supervisor: Supervisor) -> None:
         """Grant a request as Ray does, which knows its reservations and nothing of processes."""
-        whole, excluded = supervisor.request.nodes, supervisor.request.excluded
-        pinned = [node for node in whole if node.live]
-        taken = {(other.host, other.gpu) for other in self.supervisors.values()}
-        free = [
-            (host, gpu)
-            for host in self.hosts
-            if host.node and host.reachable and host.node.id not in excluded
-            if not pinned or host.node in pinned
-            for gpu in range(1 if whole else self.setup.gpus)
-            if (host, gpu) not in taken
-        ]
+        request, shape = supervisor.request, supervisor.request.shape
+        pinned = [node.id for node in request.nodes if node.live] or [request.node]
+        free = []
+        for host in self.hosts:
+            if host.node and host.reachable and host.node.id not in request.excluded:
+                cpus, gpus = self._left_on(host)
+                needed = host.node.cpus if request.nodes else shape.cpus
+                if cpus >= needed and pinned in ([None], [host.node.id]):
+                    choices = _choices(gpus, shape.gpus)
+                    free += [(host, each) for each in choices[: 1 if request.nodes else None]]
         if free:
-            supervisor.host, supervisor.gpu = self.rng.choice(free)
+            supervisor.host, supervisor.gpus = self.rng.choice(free)
             supervisor.starting = self.rng.choice([0, 1, 1, 3])
+            self.counts["slots started"] += 1
+
+    def _left_on(self, host: Host) -> tuple[float, list[float]]:
+        cpus, gpus = float(self.setup.cpus), [1.0] * self.setup.gpus
+        for each in self._on(host):
+            cpus -= self.setup.cpus if each.request.nodes else each.request.shape.cpus
+            for gpu in each.gpus:
+                gpus[gpu] = round(gpus[gpu] - min(each.request.shape.gpus, 1), 6)
+        return round(cpus, 6), gpus
 
     def launch(self, supervisor: Supervisor, work: m.Assignment) -> None:
         assert supervisor.host
+        require(work.gpus == supervisor.request.shape.gpus, "a trial is in a slot of another size")
+        supervisor.process = process = Process(self, work, supervisor.host, supervisor.gpus)
+        require(len(process.gpus) == process.point.gpus, f"trial {work.number} has the wrong size")
         for other in self.processes:
-            if other.alive and other.began:
-                twice = other.work.key == work.key and not work.probe
-                require(not twice, f"trial {work.number} runs twice at once")
-                shared = (other.host, other.gpu) == (supervisor.host, supervisor.gpu)
-                require(not shared, f"the slot of trial {other.work.number} is given out too soon")
-        supervisor.process = Process(self, work, supervisor.host, supervisor.gpu)
-        self.processes.append(supervisor.process)
-        self.marks.append(supervisor.process)
+            twice = other.alive and other.began and other.work.key == work.key and not work.probe
+            require(not twice, f"trial {work.number} runs twice at once")
+        others = [other for other in self.beside(process) if other.began]
+        held = sum(min(each.work.gpus, 1) for each in (process, *others))
+        numbers = [other.work.number for other in others]
+        require(held < 1.001, f"the slot of trials {numbers} is given out too soon")
+        self.processes.append(process)
+        self.marks.append(process)
 
     def kill_supervisor(self, supervisor: Supervisor, outcome: m.Outcome, linger: int = 1) -> None:
         if supervisor.death is None:
@@ -338,6 +405,7 @@ class World:
 
     def _give_up(self, host: Host) -> None:
         host.node = None
+        self.truth.lost_hosts += 1
         for supervisor in self._on(host):
             if supervisor.process:
                 supervisor.process.facts.note(LOST)
@@ -347,8 +415,8 @@ class World:
         self._later(self.rng.randint(int(LEASE) + 2, 40), lambda: self._join(host))
 
     def _join(self, host: Host) -> None:
-        gpus = self.setup.gpus
-        host.node, host.reachable = Node(f"{host.name}@{self.now}", host.name, 2 * gpus, gpus), True
+        node = Node(f"{host.name}@{self.now}", host.name, self.setup.cpus, self.setup.gpus)
+        host.node, host.reachable = node, True
 
     def _kill_for_memory(self, host: Host) -> None:
         """Kill any process or supervisor there: Ray does not look for the largest."""
@@ -368,3 +436,11 @@ class World:
 
     def _later(self, seconds: int, action: Callable[[], None]) -> None:
         self._agenda[self.now + seconds].append(action)
+
+
+def _choices(left: list[float], wanted: float) -> list[tuple[int, ...]]:
+    """List the GPUs that Ray may give. A fraction goes to the fullest one that has the room."""
+    if wanted >= 1:
+        return list(combinations([gpu for gpu, room in enumerate(left) if room == 1], int(wanted)))
+    least = min((room for room in left if room >= wanted), default=None)
+    return [(gpu,) for gpu, room in enumerate(left) if room == least]

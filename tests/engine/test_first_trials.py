@@ -19,10 +19,10 @@ def test_the_first_failures_end_the_sweep_with_one_traceback(drive):
 
 
 def test_a_slow_good_trial_outweighs_quick_failures(drive):
-    driver = drive(slots=2)
+    driver = drive(slots=4)
     driver.begin()
-    for _ in range(3):
-        fail(driver, driver.begin().number)
+    for gpu in "123":
+        fail(driver, driver.begin(gpu).number)
     assert driver.engine.assign() is None
     assert not driver.engine.over
     driver.report(0, 1, 0.5)

@@ -26,7 +26,7 @@ def folder():
 def test_the_invariants_hold_under_random_faults(schedule, folder):
     counts, violations = schedule.play_all(range(80), folder)
     assert violations == {}
-    traits = ("background", "repeats", "constraint", "front")
+    traits = ("background", "repeats", "constraint", "front", "sizes", "sharing", "a bad GPU")
     assert [trait for trait in traits if not counts[f"winners with {trait}"]] == []
     common = [fault for fault, weight in schedule.FAULTS.items() if weight > 1]
     assert [fault for fault in common if not any(n.startswith(fault) for n in +counts)] == []

@@ -1,11 +1,7 @@
 """Where the slots' time went, and what NVML showed."""
 
-from types import SimpleNamespace
-
-import pynvml
 import pytest
 
-from sweep.execute import gpu_meter
 from sweep.record.events import GpuUse
 from sweep.record.journal import load_state
 from sweep.trial import messages as m
@@ -49,19 +45,3 @@ def test_sharing_is_advised_where_time_and_memory_allow(drive, utilisation, peak
     text = summary(driver.journal.folder, driver.state)
     assert f"{utilisation:.0%} utilised, and a trial held up to {peak} GiB of 80 GiB" in text
     assert text.partition("isolation=shared ")[2].partition("\n")[0] == advice
-
-
-@pytest.mark.parametrize(
-    ("pids", "shared", "peak"), [({7}, True, 3), ({9}, False, 8), ({9}, True, 0)]
-)
-def test_a_trials_memory_is_its_processes_or_else_its_own_gpus(monkeypatch, pids, shared, peak):
-    users = [SimpleNamespace(pid=7, usedGpuMemory=3), SimpleNamespace(pid=8, usedGpuMemory=5)]
-    rates = iter([SimpleNamespace(gpu=20), SimpleNamespace(gpu=40)])
-    memory = SimpleNamespace(used=8, total=80)
-    monkeypatch.setattr(gpu_meter, "_handle", lambda name: name)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lambda _: memory)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda _: users)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetUtilizationRates", lambda _: next(rates))
-    meter = gpu_meter.GpuMeter(["0"], shared)
-    meter.sample(pids), meter.sample(pids)
-    assert meter.use() == GpuUse(0.3, peak, 80)

@@ -10,9 +10,11 @@ from itertools import combinations
 import pytest
 
 from sweep.config.settings import Resources, Settings, SweepSettings
+from sweep.placement.backfill import LOOKAHEAD, Waiting, first_seat
 from sweep.placement.describe import describe_plan
 from sweep.placement.model import Node, Plan, Shape
 from sweep.placement.planner import plan
+from sweep.placement.room import Room, Seat
 
 
 def random_case(rng):
@@ -166,3 +168,64 @@ def test_slots_keep_their_policy_nothing_that_fits_is_refused_and_fixes_fit(seed
             for line in fixes:
                 assert isinstance(plan(*with_fix(nodes, settings, line)), Plan), made.message
     assert len(outcomes) == 8 and min(outcomes.values()) > 20
+
+
+def random_sizes(rng, isolation):
+    pick = rng.choice
+    if isolation == "shared":
+        return Shape(1, pick([0.5, 1]), pick([0.25, 0.4, 0.5, 1]), pick([0, 2**32]))
+    workers = pick([2, 4] if isolation == "spread" else [1, 1, 2])
+    return Shape(workers, pick([1, 2]), pick([0, 1, 1, 2]), pick([0, 2**32]))
+
+
+def check_seats(nodes, seats, isolation):
+    for node in nodes:
+        here = [seat for seat in seats if node.id in seat.slot.nodes]
+        assert len(here) <= 1 or isolation in ("gpu", "shared")
+        each = [(seat.shape, seat.shape.workers // len(seat.slot.nodes)) for seat in here]
+        for name in ("cpus", "gpus", "memory"):
+            assert sum(getattr(shape, name) * n for shape, n in each) <= getattr(node, name) + 1e-9
+
+
+def with_gpus(node, seat, seats):
+    """Give a share its GPU as Ray does: the fullest that has the room."""
+    left = {(node.id, str(gpu)): Fraction(1) for gpu in range(node.gpus)}
+    for other in seats:
+        if other.gpus[0] in left:
+            left[other.gpus[0]] -= Fraction(str(other.shape.gpus))
+    able = [gpu for gpu in left if left[gpu] >= Fraction(str(seat.shape.gpus))]
+    return seat._replace(gpus=(min(able, key=left.get),))
+
+
+@pytest.mark.parametrize("isolation", ["gpu", "node", "shared", "spread"])
+def test_mixed_sizes_keep_their_policy_fill_gaps_and_none_starves(isolation):
+    rng, overtakes = random.Random(0), Counter()
+    for _ in range(25):
+        nodes = [
+            Node(f"id{i}", f"n{i}", rng.choice([4, 8]), rng.choice([2, 4]), 2**34)
+            for i in range(rng.randint(1 + (isolation == "spread"), 4))
+        ]
+        made = Plan(Shape(1, 1, 1), "torch_trainer", isolation, nodes, [], [], concurrency=4)
+        shapes = (random_sizes(rng, isolation) for _ in range(60))
+        coming = [Waiting(s) for s in shapes if one_more_fits(nodes, s, isolation, Counter())]
+        queue, seats = [], []
+        while coming or queue:
+            while coming and len(queue) < LOOKAHEAD:
+                queue.append(coming.pop())
+            room = Room(made, seats)
+
+            def find(waiting, room=room):
+                return (slot := room.find(waiting.shape)) and Seat(waiting.shape, slot)
+
+            seat, passed = first_seat(room, queue, made.concurrency, find)
+            if not seat:
+                seats.pop(0)  # the oldest ends; with none, a trial that fits was kept waiting
+                continue
+            if isolation == "shared":
+                seat = with_gpus(next(n for n in nodes if n.id in seat.slot.nodes), seat, seats)
+            seats.append(seat)
+            check_seats(nodes, seats, isolation)
+            overtakes[queue.pop(len(passed)).overtaken] += 1
+            for waiting in passed:
+                waiting.overtaken += 1
+    assert overtakes.total() > overtakes[0] and max(overtakes) <= 16

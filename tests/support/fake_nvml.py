@@ -32,6 +32,7 @@ class Gpu:
     used: int = 0  # by processes that NVML does not list, as in a container
     utilisation: int = 0  # likewise, in percent
     lost: bool = False  # it has fallen off the bus, and every query fails
+    errors: int = 0  # uncorrectable ones, since the driver was loaded
     slices: list[int] = field(default_factory=list)  # under MIG, the memory of each
     uuid: str = ""
 
@@ -195,6 +196,10 @@ def nvmlDeviceGetMemoryInfo(handle):
     else:
         total, used = gpu.total, used + gpu.used
     return SimpleNamespace(total=total, used=used, free=total - used)
+
+
+def nvmlDeviceGetTotalEccErrors(handle, kind, counter):
+    return _gpu(handle).errors
 
 
 def nvmlDeviceGetUtilizationRates(handle):

@@ -39,7 +39,8 @@ class FakeCluster:
         return list(self.present)
 
     def free(self):
-        return {n.id: {"CPU": n.cpus} for n in self.present if n.live and n.id not in self.busy}
+        idle = (node for node in self.present if node.live and node.id not in self.busy)
+        return {node.id: {"CPU": node.cpus, "GPU": node.gpus} for node in idle}
 
     def end_tree(self, node, mark):
         return lambda: node not in self.silent and any(n.id == node for n in self.present)

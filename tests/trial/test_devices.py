@@ -25,6 +25,7 @@ cuda = SimpleNamespace(
     _lazy_call=queued.append,
     is_available=lambda: "BLIND" not in os.environ,
     set_device=lambda index: calls.append(os.environ["CUDA_VISIBLE_DEVICES"].split(",")[index]),
+    get_device_properties=lambda index: SimpleNamespace(total_memory=2**33),
     set_per_process_memory_fraction=lambda *cap: calls.append(cap),
 )
 """
@@ -54,7 +55,7 @@ def test_the_gpu_is_taken_when_the_task_starts_cuda_whatever_the_script_has_name
     assert claim(gpus=0.5) == "cuda:1"
     os.environ[CUDA] = "0,1"
     assert import_torch().calls == []
-    assert import_torch().start_cuda() == ["7", (0.5, 1)]
+    assert import_torch().start_cuda() == ["7", (0.5 - 1 / 16, 1)]  # less its context
 
 
 def test_torch_queues_a_call_until_cuda_starts(monkeypatch):

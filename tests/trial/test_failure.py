@@ -22,7 +22,20 @@ from sweep.trial.failure import from_exception
     ],
 )
 def test_a_full_gpu_is_told_from_other_errors(tmp_path, error, full):
-    assert from_exception(error, tmp_path).cause.startswith("Out of memory: ") == full
+    outcome = from_exception(error, tmp_path)
+    assert outcome.cause.startswith("Out of memory: ") == outcome.out_of_memory == full
+
+
+@pytest.mark.parametrize(
+    ("text", "faulty"),
+    [
+        ("uncorrectable ECC error encountered", True),
+        ("CUDA-capable device(s) is/are busy or unavailable", True),
+        ("an illegal memory access was encountered", False),
+    ],
+)
+def test_a_fault_of_the_gpu_is_told_from_a_kernels(tmp_path, text, faulty):
+    assert from_exception(RuntimeError(f"CUDA error: {text}"), tmp_path).device_fault == faulty
 
 
 def too_much(batch_size=1):

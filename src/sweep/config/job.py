@@ -13,8 +13,9 @@ from typing import Any
 
 from sweep.config import files, tree
 from sweep.config.entry import Script
+from sweep.config.references import keys_read
 from sweep.config.settings import Settings, values
-from sweep.config.settings.keys import defaults
+from sweep.config.settings.keys import SETTINGS, defaults
 from sweep.config.settings.read import read_settings, refuse
 from sweep.config.settings.schema import ALL, DEFAULT_TRIALS
 from sweep.config.snapshot import ConfigSnapshot
@@ -31,6 +32,7 @@ INFERRED = (
     *("sweep.switches", "sweep.equal_repeats", *PRUNER_OPTIONS),
 )
 PLACEHOLDER = re.compile(r"(?<!\\)\$\{((?:sweep:)?[\w.-]+)\}")  # of a value in a command
+_SIZE = ("workers", "cpus", "gpus", "memory")  # the resources that may follow swept keys
 _EPOCHS = ("trainer.max_epochs", "max_epochs", "epochs")
 _CADENCE = ("val_check_interval", "check_val_every_n_epoch")
 
@@ -51,6 +53,7 @@ class Job:
     pickled: str | None = None
     defaulted: list[str] = field(default_factory=list)  # of `INFERRED`, what the user did not give
     defaults: dict[str, Any] = field(default_factory=dict)  # by setting: as the sweep began
+    largest: dict[str, Any] = field(default_factory=dict)  # what `following` comes to at most
 
     @cached_property
     def settings(self) -> Settings:
@@ -96,6 +99,19 @@ class Job:
             and not self._varies(key)
         }
         return tuple(bind(text, self.spec, words, plain) for text in values.constraints(resolved))
+
+    @cached_property
+    def following(self) -> tuple[str, ...]:
+        """The resources that may differ between points. `settings` has those of the largest."""
+
+        def follows(name: str) -> bool:
+            value = tree.lookup(self.raw_settings, f"resources.{name}")
+            if not (isinstance(self.raw_settings.get("resources"), dict) and "${" in str(value)):
+                return False
+            read = keys_read(value, self.config, self.spec)
+            return any(self.groups or self._varies(key) for key in read)
+
+        return tuple(filter(follows, _SIZE))
 
     @property
     def whole_config(self) -> Tree:
@@ -177,6 +193,10 @@ class Job:
         written = deepcopy(self.raw_settings)
         if self.dir and isinstance(written["sweep"], dict):
             written["sweep"]["dir"] = None
+        for name in self.following:
+            written["resources"][name] = self.largest.get(
+                name, SETTINGS[f"resources.{name}"].default
+            )
         if "${" in (text := repr(written)) or "???" in text:
             written = self._resolve(written, faults)
         settings = read_settings(written, faults)
@@ -187,7 +207,8 @@ class Job:
             dir=self.dir or _location(location, self.launch_dir),
             warm_start=sweep.warm_start and _location(sweep.warm_start, self.launch_dir),
         )
-        return replace(settings, sweep=sweep)
+        resources = replace(settings.resources, following=self.following)
+        return replace(settings, sweep=sweep, resources=resources)
 
     def _left_for_trials(self, command: Any) -> Any:
         """Escape the placeholders of a command whose values may differ between trials."""

@@ -171,6 +171,8 @@ def _here(
 
 def _cpus(job: Job, state: SweepState, trial: Trial) -> float:
     """As many as the trial had, since the number of threads changes how sums round."""
+    if trial.attempts and trial.attempts[-1].cpus:
+        return trial.attempts[-1].cpus
     asked = job.settings.resources.cpus
     if asked != "auto":
         return asked

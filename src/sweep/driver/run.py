@@ -18,6 +18,7 @@ from sweep.config.job import Job
 from sweep.config.key_checks import check_named_keys
 from sweep.config.secrets.mask import hide
 from sweep.config.secrets.streams import masked_output
+from sweep.config.sizes import Sizes
 from sweep.driver import inputs
 from sweep.driver.describe_files import describe_files
 from sweep.driver.describe_search import describe_search
@@ -37,8 +38,8 @@ from sweep.errors import Question, RayDidNotStart, SweepError, UsageError
 from sweep.execute.preloader import Preloader
 from sweep.placement.describe import describe_plan
 from sweep.placement.model import Plan, Refusal
-from sweep.placement.planner import check_policy
-from sweep.placement.planner import plan as make_plan
+from sweep.placement.planner import check_policy, plan_sizes
+from sweep.placement.sharing import is_measured, sharers_now
 from sweep.policy.build import async_searcher_factory, make_policy, searcher_factory
 from sweep.policy.searcher_process import SearcherProcess
 from sweep.processes.tree import ProcessTree
@@ -108,7 +109,8 @@ def _shown_plan(job: Job) -> Plan:
     code = freeze(job)
 
     with _logs(None) as logs, _connect(job, logs, ExitStack(), Signals()) as cluster:
-        _show_plan(job, cluster, code, plan := _plan(job, cluster, code, libraries))
+        plan = _plan(job, state, cluster, code, libraries)
+        _show_plan(job, state, cluster, code, plan)
     return plan
 
 
@@ -164,7 +166,7 @@ def _run(
         preloader = _preloader(libraries + imported_libraries(), logs, running) if own_ray else None
         connected = cache(lambda: running.enter_context(_connect(job, logs, stack, signals)))
         frozen = cache(lambda: earlier_code or freeze(job))
-        planned = cache(lambda: _plan(job, connected(), frozen(), libraries))
+        planned = cache(lambda: _plan(job, state, connected(), frozen(), libraries))
 
         def start_ray() -> None:
             import_module("sweep.execute.tuner")
@@ -188,7 +190,7 @@ def _run(
         searcher = SearcherProcess(async_searcher_factory(job), logs / "searcher.log")
         running.callback(searcher.close)
         cluster, plan = connected(), planned()
-        _show_plan(job, cluster, code, plan)
+        _show_plan(job, state, cluster, code, plan)
         # Its libraries have not seen what the user's code has set.
         warm = preloader.address if preloader and not host.set_variables else None
         signals.defer()
@@ -297,10 +299,13 @@ def _connect(job: Job, logs: Path, closers: ExitStack, signals: Signals) -> Iter
         yield cluster
 
 
-def _plan(job: Job, cluster: "Cluster", code: Code, libraries: tuple[str, ...]) -> Plan:
+def _plan(
+    job: Job, state: SweepState, cluster: "Cluster", code: Code, libraries: tuple[str, ...]
+) -> Plan:
     from sweep.cluster.checks import preflight
 
-    plan = make_plan(cluster.nodes(), job.settings)
+    sizes, sharers = Sizes(job), sharers_now(job.settings, state, cluster.logical_gpus)
+    plan = plan_sizes(cluster.nodes(), job.settings, sizes.examples if sizes.vary else {}, sharers)
     if cluster.guesses_nodes:
         to_stderr(
             "This cluster's autoscaler does not show its node types. Nodes to come are taken to be "
@@ -312,8 +317,9 @@ def _plan(job: Job, cluster: "Cluster", code: Code, libraries: tuple[str, ...]) 
     return plan
 
 
-def _show_plan(job: Job, cluster: "Cluster", code: Code, plan: Plan) -> None:
-    print(describe_plan(plan, cluster.logical_gpus), describe_search(job), sep="\n")
+def _show_plan(job: Job, state: SweepState, cluster: "Cluster", code: Code, plan: Plan) -> None:
+    measuring = is_measured(job.settings, cluster.logical_gpus) and state.settled.sharers is None
+    print(describe_plan(plan, cluster.logical_gpus, measuring), describe_search(job), sep="\n")
     print(describe_files(job, code.snapshot), flush=True)
 
 

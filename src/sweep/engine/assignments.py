@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 
 from sweep.config.job import Job
-from sweep.placement.model import Plan
+from sweep.placement.model import Shape
 from sweep.policy.retrying import Restart
 from sweep.record.checkpoints import damage
 from sweep.record.events import Reported
@@ -31,7 +31,7 @@ class Assignments:
     def make(
         self,
         trial: Trial,
-        plan: Plan,
+        shape: Shape,
         libraries: tuple[str, ...],
         probe: bool = False,
         restart: Restart | None = None,
@@ -50,7 +50,7 @@ class Assignments:
         return Assignment(
             job=self._job,
             location=self._folder.location,
-            mode=plan.mode,
+            mode=self._job.settings.mode,
             metric=options.metric,
             number=trial.number,
             params=trial.params | trial.extra,
@@ -58,9 +58,9 @@ class Assignments:
             attempt=1 if probe else len(trial.attempts) + 1,
             step=point.step if point else 0,
             checkpoint=point.checkpoint if point else None,
-            workers=plan.shape.workers,
-            cpus=plan.shape.cpus,
-            gpus=plan.shape.gpus,
+            workers=shape.workers,
+            cpus=shape.cpus,
+            gpus=shape.gpus,
             logical_gpus=self._logical_gpus,
             find_unused_parameters=(
                 self._state.find_unused_parameters if find_unused == "auto" else find_unused

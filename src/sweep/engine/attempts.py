@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from sweep.placement.model import Gpu, Shape
 from sweep.record.events import Spent, Worker
 from sweep.trial.messages import Assignment, Outcome, Usage
 
@@ -9,6 +10,7 @@ from sweep.trial.messages import Assignment, Outcome, Usage
 @dataclass
 class Attempt:
     assignment: Assignment
+    shape: Shape
     worked: float = 0.0  # seconds of the task's own, in all attempts of its trial
     silent: float = 0.0  # of those, since its start or last report
     workers: list[Worker] = field(default_factory=list)
@@ -20,11 +22,15 @@ class Attempt:
     outcome: Outcome | None = None
     said_silent: bool = False
     reported: bool = False
-    paused: bool = False  # it has been told to give up its slot, though its trial has not ended
+    paused: bool = False  # it gives up its slot at no cost, and its trial has not ended
     usage: Usage | None = None  # the latest
     unstored: set[int] = field(default_factory=set)  # steps whose checkpoint was asked for
     cost: float = 0.0  # the seconds that its last checkpoint took
     saved_at: float = 0.0  # what it had worked when that was taken
+
+    @property
+    def gpus(self) -> list[Gpu]:
+        return [(worker.node, gpu) for worker in self.workers for gpu in worker.gpus]
 
     def spent(self, now: float) -> Spent | None:
         if not (self.workers and self.usage and (phases := self.usage.phases)):

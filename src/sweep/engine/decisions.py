@@ -1,6 +1,6 @@
 """Asks the policy, applies its answers, and keeps the trials that wait for a slot."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from sweep.config.job import Job
@@ -23,12 +23,13 @@ class Decisions:
         health: Health,
         pausing: Pausing,
         running: Collection[int],
+        slots: Callable[[], int],
     ) -> None:
         self._job, self._policy, self._health, self._pausing = job, policy, health, pausing
         self._recorder, self._record, self._now = recorder, recorder.record, recorder.now
         self._state, self._running = recorder.journal.state, running
         self._waiting = [trial.number for trial in self._state.trials if not trial.finished]
-        self.slots = 0
+        self._slots = slots
 
     @property
     def demand(self) -> int:
@@ -44,8 +45,8 @@ class Decisions:
         """Give the work for a free slot."""
         match work := self._policy.next(self._view()):
             case p.Start():
-                self._record(created := created_event(self._job, self._next, work, self._now()))
-                return self._state.trials[created.trial]
+                self._record(*self._creation(work))
+                return self._state.trials[-1]
             case p.Continue(number):
                 self._waiting.remove(number)
                 return self._state.trials[number]
@@ -56,6 +57,10 @@ class Decisions:
         if not trial.finished:
             self._waiting.insert(0, trial.number)
         self.review(queued=not trial.finished)
+
+    def rerun(self, resets: list[ev.TrialReset]) -> None:
+        self._waiting += [event.trial for event in resets]
+        self._record(*resets)
 
     def review(self, queued: bool = False) -> None:
         for change in self._policy.review(self._view(queued)):
@@ -79,7 +84,7 @@ class Decisions:
         match change:
             case p.Start():
                 self._waiting.append(self._next)
-                event = created_event(self._job, self._next, change, now)
+                return self._record(*along_with, *self._creation(change))
             case p.Drop(number, reason):
                 self._waiting[:] = [each for each in self._waiting if each != number]
                 event = ev.TrialEnded(number, "pruned", reason=reason, time=now)
@@ -89,6 +94,11 @@ class Decisions:
                 self._waiting.append(number)
                 event = ev.TrialReset(number, keep=False, time=now)
         self._record(*along_with, event)
+
+    def _creation(self, start: p.Start) -> list[ev.Event]:
+        number, now = self._next, self._now()
+        sized = [ev.Resized(number, dict(start.resources), time=now)] if start.resources else []
+        return [created_event(self._job, number, start, now), *sized]
 
     @property
     def _next(self) -> int:
@@ -100,7 +110,7 @@ class Decisions:
             self._state,
             self._waiting,
             self._running,
-            self.slots,
+            self._slots(),
             now,
             self._health,
             restart,
@@ -109,8 +119,8 @@ class Decisions:
 
 
 def created_event(job: Job, number: int, start: p.Start, now: float) -> ev.TrialCreated:
-    if start.resources or start.parent is not None:
-        raise SweepError("A trial can have neither resources of its own nor a parent yet.")
+    if start.parent is not None:
+        raise SweepError("A trial cannot have a parent yet.")
     seed, extra = trial_seed(job, number, start.repeat), repeat_values(job, start.repeat)
     return ev.TrialCreated(
         number,

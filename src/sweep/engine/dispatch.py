@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from sweep.config.settings import Mode
 from sweep.engine.engine import Engine
-from sweep.engine.slots import ClusterView, Slots
-from sweep.placement.model import Node, Shape, Slot
+from sweep.engine.holds import Holds
+from sweep.engine.slots import ANYWHERE, ClusterView, Slots
+from sweep.placement.model import Gpu, Node, Shape, Slot
 from sweep.placement.packing import required_labels
+from sweep.placement.room import Seat
 from sweep.processes.tree import FENCE
 from sweep.trial import messages as m
 
@@ -19,8 +21,8 @@ _UNRESPONSIVE = 600.0  # a supervisor answers every second, unless it is uploadi
 class SlotRequest:
     """Asks for room for one trial.
 
-    The trial is chosen only once the room is there, so that the policy knows as much as it can,
-    and no trial is stuck behind a busy node.
+    It names a size and no trial, so none is stuck behind a busy node. Where all points have one
+    size, the point is chosen only once the room is there, when the policy knows the most.
     """
 
     mode: Mode
@@ -30,13 +32,15 @@ class SlotRequest:
     excluded: tuple[str, ...]  # the live nodes, where it asks for a node that is yet to start
     libraries: tuple[str, ...]  # worth importing before a trial arrives
     preloader: str | None = None  # the socket of a process on this machine that has done so
+    node: str | None = None  # the id of the node on which it takes a part, if it may not be any
+    holder: bool = False  # it runs no trial, and says which GPU it has
 
 
 @dataclass
 class _Request:
     """A request that has been made, and not yet given back."""
 
-    slot: Slot | None
+    seat: Seat
     heard: float
     granted: bool = False  # it has its resources, though its supervisor may still be starting
     ready: bool = False  # its supervisor has been heard
@@ -59,9 +63,10 @@ class Dispatcher:
     def __init__(self, engine: Engine, cluster: ClusterView, preloader: str | None = None) -> None:
         self._preloader, self.embedded = preloader, cluster.embedded
         self._engine, self._cluster, self._clock = engine, cluster, engine.awake
-        self._slots = Slots(cluster, engine.settings, engine.plan, engine.observer.notice)
+        self._slots = Slots(cluster, engine)
+        self._holds = Holds(engine.planning, self._slots.is_live, self._clock)
         self._requests: dict[str, _Request] = {}
-        self._just_left: Slot | None = None
+        self._just_left: Seat | None = None
         self._leftovers: list[_Leftover] = []
         self._refreshed = self._clock()
 
@@ -72,7 +77,12 @@ class Dispatcher:
     @property
     def pending(self) -> int:
         """The number of requests whose supervisor has not been heard yet."""
-        return sum(not request.ready for request in self._requests.values())
+        return self._starting + self._holds.pending
+
+    @property
+    def keeps_slots(self) -> bool:
+        """Whether a slot that suits the next trial is kept for it, and no other may be reused."""
+        return self._slots.mixed
 
     def tick(self) -> None:
         """Let time pass: follow the cluster, and give up if no slot comes."""
@@ -82,43 +92,58 @@ class Dispatcher:
             self._refresh()
         self._release_leftovers()
         holding = any(request.granted or request.ready for request in self._requests.values())
-        self._slots.note_progress(waiting=not (holding or self._leftovers), now=now)
+        busy = holding or self._leftovers or self._holds.pending
+        self._slots.note_progress(waiting=not busy, now=now)
 
     def request(self, name: str) -> SlotRequest | None:
         """Make a request under this name, if one more slot is wanted."""
-        if self._surplus() >= 0:
+        # While a GPU that is set aside is free, any other request might get it.
+        if unheld := self._unheld():
+            return None if self._holds.pending else self._holder(name, *min(unheld.items()))
+        left, self._just_left = self._just_left, None
+        if not (seat := self._take_seat(name, left)):
             return None
-        plan, slot = self._slots.plan, None
-        if plan.isolation in ("node", "spread"):
-            slot = self._slots.choose(self._taken(), self._just_left)
-            if slot is None:
-                return None
-        self._requests[name], self._just_left = _Request(slot, self._clock()), None
-        nodes = tuple(node for node in plan.nodes if slot and node.id in slot.nodes)
-        live = tuple(node.id for node in plan.nodes if node.live)
+        plan, ids = self._engine.plan, seat.slot.nodes
+        whole, is_live = plan.isolation in ("node", "spread"), self._slots.is_live(*ids)
         return SlotRequest(
             mode=plan.mode,
-            shape=plan.shape,
+            shape=seat.shape,
             labels=required_labels(self._engine.settings.resources),
-            nodes=nodes,
-            excluded=() if all(node.live for node in nodes) else live,
+            nodes=tuple(node for node in plan.nodes if node.id in ids) if whole else (),
+            excluded=() if is_live else tuple(node.id for node in plan.nodes if node.live),
             libraries=self._engine.libraries,
             preloader=self._preloader,
+            node=ids[0] if ids and is_live and not whole else None,
         )
 
     def hear(self, name: str, news: list[m.News]) -> list[m.Order] | None:
         """Act on a supervisor's news. Gives its orders, or None if the slot is to be given back."""
+        if name in self._holds:
+            got = next(each.gpu for each in news if isinstance(each, m.Holding))
+            return [] if self._holds.keeps(name, got, self._unheld) else None
         request = self._requests[name]
         request.ready, request.heard = True, self._clock()
         orders = self._fill(request) if request.trial is None else self._relay(request, news)
-        if orders is None:
-            del self._requests[name]
-        return orders
+        if orders is not None:
+            return orders
+        del self._requests[name]
+        self._holds.note_free(request.seat.gpus)
+        if request.trial is None:
+            return None
+        if not self.keeps_slots:
+            self._just_left = request.seat
+        elif self._take_seat(name, request.seat, only=True):
+            self._requests[name].ready = True
+            return self.hear(name, [])
+        return None
 
     def lose(self, name: str, outcome: m.Outcome) -> None:
         """Drop a request whose supervisor has died, or could not start."""
+        if name in self._holds:
+            self._holds.lose(name)
         if not (request := self._requests.pop(name, None)):
             return
+        self._holds.note_free(request.seat.gpus)
         self._engine.lose(request.trial, outcome)
         if request.trial is not None:
             started = request.started or m.Started([])  # before that, no rank may do a thing
@@ -132,7 +157,7 @@ class Dispatcher:
 
         `granted` says which requests have their resources.
         """
-        withdrawn = []
+        withdrawn = self._holds.withdraw(name for name in granted if not granted[name])
         for name, request in reversed(list(self._requests.items())):
             request.granted = granted.get(name, False)
             if name in granted and not request.ready and self._is_pointless(request):
@@ -151,8 +176,7 @@ class Dispatcher:
 
     def _refresh(self) -> None:
         self._refreshed = self._clock()
-        if self._slots.refresh():
-            self._engine.set_plan(self._slots.plan)
+        self._slots.refresh()
 
     def _release_leftovers(self) -> None:
         for leftover in list(self._leftovers):
@@ -164,46 +188,81 @@ class Dispatcher:
     def _fill(self, request: _Request) -> list[m.Order] | None:
         # A request for a node that was yet to start only made the autoscaler add one. It is given
         # back and made again, pinned to that node.
-        pinned = request.slot is None or request.slot in self._slots.plan.slots
-        if not pinned or self._surplus() > self.pending:
+        seat, backlog = request.seat, self._engine.backlog
+        if not self._slots.is_live(*seat.slot.nodes) or self._surplus() > self._starting:
+            return None
+        chosen = backlog.queue
+        suited = any(each.shape == seat.shape for each in chosen)
+        if not (suited or self._has_use_for(request)):
             return None
         # Ray may have put this slot where a dead supervisor's trial still is.
         if any(self._slots.is_live(node) for each in self._leftovers for node in each.gone):
             return []
-        if assignment := self._engine.assign():
+        if assignment := self._engine.assign(seat.shape):
             request.trial = assignment.key
             return [assignment]
-        return []
+        return [] if backlog.queue == chosen else None  # the point has another size
 
     def _relay(self, request: _Request, news: list[m.News]) -> list[m.Order] | None:
         assert request.trial is not None
         if started := next((n for n in news if isinstance(n, m.Started)), None):
-            request.started = started
-            if not all(self._slots.is_live(worker.node) for worker in started.workers):
+            nodes = tuple(dict.fromkeys(worker.node for worker in started.workers))
+            gpus = tuple((worker.node, gpu) for worker in started.workers for gpu in worker.gpus)
+            request.started, request.seat = started, Seat(request.seat.shape, Slot(nodes), gpus)
+            if not self._slots.is_live(*nodes):
                 self._refresh()  # its node may have joined since the last look
         verdicts = [self._engine.hear(request.trial, message) for message in news]
         if m.Released() in news:
-            self._just_left = request.slot
             return None
         orders: list[m.Order] = [verdict for verdict in verdicts if verdict]
         return [*orders, halt] if (halt := self._engine.must_halt(request.trial)) else orders
 
+    def _take_seat(self, name: str, left: Seat | None, only: bool = False) -> Seat | None:
+        """Note a request for the next seat, if any is wanted. `only`: if it is the one `left`."""
+        if self._surplus() >= 0 or (only and self._unheld()):
+            return None
+        found = self._slots.next(self._seats(vacant=False), self._seats(vacant=True), left)
+        if not found or (only and found[0] is not left):
+            return None
+        seat, overtaken = found
+        for each in overtaken:
+            each.overtaken += 1
+        self._requests[name] = _Request(seat if only else seat._replace(gpus=()), self._clock())
+        return seat
+
+    def _holder(self, name: str, gpu: Gpu, share: float) -> SlotRequest:
+        self._holds.request(name, gpu, share)
+        return SlotRequest("single", Shape(1, 0, share), {}, (), (), (), node=gpu[0], holder=True)
+
+    def _unheld(self) -> dict[Gpu, float]:
+        return self._holds.unheld(request.seat for request in self._requests.values())
+
+    def _has_use_for(self, request: _Request) -> bool:
+        usual = request.seat.shape == self._engine.plan.shape
+        if usual and not (self._slots.mixed or self._engine.backlog.queue):
+            return True  # as far as the surplus allows
+        alike = (r for r in self._requests.values() if r.trial is None and r.ready >= request.ready)
+        return self._slots.has_use_for(request.seat, [r.seat for r in alike], request.ready)
+
     def _is_pointless(self, request: _Request) -> bool:
-        if self._surplus() > 0:
+        if self._surplus() > 0 or not self._has_use_for(request):
             return True
-        if request.slot is None:
+        if request.seat.slot == ANYWHERE:
             return False
-        if not self._slots.exists(request.slot):
+        if not self._slots.exists(request.seat.slot):
             return True
         now = self._clock()
         if request.granted or now - request.heard < 2 * _REFRESH_EVERY:
             return False
         request.heard = now
-        other = self._slots.choose(self._taken(), None)
-        return other is not None and self._slots.is_free(other)
+        return self._slots.has_better(request.seat, [r.seat for r in self._requests.values()])
 
     def _surplus(self) -> int:
-        return len(self._requests) - min(self._slots.capacity, self._engine.slots_wanted)
+        return len(self._requests) - min(self._engine.planning.capacity, self._engine.slots_wanted)
 
-    def _taken(self) -> list[Slot]:
-        return [request.slot for request in self._requests.values() if request.slot]
+    @property
+    def _starting(self) -> int:
+        return sum(not request.ready for request in self._requests.values())
+
+    def _seats(self, vacant: bool) -> list[Seat]:
+        return [each.seat for each in self._requests.values() if (each.trial is None) == vacant]

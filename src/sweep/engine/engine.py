@@ -2,16 +2,22 @@
 
 import math
 import shlex
+from collections import ChainMap
 from dataclasses import replace
+from typing import Any
 
 from sweep.config.job import Job
+from sweep.config.sizes import Sizes
 from sweep.engine.assignments import Assignments
 from sweep.engine.attempts import Attempt
+from sweep.engine.backlog import Backlog, Chosen
 from sweep.engine.decisions import Decisions
 from sweep.engine.endings import Endings
+from sweep.engine.gpu_faults import GpuFaults
 from sweep.engine.measures import check_names, way_to_a_winner, why_no_winner
 from sweep.engine.memory import Memory
 from sweep.engine.pausing import Pausing
+from sweep.engine.planning import Planning
 from sweep.engine.ports import Ports
 from sweep.engine.recorder import Clocks, Observer, Recorder
 from sweep.engine.settling import Settling
@@ -19,10 +25,10 @@ from sweep.engine.timeouts import Timeouts, longest_gap
 from sweep.engine.verdicts import Verdicts
 from sweep.engine.warning_log import WarningLog
 from sweep.errors import Question, SweepError
-from sweep.placement.model import Plan
+from sweep.placement.model import Plan, Shape
 from sweep.placement.verify import violation
 from sweep.placement.wording import size
-from sweep.policy.base import Check, End, Policy
+from sweep.policy.base import End, Policy
 from sweep.policy.health import Health, worth_a_check
 from sweep.processes.tree import FENCE
 from sweep.record import budget
@@ -34,6 +40,7 @@ from sweep.trial import messages as m
 
 _SAY_SILENT_AFTER = 1800.0
 _HEARTBEAT = 7.5  # seconds
+_STALL = 10.0  # seconds without an answer from the policy, after which chosen work comes first
 _OVERTIME = 60.0  # beyond sweep.max_time, for checkpoints that are being stored
 
 
@@ -53,6 +60,7 @@ class Engine:
         logical_gpus: bool = False,
         libraries: tuple[str, ...] = (),
         clocks: Clocks | None = None,
+        sizes: Sizes | None = None,
     ) -> None:
         self.settings, self.libraries, self.observer = job.settings, libraries, observer
         self._job = job
@@ -70,7 +78,16 @@ class Engine:
         self._endings = Endings(job, recorder, health, self._settling)
         self._pausing = Pausing(job.settings.pruner, recorder)
         self._runs: dict[int, Attempt] = {}
-        self.decisions = Decisions(job, recorder, policy, health, self._pausing, self._runs)
+        self.planning = planning = Planning(job, sizes or Sizes(job), recorder, plan, logical_gpus)
+        chosen: dict[int, Chosen] = {}
+        running: ChainMap[int, Any] = ChainMap(self._runs, chosen)
+        self.decisions = decisions = Decisions(
+            job, recorder, policy, health, self._pausing, running, lambda: self.plan.concurrency
+        )
+        self.backlog = Backlog(chosen, state, decisions, planning, self._endings, self.awake)
+        self._gpus = GpuFaults(
+            recorder, planning, health, decisions, self._runs, self.warnings.warn
+        )
         self._verdicts = Verdicts(recorder, policy, self._endings, self._pausing)
         self._asked_to_stop, self._target_reached = math.inf, False
         self._names_seen = state.objective.plain
@@ -79,7 +96,6 @@ class Engine:
         wait = FENCE if state.left_on - {state.driver.host} else 0.0
         self._fenced = self.awake() + wait
         self._failed_starts, self._beat = 0, self.awake()
-        self.set_plan(plan)
         self._settling.opened()
         self._endings.compare_lengths()
         self.decisions.review(queued=True)
@@ -88,8 +104,22 @@ class Engine:
             observer.notice(f"Waiting {wait:g} s, in case a trial still runs on another host.")
 
     @property
+    def plan(self) -> Plan:
+        return self.planning.plan
+
+    @property
+    def demand(self) -> int:
+        """The further trials that the policy could choose."""
+        return self.decisions.demand
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the policy may be waiting for work that it has chosen, and that has no slot."""
+        return bool(self.backlog.queue) and self.backlog.unanswered_for > _STALL
+
+    @property
     def slots_wanted(self) -> int:
-        wanted = len(self._runs) + self.decisions.demand
+        wanted = len(self.backlog.queue) + len(self._runs) + self.demand
         return min(wanted, max(len(self._runs), self._memory.most_trials or wanted))
 
     @property
@@ -150,6 +180,9 @@ class Engine:
 
     def tick(self) -> None:
         self.warnings.tick()
+        self._gpus.tick()
+        if self.planning.aside and not self._runs and (self.stalled or not self.demand):
+            self._gpus.stop_if_stranded([each.shape for each in self.backlog.queue])
         now, awake = self._now(), self.awake()
         if awake - self._beat > _HEARTBEAT:
             self._beat = awake
@@ -159,29 +192,26 @@ class Engine:
                 self._record(ev.Heartbeat(worked, spent, time=now))
         self.observer.tick(self._state)
 
-    def set_plan(self, plan: Plan) -> None:
-        self.plan, self.decisions.slots = plan, plan.concurrency
-        nodes = [ev.NodeSeen(n.id, n.name, n.cpus, n.gpus) for n in plan.nodes if n.live]
-        self._record(ev.ClusterSeen(nodes, plan.concurrency, plan.shape.cpus, time=self._now()))
+    def choose(self) -> bool:
+        """Have the policy choose work before its slot is requested. Says whether it had any."""
+        return self._takes_work and self.backlog.choose()
 
-    def assign(self) -> m.Assignment | None:
-        """Give a free slot the work that the policy chooses, if it has any now."""
-        full = len(self._runs) >= (self._memory.most_trials or math.inf)
-        if full or self._winding_down >= 0 or self.awake() < self._fenced:
+    def assign(self, shape: Shape | None = None) -> m.Assignment | None:
+        """Give a free slot of this size its work, if there is any now."""
+        if not (self._takes_work and (work := self.backlog.take(shape))):
             return None
-        if isinstance(work := self.decisions.take(), Check):
-            trial, self._health.checking = self._state.trials[work.trial], True
+        trial, make = self._state.trials[work.trial], self._assignments.make
+        if work.check:
+            self._health.checking = True
             self.observer.notice(
                 f"Checking whether the last failures are due to their points: the point of trial "
                 f"{trial.number} runs again, as far as its first report."
             )
-            run = Attempt(self._assignments.make(trial, self.plan, self.libraries, probe=True))
-        elif work:
-            restart = self._endings.restarts.get(work.number)
-            assignment = self._assignments.make(work, self.plan, self.libraries, restart=restart)
-            run = Attempt(assignment, work.worked, assigned=self.awake())
+            run = Attempt(make(trial, work.shape, self.libraries, probe=True), work.shape)
         else:
-            return None
+            restart = self._endings.restarts.get(trial.number)
+            assignment = make(trial, work.shape, self.libraries, restart=restart)
+            run = Attempt(assignment, work.shape, trial.worked, assigned=self.awake())
         self._runs[run.assignment.key] = run
         return run.assignment
 
@@ -243,6 +273,8 @@ class Engine:
                 self._hear_check(run, m.Outcome("failed", cause))
             else:
                 self._endings.fail(trial, "timeout", m.Outcome("failed", cause))
+                if not run.reported:
+                    self._gpus.note_failure(run, cause)
             return m.Halt()
         if (silent := self.awake() - run.heard) > _SAY_SILENT_AFTER and not run.said_silent:
             run.said_silent = True
@@ -264,6 +296,11 @@ class Engine:
             self.wind_down()
 
     @property
+    def _takes_work(self) -> bool:
+        full = len(self._runs) >= (self._memory.most_trials or math.inf)
+        return not full and self._winding_down < 0 and self.awake() >= self._fenced
+
+    @property
     def _overtime(self) -> float:
         now, limit = self._now(), self._options.max_time
         used = self._state.time_used + now - self._state.updated
@@ -275,7 +312,10 @@ class Engine:
         return max(self._overtime, self.awake() - self._asked_to_stop)
 
     def _start(self, run: Attempt, workers: list[ev.Worker]) -> m.Verdict:
-        others = [worker for other in self._runs.values() for worker in other.workers]
+        others = [(each.shape, worker) for each in self._runs.values() for worker in each.workers]
+        if self._gpus.is_aside(workers):
+            run.paused = True
+            return m.Verdict(go_on=False)
         if (
             not run.assignment.probe
             and self._state.trials[run.assignment.number].reason == "stopped"
@@ -288,9 +328,11 @@ class Engine:
             run.suspects = list(self._state.unchecked)
         else:
             run.suspects = self._health.checked_by(workers)
-            lead = round(run.heard - run.assigned, 2)
-            self._record(ev.AttemptStarted(work.number, work.step, workers, lead, time=self._now()))
-        if broken := violation(self.plan, workers, others):
+            lead, now = round(run.heard - run.assigned, 2), self._now()
+            self._record(
+                ev.AttemptStarted(work.number, work.step, workers, lead, work.cpus, time=now)
+            )
+        if broken := violation(self.plan, run.shape, workers, others):
             raise SweepError(f"Trial {work.number} was not placed as promised. {broken}")
         return m.Verdict(go_on=True)
 
@@ -301,8 +343,12 @@ class Engine:
                 run.reported, self._health.checking = True, False
                 self._health.note_check(run.assignment.number, None)
                 self._check(run.suspects)
+                self._gpus.note_working(run)
             elif outcome and not (
-                self._is_excused(m.PROBE, outcome) or self._waits_for_port(run, outcome)
+                run.paused
+                or self._is_excused(m.PROBE, outcome)
+                or self._waits_for_port(run, outcome)
+                or not self._gpus.explain(run, outcome)
             ):
                 self._endings.stop_if_fatal(run, outcome)
                 self._health.note_check(run.assignment.number, outcome)
@@ -317,8 +363,10 @@ class Engine:
             self._record(ev.Checked(checked, time=self._now()))
 
     def _note_working(self, run: Attempt) -> None:
-        if not run.reported and not self._health.doubted:
-            self._check(run.suspects)
+        if not run.reported:
+            self._check([] if self._health.doubted else run.suspects)
+            self._gpus.note_working(run)
+            self._gpus.reset_wronged()
         run.reported = True
 
     def _step(self, run: Attempt, trial: Trial, step: m.Step) -> m.Verdict | None:
@@ -350,15 +398,19 @@ class Engine:
     def _settle(self, run: Attempt, trial: Trial, outcome: m.Outcome) -> None:
         run.outcome = outcome
         self.libraries = tuple(dict.fromkeys(self.libraries + outcome.libraries))
-        self._endings.stop_if_fatal(run, outcome)
         if trial.finished or run.paused:
-            return
+            return self._endings.stop_if_fatal(run, outcome)
         if _gave_a_result(outcome):
             self._note_working(run)
         if self._waits_for_port(run, outcome):
             return self.observer.notice(
                 f"Trial {trial.number} found its port taken. It runs again when a neighbour ends."
             )
+        if not (explained := self._gpus.explain(run, outcome)):
+            run.paused = True
+            return
+        run.outcome = outcome = explained
+        self._endings.stop_if_fatal(run, outcome)
         if outcome.kind == "killed_for_memory":
             if self._is_excused(trial.number, outcome):
                 return self.observer.notice(
@@ -388,6 +440,7 @@ class Engine:
         self._ports.released(run)
         if run.assignment.probe:
             self._health.checking = False
+            self._gpus.reset_wronged()
             return self._memory.released(key, finished=False)
         retry = not self._state.trials[key].finished
         self._memory.released(key, finished=not retry)
@@ -398,6 +451,10 @@ class Engine:
         spent = run.spent(self.awake())
         self._record(ev.AttemptEnded(key, lost, cause, worked, spent, time=self._now()))
         self.decisions.take_back(self._state.trials[key])
+        self._gpus.reset_wronged()
+        if not (self._health.scored or self.slots_wanted):
+            self._gpus.try_another()
+        self.planning.measure()
         self._check_target()
 
     def _review_ending(self, trial: Trial) -> None:

@@ -252,7 +252,7 @@ class Attempt:
         self._shorten_deadline(_SETTLE)
 
     def _rank_ended(self, rank: int, outcome: m.Outcome) -> None:
-        self._outcomes.setdefault(rank, outcome)
+        self._outcomes.setdefault(rank, replace(outcome, rank=rank))
         if self._outcomes.keys() >= set(range(self._assignment.workers)):
             self._outcomes.pop(-1, None)
             self._decide()

@@ -36,8 +36,7 @@ class Meter:
             return False
         self._sampled = now
         self._held.append(memory.held_by(pids := members(mark)))
-        if self._phase == "busy":
-            self.gpus.sample(pids)
+        self.gpus.sample(pids, busy=self._phase == "busy")
         self.saw_oom_kill()
         return self._held[-1] > 1.1 * self._told + _NOTABLE
 
@@ -50,4 +49,5 @@ class Meter:
         self.enter(self._phase)
         before, self._worked = self._worked, sum(self._phases[name] for name in _OWN)
         self._told = max(self._held)
-        return Usage(self._worked - before, self._told, dict(self._phases), self.gpus.use())
+        gpus = self.gpus.use(), self.gpus.states()
+        return Usage(self._worked - before, self._told, dict(self._phases), *gpus)

@@ -20,12 +20,13 @@ def placement_group(request: SlotRequest) -> PlacementGroupFactory:
     That shuts out every other trial, as each needs some CPUs.
     """
     worker, workers = worker_bundle(request.shape), request.shape.workers
-    placed = [] if request.nodes else [(worker, request.labels)] * workers
     elsewhere = {_NODE_ID: f"!in({','.join(request.excluded)})"} if request.excluded else {}
+    where = {_NODE_ID: request.node} if request.node else request.labels | elsewhere
+    placed = [] if request.nodes else [(worker, where)] * workers
     remainders = []
     for node in request.nodes:
         each = workers // len(request.nodes)
-        selector = {_NODE_ID: node.id} if node.live else request.labels | elsewhere
+        selector = {_NODE_ID: node.id} if node.live else where
         placed += [(worker, selector)] * each
         if (rest := _rounded(node.cpus - each * worker["CPU"])) > 0:
             remainders.append(({"CPU": rest}, selector))

@@ -27,13 +27,14 @@ class Supervisor(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         request: SlotRequest = config["request"]
-        bundle = worker_bundle(request.shape)
-        self._launcher: Launcher
-        if request.mode == "single":
-            runtime = ray.get_runtime_context()
-            location = m.RankLocation(
-                runtime.get_node_id(), runtime.get_accelerator_ids().get("GPU", [])
-            )
+        bundle, runtime = worker_bundle(request.shape), ray.get_runtime_context()
+        node, gpus = runtime.get_node_id(), runtime.get_accelerator_ids().get("GPU", [])
+        self._holding = [m.Holding((node, gpus[0]))] if request.holder else []
+        self._launcher: Launcher | None
+        if request.holder:
+            self._launcher = None
+        elif request.mode == "single":
+            location = m.RankLocation(node, gpus)
             tree = ProcessTree(lease=own_lease())
             self._launcher = ForkServer(
                 location, bundle["CPU"], request.libraries, tree, request.preloader
@@ -44,18 +45,18 @@ class Supervisor(tune.Trainable):
         self._pause = 0.0
 
     def tell(self, order: m.Order) -> None:
-        if isinstance(order, m.Assignment):
+        if isinstance(order, m.Assignment) and self._launcher:
             self._attempt = Attempt(
                 order, self._launcher, on_node_or_here, code_dir(order.job.launch_dir)
             )
-        elif self._attempt:
+        elif self._attempt and not isinstance(order, m.Assignment):
             self._attempt.tell(order)
 
     def step(self) -> dict[str, Any]:
-        if self._attempt is None:  # the searcher is still thinking
+        if self._attempt is None:  # it is a holder, or the searcher is still thinking
             time.sleep(self._pause)
             self._pause = min(0.2, 1.2 * self._pause + 0.002)
-            return {"news": []}
+            return {"news": self._holding}
         news = self._attempt.poll(_POLL)
         if m.Released() in news:
             self._attempt = None
@@ -68,7 +69,8 @@ class Supervisor(tune.Trainable):
 
     def cleanup(self) -> None:
         self._release()
-        self._launcher.close()
+        if self._launcher:
+            self._launcher.close()
 
     def _release(self) -> None:
         if self._attempt:

@@ -127,7 +127,7 @@ def run_tuner(dispatcher: Dispatcher, on_turn: Callable[[], None]) -> None:
                 search_alg=_Searcher(link),
                 scheduler=_Scheduler(link),
                 num_samples=-1,
-                reuse_actors=True,
+                reuse_actors=not dispatcher.keeps_slots,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(

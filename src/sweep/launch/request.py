@@ -86,6 +86,8 @@ class Need:
             "resources.gpus": self.shape.gpus,
             "sweep.concurrency": self.concurrency,
         }
+        if settings.resources.following:  # a smaller trial gets less, and more of them fit
+            asked |= dict.fromkeys([*settings.resources.following, "cpus", "concurrency"])
         return [f"{k}={v:g}" for k, v in settled.items() if asked[k.partition(".")[2]] == "auto"]
 
     @property

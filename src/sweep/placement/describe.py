@@ -4,7 +4,16 @@ from collections import Counter
 from collections.abc import Callable
 
 from sweep.placement.model import Node, Plan
-from sweep.placement.wording import amount, count, describe_shape, listing, node_table, size
+from sweep.placement.sharing import FEWEST_MEASURED
+from sweep.placement.wording import (
+    MOST_ROWS,
+    amount,
+    count,
+    describe_shape,
+    listing,
+    node_table,
+    size,
+)
 
 PROMISES = {
     "node": "each trial has one node to itself",
@@ -14,7 +23,40 @@ PROMISES = {
 }
 
 
-def describe_plan(plan: Plan, logical_gpus: bool = False) -> str:
+def describe_plan(plan: Plan, logical_gpus: bool = False, measuring: bool = False) -> str:
+    lines = _several_sizes(plan) if len(plan.sizes) > 1 else _one_size(plan)
+    if measuring:
+        lines.append(
+            f"The first {FEWEST_MEASURED} trials are measured on a GPU each. Then as many share one"
+            " as fit and pay."
+        )
+    if plan.mode == "torch_trainer":
+        lines.append(
+            "A trial's helpers (its supervisor, and Ray Train's controller and actors) reserve"
+            " 0 CPUs and 0 GPUs, so they cannot starve its workers."
+        )
+    if logical_gpus and any(each.shape.gpus for each in (plan, *plan.sizes.values())):
+        lines.append("The GPUs are logical: their assignment is real, and training is on the CPU.")
+    return "\n".join(lines)
+
+
+def _several_sizes(plan: Plan) -> list[str]:
+    sizes = [
+        f"  {values}: {describe_shape(each.shape)}, {each.concurrency} at once"
+        for values, each in plan.sizes.items()
+    ]
+    if hidden := len(sizes[MOST_ROWS:]):
+        sizes[MOST_ROWS:] = [f"  and {count(hidden, 'more size')}"]
+    return [
+        f"Up to {count(plan.concurrency, 'trial')} at once, each sized by its point"
+        f" (mode={plan.mode}):",
+        *sizes,
+        f"isolation={plan.isolation}: {PROMISES[plan.isolation]}.",
+        *node_table(plan.nodes, {}),
+    ]
+
+
+def _one_size(plan: Plan) -> list[str]:
     shape, slots = plan.shape, plan.slots + plan.future_slots
     workers: Counter[str] = Counter()
     for slot in slots[: plan.concurrency]:
@@ -51,11 +93,4 @@ def describe_plan(plan: Plan, logical_gpus: bool = False) -> str:
         lines.append(f"There is room for {len(slots)}; sweep.concurrency or sweep.trials is lower.")
     if (awaited := plan.concurrency - len(plan.slots)) > 0:
         lines.append(f"The autoscaler has yet to add the nodes for {count(awaited, 'trial')}.")
-    if plan.mode == "torch_trainer":
-        lines.append(
-            "A trial's helpers (its supervisor, and Ray Train's controller and actors) reserve"
-            " 0 CPUs and 0 GPUs, so they cannot starve its workers."
-        )
-    if logical_gpus and shape.gpus:
-        lines.append("The GPUs are logical: their assignment is real, and training is on the CPU.")
-    return "\n".join(lines)
+    return lines

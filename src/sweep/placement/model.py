@@ -7,6 +7,9 @@ from sweep.config.settings import Isolation, Mode
 ACCELERATOR_LABEL = "ray.io/accelerator-type"
 
 
+Gpu = tuple[str, str]  # its node's id, and its own as in CUDA_VISIBLE_DEVICES
+
+
 @dataclass(frozen=True)
 class Node:
     id: str
@@ -44,6 +47,8 @@ class Plan:
     slots: list[Slot]  # all that fit at once on live nodes, in the order to fill them
     future_slots: list[Slot]  # further ones, which need a node that is not live
     concurrency: int
+    # Where resources follow the point: the plan of each size alone, by values that lead to it.
+    sizes: dict[str, "Plan"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Plans the slots for a request under a policy, or says why there are none."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from sweep.config.settings import Settings
+from sweep.config.settings import Resources, Settings
 from sweep.errors import UsageError
 from sweep.placement.model import Node, Plan, Refusal, Shape
 from sweep.placement.packing import eligible, pack
@@ -28,10 +29,29 @@ def check_policy(settings: Settings) -> None:
 def plan(nodes: Sequence[Node], settings: Settings, shape: Shape | None = None) -> Plan | Refusal:
     """Work out where trials fit. An earlier plan's `shape` is kept as nodes come and go."""
     shape = shape or resolve(eligible(nodes, settings.resources), settings)
-    return _fit(nodes, settings, shape) or refuse(nodes, settings, shape, _fit)
+    return fit(nodes, settings, shape) or refuse(nodes, settings, shape, fit)
 
 
-def _fit(nodes: Sequence[Node], settings: Settings, shape: Shape | None = None) -> Plan | None:
+def plan_sizes(
+    nodes: Sequence[Node], settings: Settings, sizes: Mapping[str, Resources], sharers: int = 0
+) -> Plan | Refusal:
+    """Plan a sweep whose points ask for these `sizes`, if any. Each of them must fit."""
+    matching, plans = eligible(nodes, settings.resources), {}
+    for values, resources in (sizes or {"": settings.resources}).items():
+        sized = replace(settings, resources=resources)
+        made = plan(nodes, sized, resolve(matching, sized, sharers, mixed=bool(sizes)))
+        if isinstance(made, Refusal) and values:
+            return Refusal(
+                f"A point with {values} fits nowhere. {made.message}\n"
+                "Or take those values out of the space, or forbid them in sweep.constraints."
+            )
+        if isinstance(made, Refusal) or not sizes:
+            return made
+        plans[values] = made
+    return replace(max(plans.values(), key=lambda each: each.concurrency), sizes=plans)
+
+
+def fit(nodes: Sequence[Node], settings: Settings, shape: Shape | None = None) -> Plan | None:
     if conflict(settings):
         return None
     matching = eligible(nodes, settings.resources)

@@ -14,27 +14,36 @@ LEAST_CPUS_ALONE = 0.5
 MOST_TRIALS_ON_A_GPU = 8
 
 
-def resolve(nodes: list[Node], settings: Settings) -> Shape:
+def resolve(nodes: list[Node], settings: Settings, sharers: int = 0, mixed: bool = False) -> Shape:
     """Work out the shape of this sweep's trials.
 
-    It fits if any choice for the `auto` values does.
+    It fits if any choice for the `auto` values does. `sharers` is the number of trials for which a
+    GPU was measured to have room. `mixed` leaves the CPUs that trials of other sizes need.
     """
     asked = settings.resources
-    gpus = _gpus(nodes, settings) if asked.gpus == "auto" else asked.gpus
+    gpus = _gpus(nodes, settings, sharers) if asked.gpus == "auto" else asked.gpus
     least = LEAST_CPUS_WITH_GPU if gpus else LEAST_CPUS_ALONE
     shape = Shape(1, least if asked.cpus == "auto" else asked.cpus, gpus, asked.memory or 0)
     workers = _workers(nodes, shape, settings) if asked.workers == "auto" else asked.workers
     shape = replace(shape, workers=workers)
-    return replace(shape, cpus=_cpus(nodes, shape, settings)) if asked.cpus == "auto" else shape
+    if asked.cpus != "auto":
+        return shape
+    return replace(shape, cpus=_cpus(nodes, shape, settings, mixed))
 
 
-def _gpus(nodes: list[Node], settings: Settings) -> float:
-    total = sum(int(node.gpus) for node in nodes if node.cpus)
+def _gpus(nodes: list[Node], settings: Settings, sharers: int) -> float:
+    usable = [node for node in nodes if node.cpus and node.gpus >= 1]
+    total = sum(int(node.gpus) for node in usable)
     if not total or settings.isolation != "shared":
         return min(total, 1)
-    concurrency = settings.sweep.concurrency
-    sharers = 2 if concurrency == "auto" else math.ceil(concurrency / total)
-    return UNIT // min(sharers, MOST_TRIALS_ON_A_GPU) / UNIT
+    options, cpus = settings.sweep, settings.resources.cpus
+    wanted = None if options.concurrency == "auto" else math.ceil(options.concurrency / total)
+    if sharers:
+        # Ray fills one GPU before the next, so a share that is too small leaves GPUs idle.
+        fed = max(node.cpus / node.gpus for node in usable) / (1 if cpus == "auto" else cpus)
+        needed = math.ceil(options.trials * options.runs / total)
+        wanted = min(sharers, wanted or sharers, needed, max(int(fed), 1))
+    return UNIT // min(wanted or 2, MOST_TRIALS_ON_A_GPU) / UNIT
 
 
 def _workers(nodes: list[Node], worker: Shape, settings: Settings) -> int:
@@ -49,7 +58,7 @@ def _workers(nodes: list[Node], worker: Shape, settings: Settings) -> int:
     return max([2, *(span * each for span, each in enumerate(room, 1) if span > 1)])
 
 
-def _cpus(nodes: list[Node], shape: Shape, settings: Settings) -> float:
+def _cpus(nodes: list[Node], shape: Shape, settings: Settings, mixed: bool) -> float:
     slots, future = pack(nodes, shape, settings.isolation)
     each = {n: shape.workers // len(slot.nodes) for slot in slots + future for n in slot.nodes}
     used = [node for node in nodes if node.id in each]
@@ -57,13 +66,16 @@ def _cpus(nodes: list[Node], shape: Shape, settings: Settings) -> float:
         return 1 if any(node.cpus >= shape.workers for node in nodes) else shape.cpus
     if settings.isolation in ("node", "spread"):
         return _round_down(min(node.cpus / each[node.id] for node in used))
+    if shape.gpus and mixed:
+        each_gpu = min(node.cpus / node.gpus for node in used)
+        return max(_round_down(each_gpu * shape.gpus), LEAST_CPUS_WITH_GPU)
     if shape.gpus:
         by_gpus = replace(shape, memory=0)
         return _round_down(min(node.cpus / capacity(node, by_gpus) for node in used))
 
     most = max(node.cpus for node in used) / shape.workers
     wanted = settings.sweep.concurrency
-    if most < 1 or wanted == "auto":
+    if most < 1 or wanted == "auto" or mixed:
         return _round_down(min(most, 1))
 
     def too_many(cpus: int) -> bool:

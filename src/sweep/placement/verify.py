@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from sweep.placement.model import Plan
+from sweep.placement.model import Plan, Shape
 from sweep.placement.packing import UNIT
 from sweep.placement.wording import count, listing
 
@@ -19,9 +19,11 @@ class Placed(Protocol):
         """The GPUs assigned to this worker, not all that it can see."""
 
 
-def violation(plan: Plan, workers: Sequence[Placed], others: Iterable[Placed]) -> str | None:
+def violation(
+    plan: Plan, shape: Shape, workers: Sequence[Placed], others: Iterable[tuple[Shape, Placed]]
+) -> str | None:
     """Say what a starting attempt breaks, given the workers of the other running trials."""
-    shape, policy = plan.shape, f"isolation={plan.isolation}"
+    policy = f"isolation={plan.isolation}"
     names = {node.id: node.name for node in plan.nodes}
     ranks = sorted(worker.rank for worker in workers)
     if ranks != list(range(shape.workers)):
@@ -43,19 +45,18 @@ def violation(plan: Plan, workers: Sequence[Placed], others: Iterable[Placed]) -
     if plan.isolation == "spread" and (len(on_node) < 2 or len(set(on_node.values())) > 1):
         return f"{policy} splits a trial's workers evenly over nodes, but it has {layout}."
 
-    neighbours = [other for other in others if other.node in on_node]
+    neighbours = [(size, other) for size, other in others if other.node in on_node]
     if neighbours and plan.isolation in ("node", "spread"):
         return (
             f"{policy} gives a trial its nodes to itself, but another runs on"
-            f" {names[neighbours[0].node]}."
+            f" {names[neighbours[0][1].node]}."
         )
-    most = UNIT // max(round(shape.gpus * UNIT), 1) if plan.isolation == "shared" else 1
-    users = Counter((each.node, gpu) for each in [*workers, *neighbours] for gpu in each.gpus)
-    for worker in workers:
-        for gpu in worker.gpus:
-            if users[worker.node, gpu] > most:
-                return (
-                    f"{policy} allows {count(most, 'worker')} on a GPU, but GPU {gpu} of"
-                    f" {names[worker.node]} has {users[worker.node, gpu]}."
-                )
+    everyone = [*((shape, worker) for worker in workers), *neighbours]
+    for node, gpu in ((worker.node, gpu) for worker in workers for gpu in worker.gpus):
+        shares = [min(s.gpus, 1) for s, each in everyone if each.node == node and gpu in each.gpus]
+        if sum(int(share * UNIT + 1e-6) for share in shares) > UNIT:
+            return (
+                f"{policy} gives out no GPU more than once, but GPU {gpu} of {names[node]} has"
+                f" {len(shares)} workers, which were given {count(sum(shares), 'GPU')}."
+            )
     return None

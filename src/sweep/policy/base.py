@@ -1,11 +1,10 @@
 """The policy's interface: what it is shown, and what it may answer."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from sweep.config.job import Job
-from sweep.config.settings import Resources
 from sweep.policy import keeping
 from sweep.policy.health import Health
 from sweep.record import budget
@@ -39,7 +38,8 @@ class Start:
     params: Params
     repeat: int = 0
     point: int | None = None  # the first trial of the point that it repeats
-    resources: Resources | None = None  # None: the sweep's. No other can be placed yet.
+    # Any of `workers`, `cpus`, `gpus` and `memory`, in the place of those that its point has.
+    resources: Mapping[str, float] | None = None
     parent: int | None = None  # a trial whose checkpoint it starts from. None can be given yet.
     baseline: bool = False
     added: bool = False

@@ -71,12 +71,11 @@ class Health:
 
     def checked_by(self, workers: list[Worker]) -> list[int]:
         """List the failures for which a first report from these workers speaks: those there."""
-        hosts, trials = {worker.host for worker in workers}, self._state.trials
+        places, trials = _places(workers), self._state.trials
         return [
             number
             for number in self._state.unchecked
-            if not trials[number].attempts
-            or any(worker.host in hosts for worker in trials[number].attempts[-1].workers)
+            if not trials[number].attempts or places & _places(trials[number].attempts[-1].workers)
         ]
 
     def broken(self, running: Collection[int]) -> bool:
@@ -122,6 +121,10 @@ class Health:
         self.failures += 1
         if self.failures == 1:
             self._first_failure = f"Trial {trial.number}: {trial.cause}", outcome
+
+    def forgive(self, failures: int) -> None:
+        """Forget so many failures, and the failed checks: a bad GPU has caused them."""
+        self.failures, self._failed_checks = max(self.failures - failures, 0), []
 
     def note_missing_metric(self, trial: Trial, cause: str) -> None:
         if trial.number not in self.tried:
@@ -169,6 +172,11 @@ class Health:
 
     def _references(self, running: Collection[int]) -> list[Trial]:
         return [each for each in self._state.trials if each.reports and each.number not in running]
+
+
+def _places(workers: list[Worker]) -> set[tuple[str, str]]:
+    """List the GPUs of these workers, or else their hosts."""
+    return {(worker.host, gpu) for worker in workers for gpu in worker.gpus or [""]}
 
 
 def _details(outcome: Outcome | None) -> str:

@@ -1,6 +1,7 @@
 """Decides what a run opens with. These events are journalled in one append with its start."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -76,6 +77,26 @@ def retries(
     mended = "sweep.score" in state.questions and not answered  # so its exit codes are no scores
     blameless = state.unchecked if worth_a_check(state) else []
 
+    again = {
+        trial.number
+        for trial in state.trials
+        if (trial.can_be_retried and (everyone or trial.number in blameless))
+        or (changed and trial.reports and not trial.finished)
+        or (mended and trial.returned and trial.returned.alone and trial.returned.is_exit_code)
+    }
+    return [*resets(state, folder, again, blameless, now, changed)]
+
+
+def resets(
+    state: SweepState,
+    folder: Folder,
+    again: Collection[int],
+    blameless: Collection[int],
+    now: float,
+    changed: bool = False,
+) -> list[ev.TrialReset]:
+    """Reset the trials that are to run `again`, and the repeats that their failures have cost."""
+
     def goes_on(trial: Trial) -> bool:
         if changed or trial.reason in ("no_score", None) or lacks_its_model(trial):
             return False
@@ -96,13 +117,6 @@ def retries(
         wanted = trial.reason == "race" or (retried and lacks_its_model(trial))
         return wanted and state.study.lacks_only_stopped(trial.point, again)
 
-    again = {
-        trial.number
-        for trial in state.trials
-        if (trial.can_be_retried and (everyone or trial.number in blameless))
-        or (changed and trial.reports and not trial.finished)
-        or (mended and trial.returned and trial.returned.alone and trial.returned.is_exit_code)
-    }
     return [
         ev.TrialReset(trial.number, goes_on(trial), time=now)
         for trial in state.trials

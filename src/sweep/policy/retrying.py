@@ -32,14 +32,14 @@ def may_spoil_its_model(trial: Trial, worked: float, peers_steps: int) -> bool:
 
 def is_the_trainings(trial: Trial, cause: str) -> bool:
     """Say whether an error has struck in training too, so that no checkpoint is to blame."""
-    return _came_back(trial, cause) or _shape(cause) == (
-        trial.failed_with and _shape(trial.failed_with)
+    return _came_back(trial, cause) or error_pattern(cause) == (
+        trial.failed_with and error_pattern(trial.failed_with)
     )
 
 
 def _came_back(trial: Trial, cause: str) -> bool:
     """Say whether the trial has been retried for this error. Its numbers may differ."""
-    return any(_shape(earlier.cause) == _shape(cause) for earlier in trial.errors)
+    return any(error_pattern(earlier.cause) == error_pattern(cause) for earlier in trial.errors)
 
 
 def after_failed_start(
@@ -71,5 +71,5 @@ def repeats_too_much(trial: Trial, step: int, had_checkpoint: bool) -> bool:
     return starts_over and trial.worked > SHORT and not ours_were_unusable
 
 
-def _shape(cause: str) -> str:
+def error_pattern(cause: str) -> str:
     return re.sub(r"0x[0-9a-f]+|[\d.]+", "", cause.partition("\n")[0])

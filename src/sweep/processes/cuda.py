@@ -39,6 +39,18 @@ def holds_context() -> bool:
     return False
 
 
+def first_uuid() -> str:
+    """Give the UUID of the first visible device or MIG slice. This alone here does start CUDA."""
+    from ctypes import CDLL, byref, c_int, create_string_buffer
+    from uuid import UUID
+
+    driver, device, uuid = CDLL("libcuda.so.1"), c_int(), create_string_buffer(16)
+    driver.cuInit(0)
+    driver.cuDeviceGet(byref(device), 0)
+    driver.cuDeviceGetUuid_v2(uuid, device)
+    return str(UUID(bytes=uuid.raw))
+
+
 def name_rocm_devices() -> None:
     """Restate ROCR_VISIBLE_DEVICES, which Slurm sets, for Ray, which does not import without.
 

@@ -36,7 +36,7 @@ class NodeSeen(Struct, frozen=True):
 class GpuUse(Struct, frozen=True):
     """What NVML showed while the task's own code ran."""
 
-    utilisation: float  # the mean share of the time in which a kernel ran
+    utilisation: float | None  # the mean share of the time in which a kernel ran; none under MIG
     peak: int  # bytes on one GPU, or 0 if they are unknown
     total: int  # that one GPU has
 
@@ -103,6 +103,7 @@ class Settled(_Event, tag="settled"):
     summary: Summary | None = None
     dense: bool | None = None
     own_reports: bool = False  # integrations other than Lightning's make no reports
+    sharers: int | None = None  # trials on a GPU under isolation=shared; 0: it is not measured
 
 
 class Asked(_Event, tag="asked"):
@@ -165,6 +166,13 @@ class TrialCreated(_Event, tag="trial_created"):
     added: bool = False  # the user has asked for it
 
 
+class Resized(_Event, tag="resized"):
+    """From its next attempt on, the trial has these resources in the place of its point's."""
+
+    trial: int
+    resources: dict[str, Any]
+
+
 class PointDropped(_Event, tag="point_dropped"):
     """The point whose first trial this is gets no more repeats."""
 
@@ -179,6 +187,7 @@ class AttemptStarted(_Event, tag="attempt_started"):
     step: int
     workers: list[Worker]
     lead: float = 0  # seconds for which it has had its slot
+    cpus: float = 0  # of each worker
 
 
 class Checkpointed(_Event, tag="checkpointed"):
@@ -302,6 +311,7 @@ Event = (
     | ClusterSeen
     | WarmStarted
     | TrialCreated
+    | Resized
     | PointDropped
     | AttemptStarted
     | Reported

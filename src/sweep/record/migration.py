@@ -73,7 +73,9 @@ class Migration:
         driver.from_return = not first_format and tree.lookup(written, "sweep.metric") is None
         driver.pruner.setdefault("by", rules.get("pruner.by", "progress"))
         _write_out(driver.job, rules)
-        return [ev.Settled(own_reports=True, time=driver.time)] if first_format else []
+        sharers = 0 if driver.isolation == "shared" else None
+        settled = ev.Settled(own_reports=first_format, sharers=sharers, time=driver.time)
+        return [settled] if first_format or sharers == 0 else []
 
     def _end(self, driver: ev.DriverStarted, ended: ev.TrialEnded) -> list[ev.Event]:
         """Settle `score: auto` as format 2 did: a number that every trial returns is no score."""

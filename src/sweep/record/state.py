@@ -101,6 +101,8 @@ class SweepState:
             case ev.Filled():
                 trial = self._changing(event.trial)
                 trial.params = trial.params | event.params
+            case ev.Resized():
+                self.trials[event.trial].resources |= event.resources
             case ev.PointDropped():
                 self.study.dropped[self._changing(event.trial).number] = event.reason
             case ev.RepeatsRaised():
@@ -113,7 +115,7 @@ class SweepState:
                 trial = self._changing(event.trial)
                 trial.status, trial.afresh, self.left_on = "running", False, set()
                 attempt = Attempt(event.time, event.step, event.workers, lead=event.lead)
-                attempt.run = len(self.drivers) - 1
+                attempt.run, attempt.cpus = len(self.drivers) - 1, event.cpus
                 trial.attempts.append(attempt)
             case ev.AttemptEnded():
                 trial = self.trials[event.trial]
@@ -230,7 +232,7 @@ class SweepState:
         trial = Trial(old.number, old.params, old.seed, objective=self.objective)
         trial.attempts, trial.baseline, trial.added = old.attempts, old.baseline, old.added
         trial.first, trial.repeat, trial.extra = old.first, old.repeat, old.extra
-        trial.afresh = not keep
+        trial.afresh, trial.resources = not keep, old.resources
         if keep and old.reports:
             trial.status, trial.reports = "interrupted", old.reports
             trial.resume_point, trial.failed_with = old.resume_point, old.failed_with

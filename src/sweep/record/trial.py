@@ -19,6 +19,7 @@ class Attempt:
     lead: float = 0.0  # seconds for which it had its slot before it started
     spent: ev.Spent | None = None
     run: int = 0  # which of the sweep's drivers started it, from 0
+    cpus: float = 0  # of each worker; 0 in the journals of earlier releases
 
 
 @dataclass(slots=True)
@@ -35,6 +36,7 @@ class Trial(Run):
     added: bool = False
     afresh: bool = False  # its next attempt must not find the files of earlier ones
     extra: dict[str, Any] = field(default_factory=dict)  # the config's keys that make it its repeat
+    resources: dict[str, Any] = field(default_factory=dict)  # that differ from its point's
     final_steps: dict[str, int] = field(default_factory=dict)
 
     @property

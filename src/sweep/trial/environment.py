@@ -43,6 +43,7 @@ _LIBRARIES = (
 SETS_VARIABLES = re.compile(
     r"environ\[[^]]*\]\s*=(?!=)|environ\.(setdefault|update)|putenv|dotenv|rootutils"
 )
+_CONTEXT = 2**29  # bytes, about what a CUDA context takes
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -192,12 +193,18 @@ def when_cuda_starts(torch: ModuleType, action: Callable[[], None]) -> None:
 
 
 def cap_memory(gpus: float, index: int = 0) -> None:
-    """Hold torch to the trial's share of its one GPU, if it has only a share."""
+    """Hold torch to the trial's share of its one GPU, if it has only a share.
+
+    Its CUDA context is part of that share, and torch does not count it.
+    """
 
     def cap(torch: ModuleType) -> None:
+        def limit() -> None:
+            context = _CONTEXT / torch.cuda.get_device_properties(index).total_memory
+            torch.cuda.set_per_process_memory_fraction(max(gpus - context, gpus / 2), index)
+
         if torch.cuda.is_available():
-            limit = torch.cuda.set_per_process_memory_fraction
-            when_cuda_starts(torch, lambda: limit(float(gpus), index))
+            when_cuda_starts(torch, limit)
 
     if 0 < gpus < 1:
         register_post_import_hook(cap, "torch")

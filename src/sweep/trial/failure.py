@@ -29,6 +29,12 @@ _OUT_OF_MEMORY = re.compile(
     r"|Cuda failure (\d+ )?'out of memory'|_STATUS_\w*ALLOC(ATION)?_FAILED"
     r"|No executable batch size found"
 )
+# Not "illegal memory access" or "launch failure", which a faulty kernel causes on any GPU.
+_DEVICE_FAULT = re.compile(
+    r"uncorrectable (ECC|NVLink) error|device\(s\) is/are busy or unavailable"
+    r"|all CUDA-capable devices are busy|CUDA_ERROR_(ECC_UNCORRECTABLE|DEVICE_UNAVAILABLE)"
+    r"|GPU is lost|fallen off the bus"
+)
 _NEARLY_FULL = 2**20
 ATTEMPT_RULE = "======== sweep:"  # starts each attempt in a log
 
@@ -58,15 +64,17 @@ def from_exception(error: BaseException, trial_dir: Path) -> Outcome:
     text = hide(str(error).strip())  # before it is cut short
     cause = f"{type(error).__name__}: {text.splitlines()[0][:300]}" if text else repr(error)
     kind: OutcomeKind = "failed"
+    full = bool(_OUT_OF_MEMORY.search(f"{cause}\n{text}"))
     if _is_disk_full(error, trial_dir):
         kind = "disk_full"
-    elif isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(f"{cause}\n{text}"):
+    elif isinstance(error, MemoryError) or full:
         cause = f"Out of memory: {cause}"
     elif _PEER_GONE.search(text):
         kind = "lost"
     elif _UNUSED_PARAMETERS.search(text) and not getattr(error, "sweep_explicit", False):
         kind = "unused_parameters"
-    return Outcome(kind, cause, hide(_task_traceback(error)))
+    fault, trace = bool(_DEVICE_FAULT.search(text)), hide(_task_traceback(error))
+    return Outcome(kind, cause, trace, out_of_memory=full, device_fault=fault)
 
 
 def from_exit(status: int) -> Outcome:

@@ -137,6 +137,13 @@ class Phase:
     name: PhaseName
 
 
+class GpuState(NamedTuple):
+    """What NVML shows of a GPU, apart from the trial's own use of it."""
+
+    taken: float = 0  # the share of its memory that other processes hold
+    faulty: bool = False  # it has been lost, or has met an uncorrectable error in this attempt
+
+
 @dataclass(frozen=True)
 class Usage:
     """Supervisor to driver: the seconds of the task's own work since the last such message."""
@@ -145,6 +152,7 @@ class Usage:
     memory: int = 0  # bytes that it holds on the supervisor's node
     phases: dict[PhaseName, float] = field(default_factory=dict)  # seconds since the start
     gpu: GpuUse | None = None
+    gpu_states: dict[tuple[str, str], GpuState] = field(default_factory=dict)  # by host and id
 
 
 @dataclass(frozen=True)
@@ -269,6 +277,9 @@ class Outcome:
     # By final metric: the step whose weights it was measured on, or 0 for weights of no step.
     # One that is absent was measured on the weights that training ended with.
     final_steps: dict[str, int] = field(default_factory=dict)
+    out_of_memory: bool = False  # on its GPU
+    device_fault: bool = False  # CUDA puts the error down to the GPU itself
+    rank: int | None = field(default=None, compare=False)  # whose outcome it is, if that is known
 
 
 @dataclass(frozen=True)
@@ -276,5 +287,12 @@ class Released:
     """Supervisor to driver: the attempt's processes are all gone."""
 
 
-News = Started | Usage | Step | Stored | Printed | Warned | Outcome | Released
+@dataclass(frozen=True)
+class Holding:
+    """Supervisor to driver: it runs no trial, and keeps this GPU from being given out."""
+
+    gpu: tuple[str, str]  # its node's id, and its own
+
+
+News = Holding | Started | Usage | Step | Stored | Printed | Warned | Outcome | Released
 Order = Assignment | Verdict | Halt

@@ -1,25 +1,8 @@
-"""What NVML showed of the trials' GPUs, and whether several trials would fit on one."""
+"""Says whether several trials would fit on a GPU that each has had to itself."""
 
-from collections.abc import Iterable
-from statistics import fmean
-
-from sweep.record.events import GpuUse
-from sweep.record.state import Attempt, SweepState
+from sweep.placement.sharing import FEWEST_MEASURED, gpu_use, sharers
+from sweep.record.state import SweepState
 from sweep.views.usage import devices
-
-MOST_SHARING = 8
-FEWEST_TRIALS = 3
-_ROOM = 0.85  # of a GPU's memory and time, that sharing may fill
-
-
-def gpu_use(attempts: Iterable[Attempt]) -> GpuUse | None:
-    """Give the mean utilisation, the highest peak and the smallest GPU of these attempts."""
-    seen = [(a.spent.gpu, a.spent.busy) for a in attempts if a.spent and a.spent.gpu]
-    if not sum(seconds for _, seconds in seen):
-        return None
-    uses, weights = zip(*seen, strict=True)
-    mean = round(fmean((use.utilisation for use in uses), weights), 3)
-    return GpuUse(mean, max(use.peak for use in uses), min(use.total for use in uses))
 
 
 def room_to_share(state: SweepState) -> int:
@@ -28,9 +11,9 @@ def room_to_share(state: SweepState) -> int:
     measured = sum(gpu_use(trial.attempts) is not None for trial in state.trials)
     alone = state.driver.isolation == "gpu" and all(len(devices(a)) == 1 for a in attempts)
     cramped = any("Out of memory" in (trial.cause or "") for trial in state.trials)
-    if not alone or cramped or measured < FEWEST_TRIALS or not (use := gpu_use(attempts)):
+    if not alone or cramped or measured < FEWEST_MEASURED or not (use := gpu_use(attempts)):
         return 0
-    each = int(_ROOM / max(use.peak / use.total, use.utilisation, _ROOM / MOST_SHARING))
+    each = sharers(use) if use.peak and use.utilisation is not None else 1
     return each if each > 1 else 0
 
 

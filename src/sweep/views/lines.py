@@ -3,12 +3,13 @@
 from collections import Counter
 from typing import get_args
 
+from sweep.placement.sharing import gpu_use
 from sweep.placement.wording import size
 from sweep.record.events import Ending, Worker
 from sweep.record.folder import Folder, log_path
 from sweep.record.state import SweepState, Trial
 from sweep.study.scores import kind_of_score
-from sweep.views.gpu_use import gpu_use, room_to_share, sharing_override
+from sweep.views.gpu_use import room_to_share, sharing_override
 from sweep.views.progress import Progress
 from sweep.views.text import clip, count, duration, number, printable, status_text
 
@@ -221,7 +222,8 @@ def time_notes(progress: Progress, now: float) -> list[str]:
         memory = (
             f", and a trial held up to {size(use.peak)} of {size(use.total)}" if use.peak else ""
         )
-        notes.append(f"While busy, the GPUs were {use.utilisation:.0%} utilised{memory}.")
+        rate = "of unknown use" if use.utilisation is None else f"{use.utilisation:.0%} utilised"
+        notes.append(f"While busy, the GPUs were {rate}{memory}.")
     if each := room_to_share(state):
         notes.append(f"{each} trials would fit on each GPU:  {sharing_override(each)}")
     return notes

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from sweep.placement.sharing import gpu_use
 from sweep.record import requests
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.code_versions import CodeVersions
@@ -17,7 +18,6 @@ from sweep.record.state import SweepState, Trial
 from sweep.views import lines, standings
 from sweep.views.failed_ahead import failed_ahead
 from sweep.views.gaining import recent_gain
-from sweep.views.gpu_use import gpu_use
 from sweep.views.model import files_of
 from sweep.views.progress import Progress
 from sweep.views.pruning import pruning_notes

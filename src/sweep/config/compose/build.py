@@ -16,6 +16,7 @@ from sweep.config.overrides import Line, read_lines
 from sweep.config.settings.keys import ROOTS
 from sweep.config.settings.read import refuse
 from sweep.config.settings.schema import DEFAULT_TRIALS
+from sweep.config.sizes import Sizes
 from sweep.config.snapshot import ROOT, ConfigSnapshot
 from sweep.config.task import with_task
 
@@ -68,7 +69,8 @@ def settled(job: Job, draft: Draft) -> Job:
     if "sweep.trials" in job.defaulted:
         whole = settings.searcher.name == "grid" and job.space.size
         tree.assign(job.raw_settings, "sweep.trials", whole or DEFAULT_TRIALS)
-    return replace(job, dir=settings.sweep.dir)
+    job = replace(job, dir=settings.sweep.dir)
+    return replace(job, largest=Sizes(job).largest()) if job.following else job
 
 
 def sort_lines(lines: list[Line], faults: list[str], native: bool) -> tuple[list[Line], list[Line]]:

@@ -117,7 +117,8 @@ class Resources:
     gpus: float | Auto = setting(
         "auto",
         v.either(v.number(0, inclusive=True), "auto"),
-        "GPUs of each worker. A fraction needs `isolation=shared`.",
+        "GPUs of each worker. A fraction needs `isolation=shared`, where `auto` is measured. Like "
+        "`workers`, `cpus` and `memory`, it may follow swept keys: `${model.gpus}`.",
         per_trial=True,
     )
     memory: int | None = setting(
@@ -132,6 +133,7 @@ class Resources:
         "Use only nodes with these Ray labels: `resources.labels.zone=a`.",
         per_trial=True,
     )
+    following: tuple[str, ...] = ()  # the names of those that interpolate swept keys
 
 
 @dataclass(frozen=True)

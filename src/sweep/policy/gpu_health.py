@@ -1,0 +1,116 @@
+"""Tells a bad GPU from bad points, by which trials fail where.
+
+A GPU is set aside on evidence of its own, or when trials keep failing there with an error that
+other GPUs do not show. Those trials then run elsewhere, which puts the suspicion to the test.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from sweep.policy.health import CHECK
+from sweep.policy.retrying import error_pattern
+
+Gpu = tuple[str, str]  # its node's id, and its own
+FIRST_REST = 600.0  # seconds until it is tried again; twice as long each further time
+# Failures in a row, on a GPU that has not worked yet and on one that has. The latter leaves time
+# for a check of the environment, which clears the GPU if a point that worked before still does.
+_STRIKES_IF_UNTRIED, _STRIKES = 2, 4
+
+
+@dataclass
+class _Record:
+    worked: bool = False
+    strikes: dict[int, str] = field(default_factory=dict)  # errors since it worked, by trial
+    rests: int = 0
+    on_probation: bool = False
+
+
+@dataclass
+class Aside:
+    cause: str
+    until: float
+    trials: set[int]  # that have failed there, and run again
+    evident: bool  # CUDA or NVML has blamed it
+    proven: bool = False  # one of them has worked elsewhere
+
+
+class GpuHealth:
+    def __init__(self) -> None:
+        self.aside: dict[Gpu, Aside] = {}
+        self._records: dict[Gpu, _Record] = defaultdict(_Record)
+        self._innocent: set[str] = set()  # errors that GPUs which work have met too
+
+    def note_working(self, gpus: Collection[Gpu]) -> None:
+        for record in (self._records[gpu] for gpu in gpus if gpu not in self.aside):
+            if not record.on_probation:
+                self._innocent.update(map(error_pattern, record.strikes.values()))
+            record.worked, record.strikes, record.on_probation = True, {}, False
+
+    def note_failure(self, trial: int, gpus: Collection[Gpu], cause: str) -> None:
+        """Note an attempt that failed before its first report."""
+        for gpu in gpus:
+            self._records[gpu].strikes[trial] = cause
+        if self.moved_from(trial, cause) and all(self._records[gpu].worked for gpu in gpus):
+            self._innocent.add(error_pattern(cause))
+
+    def moved_from(self, trial: int, cause: str | None = None) -> list[Gpu]:
+        """List the GPUs that are aside since this trial failed there, if given with this error."""
+        return [
+            gpu
+            for gpu, aside in self.aside.items()
+            if trial in aside.trials
+            and (cause is None or error_pattern(cause) == error_pattern(aside.cause))
+        ]
+
+    def suspects(self, last_resort: bool) -> dict[tuple[int, str], list[Gpu]]:
+        """List the GPUs that have failed too often, by the last trial that did and its error.
+
+        As a `last_resort`, it is enough that no other GPU has been tried.
+        """
+        found = defaultdict(list)
+        for gpu, record in self._records.items():
+            if strikes := self._telling(record):
+                last = next(reversed(strikes.items()))
+                if gpu not in self.aside and self._is_suspect(
+                    record, strikes, last[1], last_resort
+                ):
+                    found[last].append(gpu)
+        return found
+
+    def set_aside(self, gpu: Gpu, trial: int, cause: str, evident: bool, now: float) -> set[int]:
+        """Set a GPU aside for this trial's failure. Gives all that have failed there of late."""
+        record = self._records[gpu]
+        trials = {trial, *self._telling(record)}
+        self.aside[gpu] = Aside(cause, now + FIRST_REST * 2**record.rests, trials, evident)
+        record.strikes, record.rests, record.on_probation = {}, record.rests + 1, True
+        return trials
+
+    def cleared(self) -> list[Gpu]:
+        """List the GPUs that are aside for an error which has turned out to be the points'."""
+        return [g for g in self.doubtful() if error_pattern(self.aside[g].cause) in self._innocent]
+
+    def doubtful(self) -> list[Gpu]:
+        """List the GPUs that are aside on suspicion alone."""
+        return [gpu for gpu, aside in self.aside.items() if not (aside.evident or aside.proven)]
+
+    def bring_back(self, gpu: Gpu, blameless: bool) -> None:
+        del self.aside[gpu]
+        self._records[gpu].on_probation = not blameless
+
+    def _telling(self, record: _Record) -> dict[int, str]:
+        return {n: e for n, e in record.strikes.items() if error_pattern(e) not in self._innocent}
+
+    def _is_suspect(
+        self, record: _Record, strikes: dict[int, str], cause: str, last_resort: bool
+    ) -> bool:
+        pattern = error_pattern(cause)
+        if record.on_probation:
+            return True
+        # The other GPUs of its slot have failed with it, and say nothing either way.
+        others = {g: r for g, r in self._records.items() if r.strikes != record.strikes}
+        sound = (r for g, r in others.items() if r.worked and g not in self.aside)
+        if any(pattern not in map(error_pattern, other.strikes.values()) for other in sound):
+            enough = _STRIKES if record.worked and CHECK not in strikes else _STRIKES_IF_UNTRIED
+            return len(strikes) >= enough
+        return last_resort and not others and len(strikes) >= _STRIKES_IF_UNTRIED
