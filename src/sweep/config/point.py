@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sweep.config import tree
@@ -61,7 +62,7 @@ def trial_overrides(job: Job, params: Mapping[str, Any]) -> list[str]:
     lines: list[str] = []
     taken: set[str] = set()
     for key, written, swept in changes(job, params):
-        value = params[key] if swept else read_line(written[0]).value
+        value = params[key] if swept else _value_of(written[0])
         keys = written_keys(key, value)
         if swept:
             lines += written
@@ -73,6 +74,12 @@ def trial_overrides(job: Job, params: Mapping[str, Any]) -> list[str]:
             lines += ["++" + line.lstrip("+") if line[0] == "+" else line for line in written]
             taken |= keys
     return lines
+
+
+@lru_cache(maxsize=1024)
+def _value_of(line: str) -> Any:
+    """Hydra's parser is slow, and all trials have the same plain overrides."""
+    return read_line(line).value
 
 
 def written_keys(key: str, value: Any) -> set[str]:

@@ -45,6 +45,8 @@ class SweepState:
     own_keys: list[str] = field(default_factory=list)  # whose paths are each trial's own
     own_reports: bool = False  # the task's own have been seen to take over from an integration's
     time_used: float = 0.0  # while a driver ran
+    # The time and `time_used` at each moment when that clock went on after standing still.
+    clock_starts: list[tuple[float, float]] = field(default_factory=list)
     updated: float = 0.0
 
     @property
@@ -86,6 +88,8 @@ class SweepState:
             away = event.seconds if isinstance(event, ev.Away) else 0
             self.time_used += max(0.0, event.time - self.updated - away)
         self.updated = event.time
+        if isinstance(event, ev.DriverStarted | ev.Away):
+            self.clock_starts.append((event.time, self.time_used))
         match event:
             case ev.Reported():
                 self._add_report(event)

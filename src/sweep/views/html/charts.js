@@ -11,7 +11,7 @@ function recordTrace({ points, metric }, sweep, xOf, end) {
   }
   return {
     name: "best so far", mode: "lines", hoverinfo: "skip",
-    line: { color: data.several ? sweep.colour : BEST, width: 2, shape: "hv" },
+    line: { color: bestColour(sweep), width: 2, shape: "hv" },
     x: [...records.map(xOf), end],
     y: [...records, ...records.slice(-1)].map((t) => valueOf(t, metric)),
   };
@@ -24,10 +24,10 @@ function drawHistory(view) {
   const [unit, xOf, endOf] = PROGRESS[view.by] === "time" ?
     [time, (t) => t.scoredAt / scale, (sweep) => sweep.timeline.end / scale] :
     ["trial", (t) => t.number, (sweep) => sweep.trials.length - 1];
-  const lines = directionOf(view.metric) ?
+  const lines = objectives().includes(view.metric) ?
     data.sweeps.map((sweep) => recordTrace(view, sweep, xOf, endOf(sweep))) : [];
   note("history", points.some((t) => t.means) ?
-    "A dot is a point's mean, with its standard error; grey ones lack some repeats." :
+    `A dot is a point's mean, with its standard error${data.several ? "" : "; grey ones lack some repeats"}.` :
     "A dot is a trial.",
   lines.length && "The line is the best so far.", sampleNote(points, MOST_DOTS));
   const { traces, stars } = dots(view, points, [xOf, (t) => valueOf(t, view.metric)]);
@@ -39,19 +39,28 @@ function drawHistory(view) {
 
 const hasCurve = (trial, metric) => trial?.curves[metric]?.[1].some((value) => value !== null);
 
+/** Keep the items at a curve's last finite value, and at those that no line reaches. */
+function curveEnds(items, values) {
+  const finite = (i) => (values[i] ?? null) !== null;
+  const last = values.findLastIndex((value) => value !== null);
+  return items.filter((_, i) => i === last || (finite(i) && !finite(i - 1) && !finite(i + 1)));
+}
+
 /** Many curves as one trace, which draws far faster than a trace each. */
 function curveTraces(trials, metric, color, width, name) {
-  const joined = (valuesOf) => trials.flatMap((t) => [...valuesOf(t, ...t.curves[metric]), null]);
-  const trace = (mode, pick) => ({
-    mode, name, showlegend: mode === "lines", hoverinfo: "text", opacity: width > 1.5 ? 1 : 0.7,
-    line: { color, width }, marker: { color, size: 3 + 1.5 * width },
-    x: joined((_, steps) => pick(steps)), y: joined((_, __, values) => pick(values)),
-    customdata: joined((t, steps) => pick(steps).map(() => t.id)),
-    text: joined((t, steps, values) => pick(steps.map((step, i) =>
-      `${literal(trialName(t))}, step ${step}: ${numberText(values[i])}`))),
-  });
-  if (!trials.length) return [];
-  return [trace("lines", (all) => all), trace("markers", (all) => all.slice(-1))];
+  const trace = (mode, pick) => {
+    const joined = (itemsOf) =>
+      trials.flatMap((t) => [...pick(itemsOf(t, ...t.curves[metric]), t.curves[metric][1]), null]);
+    return {
+      mode, name, showlegend: mode === "lines", hoverinfo: "none", opacity: width > 1.5 ? 1 : 0.7,
+      line: { color, width }, marker: { color, size: 3 + 1.5 * width },
+      x: joined((_, steps) => steps), y: joined((_, __, values) => values),
+      customdata: joined((t, steps) => steps.map(() => t.id)),
+      hovertext: joined((t, steps, values) =>
+        steps.map((step, i) => `${trialName(t)}, step ${step}: ${numberText(values[i])}`)),
+    };
+  };
+  return trials.length ? [trace("lines", (all) => all), trace("markers", curveEnds)] : [];
 }
 
 function curveLayout(view, trials) {
@@ -62,7 +71,7 @@ function curveLayout(view, trials) {
     uirevision: `${view.metric} ${view.log}`,
     shapes: rungs.map((step) => ({
       type: "line", x0: step, x1: step, yref: "paper", y0: 0, y1: 1, layer: "below",
-      line: { color: "#5d6877", width: 1, dash: "dot" },
+      line: { color: NEUTRAL, width: 1, dash: "dot" },
     })),
   };
 }
@@ -84,7 +93,7 @@ function drawCurves(view) {
     ...groupBy(sample(trials, MOST_CURVES).toReversed(), colourOf)
       .flatMap(([colour, group]) => curveTraces(group, metric, colour, 1.2)),
     ...trials.filter((t) => is(t, "winner"))
-      .flatMap((t) => curveTraces([t], metric, data.several ? t.sweep.colour : BEST, 3)),
+      .flatMap((t) => curveTraces([t], metric, bestColour(t.sweep), 3)),
     ...curveTraces(trials.filter((t) => t === selected), metric, SELECTED, 3.5, "selected"),
   ], { ...layout, height: 310 });
 }
@@ -104,7 +113,7 @@ function drawFront(view) {
     .map(([sweep, group]) => ({
       name: "front", mode: "lines", x: group.map(place[0]), y: group.map(place[1]),
       hoverinfo: "skip", line: {
-        color: data.several ? sweep.colour : BEST, width: 1.5,
+        color: bestColour(sweep), width: 1.5,
         shape: directionOf(view.against) === "min" ? "hv" : "vh",
       },
     }));

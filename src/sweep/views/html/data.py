@@ -1,21 +1,22 @@
 """What the report's charts and table are drawn from."""
 
 from collections.abc import Iterator, Sequence
-from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from sweep.config.job import Job
+from sweep.config.point import trial_overrides
 from sweep.config.settings import PrunerSettings
 from sweep.policy.rungs import rungs
 from sweep.record.folder import Folder
 from sweep.record.state import Attempt, SweepState, Trial
-from sweep.study.point import Point
+from sweep.study.names import listed_direction
 from sweep.views import lines
 from sweep.views.html.axes import Axis
+from sweep.views.html.repeats import Lead, repeat_fields, runner_up
 from sweep.views.html.timeline import Clock, timeline
 from sweep.views.html.trial_files import trial_files
 from sweep.views.sampling import evenly
-from sweep.views.text import clip, command, printable
+from sweep.views.text import clip, command, printable, shell_words
 
 CURVE_POINTS = 150_000  # for the objectives, and as many for all other metrics
 SHORT_CURVE, FULL_CURVE = 8, 500
@@ -27,6 +28,7 @@ class Sweep(NamedTuple):
     folder: Folder
     state: SweepState
     job: Job
+    leads: dict[int, Lead]
 
 
 def page_data(sweeps: Sequence[Sweep]) -> dict[str, Any]:
@@ -37,22 +39,24 @@ def page_data(sweeps: Sequence[Sweep]) -> dict[str, Any]:
     logged: set[str] = set()
     for trial in trials:
         logged.update(trial.final, *(report.metrics for report in trial.reports))
-    objectives = [name for sweep in sweeps for name in sweep.state.objective.metrics]
-    metrics = list(dict.fromkeys([*objectives, *sorted(logged)]))
+    objectives = [each for sweep in sweeps for each in sweep.state.objective.each]
+    metrics = list(dict.fromkeys([*(each.metric for each in objectives), *sorted(logged)]))
+    directions = {each.metric: each.direction for each in reversed(objectives)}
     return {
         "metrics": [printable(name) for name in metrics],
+        "directions": [directions.get(name) or listed_direction(name) for name in metrics],
         "axes": [axis.layout for axis in axes],
         "sweeps": [_sweep(sweep, axes, metrics, CURVE_POINTS // len(sweeps)) for sweep in sweeps],
     }
 
 
 def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dict[str, Any]:
-    name, folder, state, job = sweep
+    name, folder, state, job, leads = sweep
     objective, clock, nodes = state.objective, Clock(state), lines.node_names(state)
     ranks = {trial.number: rank for rank, trial in enumerate(state.study.ranking(), 1)}
     front = {trial.number for trial in state.study.front()}
     values = [_values(state, trial, metrics) for trial in state.trials]
-    config, files = trial_files(folder, state, job)
+    config, files = trial_files(folder, state)
     curves = dict(_curves(state, metrics, room))
 
     def place(attempt: Attempt) -> str:
@@ -84,11 +88,8 @@ def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dic
             "cause": clip(printable(trial.cause or ""), 500),
             "positions": [axis.position(trial.params) for axis in axes],
             "metrics": values[trial.number],
-            "final": {
-                index: lines.final_weights(trial, name)
-                for index, name in enumerate(metrics)
-                if name in trial.final
-            },
+            "origins": dict(_origins(trial, metrics, values[trial.number])),
+            "overrides": shell_words(trial_overrides(job, trial.params)),
             "curves": curves[trial.number],
             "attempts": [
                 (
@@ -100,7 +101,8 @@ def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dic
                 for a in trial.attempts
             ],
             **({"broken": [printable(text) for text in broken]} if broken else {}),
-            **(_repeats(trial, result, values) if repeated else {}),
+            **(repeat_fields(state, job, trial, values) if repeated else {}),
+            **({"lead": leads[trial.number].text} if trial.number in leads else {}),
             **files.get(trial.number, {}),
         }
 
@@ -113,6 +115,7 @@ def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dic
         "objectives": [(metrics.index(each.metric), each.direction) for each in objective.each],
         "measured": [metrics.index(name) for name in objective.measured if name in metrics],
         "best": state.best and state.best.number,
+        "runnerUp": lead.point if (lead := runner_up(state, leads)) else None,
         "replay": command("replay", folder.location),
         "logs": command("logs", folder.location),
         "rungs": rungs(pruner, state.longest if pruner.grace == "auto" else max(reach, 1)),
@@ -133,22 +136,19 @@ def _values(state: SweepState, trial: Trial, metrics: list[str]) -> list[float |
     return [values.get(name) for name in metrics]
 
 
-def _repeats(
-    trial: Trial, result: Point[Trial], values: list[list[float | None]]
-) -> dict[str, Any]:
-    """Name a trial's point. The first run also gets each metric's mean and standard error."""
-    if trial.number != trial.point:
-        return {"point": trial.point}
-    counted = [run for run in result.runs if run.repeat in result.by_repeat] or [trial]
-    columns = zip(*(values[run.number] for run in counted), strict=True)
-    samples = [[value for value in column if value is not None] for column in columns]
-    return {
-        "runs": [run.number for run in result.runs],
-        "counted": len(counted),
-        "partial": not result.whole,
-        "means": [fmean(each) if each else None for each in samples],
-        "errors": [stdev(each) / len(each) ** 0.5 if each[1:] else None for each in samples],
-    }
+def _origins(
+    trial: Trial, metrics: list[str], values: list[float | None]
+) -> Iterator[tuple[int, str]]:
+    """Say where each of a trial's values is from, unless it was reported at the score's step."""
+    scored = best.metrics if (best := trial.best_report) else {}
+    for index, (name, value) in enumerate(zip(metrics, values, strict=True)):
+        if value is None:
+            continue
+        if trial.final.get(name) == value:
+            yield index, lines.final_weights(trial, name) or "after training"
+        elif scored.get(name) != value:
+            steps = (r.step for r in reversed(trial.reports) if r.metrics.get(name) == value)
+            yield index, next((f"at step {step}" for step in steps), "as scored")
 
 
 def _curves(state: SweepState, metrics: list[str], room: int) -> Iterator[tuple[int, list[Any]]]:

@@ -2,12 +2,13 @@
 
 const BEST = "#0a8554";
 const SELECTED = "#7c3aed";
+const NEUTRAL = "#5d6877";
 const COLOURS = {
   pruned: "#9db0c7", completed: "#2f6fd0", running: "#e59a12", paused: "#b79a5b",
   interrupted: "#b79a5b", pending: "#c9d0d9", diverged: "#c2409a", timed_out: "#8a4b1d",
   failed: "#d9453a",
 };
-const SWEEP_COLOURS = ["#2f6fd0", "#e08214", "#c2409a", "#17a2b8", "#8a4b1d", "#6b8e23", "#5d6877"];
+const SWEEP_COLOURS = ["#2f6fd0", "#e08214", "#c2409a", "#17a2b8", "#8a4b1d", "#6b8e23", "#08306b"];
 const PAGE = 25;
 const PROGRESS = ["time", "trial"];
 
@@ -29,6 +30,7 @@ function load(text) {
     for (const point of sweep.trials.filter((t) => t.runs && t.scoredAt !== null)) {
       point.scoredAt = Math.max(...point.runs.map((number) => sweep.trials[number].scoredAt));
     }
+    sweep.runnerUp = sweep.trials[sweep.runnerUp];
     sweep.winner = sweep.trials[sweep.best];
     sweep.winner?.flags.push("winner");
   }
@@ -45,14 +47,21 @@ function load(text) {
 const is = (trial, flag) => trial.flags.includes(flag);
 const colourOf = (trial) => (data.several ? trial.sweep.colour :
   COLOURS[pointOf(trial).partial && trial.status === "completed" ? "pruned" : trial.status]);
+const bestColour = (sweep) => (data.several ? sweep.colour : BEST);
 const trialName = (trial) => `Trial ${trial.number}${data.several ? ` of ${trial.sweep.name}` : ""}`;
+const endingOf = (trial) => (is(trial, "stopped") ? "stopped" : statusText(trial.status));
+const statusLabel = (trial) => [endingOf(trial),
+  ...["baseline", "added", "front", "infeasible"].filter((flag) => is(trial, flag))].join(", ");
 
-/** "min" or "max" for an objective, and undefined for any other metric. */
-const directionOf = (metric) =>
-  data.sweeps.flatMap((sweep) => sweep.objectives).find(([each]) => each === metric)?.[1];
+/** "min" or "max", or null for a metric that is no objective and whose name does not tell. */
+const directionOf = (metric) => data.directions[metric];
+const objectives = () => data.sweeps.flatMap((sweep) => sweep.objectives.map(([metric]) => metric));
 
 /** A trial's value of a metric. With repeats, its point's mean. */
 const valueOf = (trial, metric) => (pointOf(trial).means ?? trial.metrics)[metric];
+
+const meanText = (trial, metric) => numberText(valueOf(trial, metric)) +
+  (trial.errors?.[metric] ? ` ± ${numberText(trial.errors[metric], 2)}` : "");
 
 function loss(trial, metric) {
   const value = valueOf(trial, metric);
@@ -91,7 +100,7 @@ function currentView() {
   const pick = (names, name, otherwise) => (names.includes(name) ? names.indexOf(name) : otherwise);
   const metric = pick(data.metrics, wanted.metric, 0);
   const scale = scaleOf(metric);
-  const { matches, fault } = parseFilter(wanted.filter ?? "");
+  const { matches, remark } = parseFilter(wanted.filter ?? "");
   const trials = data.trials.filter(matches);
   const selected = data.byId.get(wanted.trial);
   // Of a point's repeats, one stands for all.
@@ -102,7 +111,7 @@ function currentView() {
   const [first, second] = [...keys.keys()].sort((a, b) => shares[b] - shares[a]);
   const x = pick(keys, wanted.x, first);
   return {
-    wanted, metric, trials, selected, points, shares, fault, x,
+    wanted, metric, trials, selected, points, shares, remark, x,
     by: pick(PROGRESS, wanted.by, 0),
     y: pick(keys, wanted.y, x === second ? first : second),
     against: pick(quantities().map(({ name }) => name), wanted.against, usualRival(metric)),
@@ -113,6 +122,12 @@ function currentView() {
 }
 
 const pointOf = (trial) => trial.sweep.trials[trial.point ?? trial.number];
+
+const runsOf = (trial) => (pointOf(trial).runs ?? []).map((number) => trial.sweep.trials[number]);
+
+/** Such as "fold 2". With several seeds for each fold, the repeat's number tells them apart. */
+const repeatName = ({ fold, repeat }) =>
+  [fold >= 0 && `fold ${fold}`, repeat !== fold && `repeat ${repeat}`].filter(Boolean).join(", ");
 
 /** What can be plotted against a metric. */
 const quantities = () => [

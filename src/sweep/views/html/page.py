@@ -19,20 +19,22 @@ from sweep.record.state import SweepState
 from sweep.views import lines, text
 from sweep.views.advice import advise
 from sweep.views.html.data import Sweep, page_data
+from sweep.views.html.repeats import leads, runner_up
 from sweep.views.progress import Progress
 from sweep.views.winner import overrides_line
 
 _SCRIPTS = (
-    *("text", "model", "filter", "plot", "charts", "parameters", "importance", "timeline"),
-    *("table", "trial", "report"),
+    *("text", "model", "columns", "filter", "tooltip", "plot", "charts", "parameters", "contour"),
+    *("parallel", "importance", "timeline", "table", "trial", "focus", "report"),
 )
 
 
 def page(sources: Sequence[tuple[Folder, SweepState]]) -> bytes:
     names = _names([folder for folder, _ in sources])
+    jobs = [Job.from_dict(state.driver.job) for _, state in sources]
     sweeps = [
-        Sweep(name, folder, state, Job.from_dict(state.driver.job))
-        for name, (folder, state) in zip(names, sources, strict=True)
+        Sweep(name, folder, state, job, leads(state, job))
+        for name, (folder, state), job in zip(names, sources, jobs, strict=True)
     ]
     live, *scripts = _scripts()
     environment = Environment(
@@ -63,7 +65,7 @@ def _names(folders: list[Folder]) -> list[str]:
 
 
 def _summary(sweep: Sweep) -> dict[str, Any]:
-    name, folder, state, job = sweep
+    name, folder, state, job, _ = sweep
     progress, best = Progress().update(state), state.best
     near = [] if best else list(state.study.nearest())
     result = state.study.point(best.point) if best else None
@@ -83,6 +85,7 @@ def _summary(sweep: Sweep) -> dict[str, Any]:
         "nearest": near and near[0],
         "front": state.study.front(),
         "notes": best and lines.score_notes(state, best) + lines.baseline_notes(state, best),
+        "lead": runner_up(state, sweep.leads),
         "final": best and lines.final_text(best, most=40),
         "overrides": best and overrides_line(state, best),
         "checkpoint": best and best_checkpoint(folder, best),
@@ -97,7 +100,7 @@ def _differences(sweeps: list[Sweep]) -> list[tuple[str, list[str]]]:
         {key: text.value_text(value) for key, value in tree.leaves(job.raw_settings | job.config)}
         | {key: text.printable(domain) for key, domain in job.space.describe()}
         | {"pruner.name": state.driver.pruner["name"]}  # what `auto` came to
-        for *_, state, job in sweeps
+        for _, _, state, job, _ in sweeps
     ]
     keys = dict.fromkeys(key for each in written for key in each if key != "sweep.dir")
     rows = [(text.printable(key), [each.get(key, "") for each in written]) for key in keys]

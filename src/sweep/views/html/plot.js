@@ -1,23 +1,8 @@
 // What all charts share: axes, dots, the winner's star, hovering and clicks.
 
 const MOST_DOTS = 1000;
+const TOOLBAR = 26; // pixels above a chart, so that plotly's buttons cover none of it
 const TOUCH = matchMedia("(pointer: coarse), (max-width: 600px)");
-
-const meanText = (trial, metric) => numberText(valueOf(trial, metric)) +
-  (trial.errors?.[metric] ? ` ± ${numberText(trial.errors[metric], 2)}` : "");
-
-function hoverText(trial, metric) {
-  const lines = data.axes.flatMap((axis, i) =>
-    trial.values[i] === null ? [] : [`${axis.name} = ${trial.values[i]}`]);
-  if (valueOf(trial, metric) !== null) {
-    const runs = trial.means ? `, the mean of ${trial.counted}` : "";
-    lines.unshift(`${data.metrics[metric]} ${meanText(trial, metric)}${runs}`);
-  }
-  const troubles = [trial.cause, ...(trial.broken ?? []).map((text) => `breaks ${text}`)];
-  const head = `<b>${literal(trialName(trial))}</b>, ${statusText(trial.status)}`;
-  const told = [...troubles.filter(Boolean), ...lines].slice(0, 10);
-  return [head, ...told.map((line) => wrapped(line, 44))].join("<br>");
-}
 
 /** The first tenth, and the rest evenly thinned. */
 function sample(trials, most) {
@@ -32,8 +17,12 @@ const sampleNote = (trials, most) => trials.length > most &&
   `Of ${trialsText(trials.length)}, the best ${most / 10} are drawn and ` +
   `${countText(most - most / 10)} others, evenly spread by rank.`;
 
-const emptyNote = ({ trials, metric }) => (data.trials.length && !trials.length ?
-  "No trial passes the filter." : `No trial here has a value of ${data.metrics[metric]}.`);
+function emptyNote({ trials, bad, metric }) {
+  if (data.trials.length && !trials.length) return "No trial passes the filter.";
+  return bad.length && bad.length === trials.length ?
+    `The trials here ended badly, so their ${data.metrics[metric]} does not count.` :
+    `No trial here has a value of ${data.metrics[metric]}.`;
+}
 
 function groupBy(items, keyOf) {
   const groups = new Map();
@@ -55,11 +44,13 @@ const axis = (title, more) => ({
 /** Plotly's own ticks on a log axis are bare digits between the powers of ten. */
 const LOG = { type: "log", minorloglabels: "complete", nticks: 4 };
 
-/** A narrow chart has room for powers of ten only. */
+/**
+ * A narrow chart has room for powers of ten only, which plotly picks at 0.7 decades a tick or more.
+ * Their spacing is left to it, so that it finds other labels after a zoom.
+ */
 function logAxis(values) {
   const [low, high] = extent(values);
-  const decades = Math.log10(high / low);
-  return decades >= 2 ? { type: "log", dtick: Math.ceil(decades / 6) } : LOG;
+  return { ...LOG, nticks: Math.min(Math.max(Math.floor(Math.log10(high / low) / 0.7) || 0, 3), 7) };
 }
 
 const metricAxis = ({ metric, log }, more) =>
@@ -84,10 +75,9 @@ async function draw(chart, traces, layout, config) {
     if (layout.yaxis.type === "log") star.y = Math.log10(star.y);
   }
   await Plotly.react(chart, traces, {
-    width: chart.clientWidth, height: 280, margin: { l: 50, r: 12, t: 20, b: 40 },
-    showlegend: false, hovermode: "closest",
-    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#5d6877" },
-    hoverlabel: { align: "left", bgcolor: "white", font: { color: "#1c2430" } }, ...layout,
+    width: chart.clientWidth, height: 280, showlegend: false, hovermode: "closest",
+    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: NEUTRAL },
+    ...layout, margin: { l: 50, r: 12, t: TOOLBAR, b: 40, ...layout.margin },
     ...(TOUCH.matches && { dragmode: false }), // a swipe is to scroll
   }, {
     displaylogo: false, showTips: false, displayModeBar: TOUCH.matches ? false : "hover",
@@ -97,14 +87,15 @@ async function draw(chart, traces, layout, config) {
     const open = (id) => data.byId.has(id) && select(data.byId.get(id));
     chart.on("plotly_click", ({ points: [point] }) => open(point.customdata));
     chart.on("plotly_clickannotation", ({ annotation }) => open(annotation.name));
+    addTooltips(chart);
   }
   return fresh;
 }
 
 function dotTrace(view, trials, [xOf, yOf], marker, more) {
   return {
-    mode: "markers", x: trials.map(xOf), y: trials.map(yOf), marker, hoverinfo: "text",
-    text: trials.map((t) => hoverText(t, view.metric)), customdata: trials.map((t) => t.id),
+    mode: "markers", x: trials.map(xOf), y: trials.map(yOf), marker, hoverinfo: "none",
+    hovertext: trials.map((t) => hoverText(t, view.metric)), customdata: trials.map((t) => t.id),
     ...more,
   };
 }
@@ -122,7 +113,7 @@ function dots(view, trials, place, outlined = false) {
   const special = (t) => is(t, "winner") || is(t, "front") || t === view.selected;
   const drawn = [...new Set([...sample(trials, MOST_DOTS), ...trials.filter(special)])].reverse();
   const size = drawn.length > 300 ? 4 : 7;
-  const look = (t) => `${is(t, "front") && !data.several ? BEST : colourOf(t)} ` +
+  const look = (t) => `${is(t, "front") ? bestColour(t.sweep) : colourOf(t)} ` +
     (is(t, "infeasible") ? "circle-open" : is(t, "front") ? "diamond" : "circle");
   const traces = groupBy(drawn, look).map(([key, group]) => {
     const [color, symbol] = key.split(" ");
@@ -136,9 +127,8 @@ function dots(view, trials, place, outlined = false) {
   // As an annotation, a star lies above the dots for the pointer too.
   const stars = drawn.filter((t) => is(t, "winner")).map((t) => ({
     name: t.id, x: place[0](t), y: place[1](t), text: "★", showarrow: false, borderpad: 0,
-    font: { size: 20, color: data.several ? t.sweep.colour : BEST, shadow: "0 0 2px white" },
-    captureevents: true, hovertext: hoverText(t, view.metric), xanchor: "center", yanchor: "middle",
-    hoverlabel: { bgcolor: "white", font: { color: "#1c2430" } },
+    font: { size: 20, color: bestColour(t.sweep), shadow: "0 0 2px white" },
+    captureevents: true, tooltip: hoverText(t, view.metric), xanchor: "center", yanchor: "middle",
   }));
   return { traces: [...traces, ringTrace(view, trials, place)], stars };
 }

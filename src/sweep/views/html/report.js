@@ -19,18 +19,19 @@ function fillSelects(name, options, chosen) {
 
 /** The key to the colours. A click on an entry filters by it. */
 function drawLegend(filter) {
-  const has = (word) => data.trials.some((t) => t.status === word || is(t, word));
-  const mark = (text, colour) => element("span", `${text} `, { style: `color: ${colour}` });
+  const has = ([word]) => data.trials.some((t) => hasMark(t, word));
+  // In a comparison every mark has the colour of its sweep.
+  const best = data.several ? NEUTRAL : BEST;
+  const symbol = (status) => (data.trials.some((t) => t.status === status && is(t, "bad")) ?
+    mark("✕", COLOURS[status]) : dot(COLOURS[status]));
   const entries = [
-    ...[["winner", mark("★", BEST)], ["front", mark("◆", BEST)]].filter(([word]) => has(word)),
+    ...[["winner", mark("★", best)], ["front", mark("◆", best)]].filter(has),
     ...(data.several ?
       data.sweeps.map(({ name, colour }) => [`sweep=${quoted(name)}`, dot(colour), name]) :
-      Object.keys(COLOURS).filter(has).map((status) => [status, dot(COLOURS[status])])),
-    ...[["infeasible", mark("○", "#5d6877")], ["bad", mark("✕", COLOURS.failed), "ended badly"]]
-      .filter(([word]) => has(word)),
+      Object.keys(COLOURS).map((status) => [status, symbol(status)]).filter(has)),
+    ...[["infeasible", mark("○", NEUTRAL)], ["bad", mark("✕", NEUTRAL), "ended badly"]].filter(has),
   ];
   const rest = entries.reduce((text, [term]) => text.replace(` ${term} `, " "), ` ${filter} `);
-  const focused = document.activeElement.id;
   byId("legend").replaceChildren(...entries.map(([term, symbol, label = statusText(term)]) => {
     const on = ` ${filter} `.includes(` ${term} `);
     return element("button", [symbol, label], {
@@ -38,12 +39,12 @@ function drawLegend(filter) {
       onclick: () => setState({ filter: (on ? rest : rest + term).trim(), page: "" }),
     });
   }));
-  if (focused) byId(focused)?.focus({ preventScroll: true });
 }
 
 function drawControls(view) {
   const { filter = "" } = view.wanted;
   if (controls.filter.value !== filter) controls.filter.value = filter;
+  controls.filter.placeholder = `Filter, such as: ${exampleFilter()}`;
   Object.assign(controls.log, { checked: view.log, disabled: !view.canLog });
   const keys = data.axes.map((axis) => axis.name);
   fillSelects("metric", data.metrics, view.metric);
@@ -53,7 +54,7 @@ function drawControls(view) {
   fillSelects("y", keys, view.y);
   const hidden = view.selected && !view.trials.includes(view.selected);
   note("filter", filter && `${countText(view.trials.length)} of ${trialsText(data.trials.length)}.`,
-    hidden && `The filter hides trial ${view.selected.number}.`, view.fault);
+    hidden && `The filter hides trial ${view.selected.number}.`, view.remark);
   drawLegend(filter);
 }
 
@@ -67,7 +68,9 @@ function render() {
   delete document.body.dataset.drawn;
   const drawAll = async () => {
     const view = currentView();
-    for (const drawText of [drawControls, drawTable, drawTrial, drawImportance]) drawText(view);
+    hideTooltip();
+    holdHeights(Boolean(view.wanted.filter));
+    keepingFocus(() => [drawControls, drawTable, drawTrial, drawImportance].forEach((each) => each(view)));
     await drawing;
     const distance = (id) => {
       const { top, bottom } = byId(id).getBoundingClientRect();
@@ -95,13 +98,14 @@ async function copy(button) {
     getSelection().selectAllChildren(code); // the clipboard is closed to pages served over plain HTTP
     button.textContent = "Selected";
   }
+  setTimeout(() => (button.textContent = "Copy"), 1500);
 }
 
-function closeTrial() {
-  const row = document.querySelector("tr.selected");
-  const inside = byId("selected").contains(document.activeElement);
-  setState({ trial: "", page: row ? byId("page").dataset.number : state().page });
-  if (inside && row) byId(row.id).focus({ preventScroll: true });
+/** A link of the summary changes only its own part of the state. */
+function follow(link) {
+  const changes = { ...Object.fromEntries(new URLSearchParams(link.hash.slice(1))), page: "" };
+  if (changes.trial) openTrial(changes);
+  else setState(changes);
 }
 
 function wire() {
@@ -118,11 +122,16 @@ function wire() {
       setState({ [list.name]: list.value, ...(list.name === "metric" && { log: "" }) });
   }
   byId("close").onclick = closeTrial;
-  byId("to-trial").onclick = () => {
-    byId("selected").focus({ preventScroll: true });
-    byId("selected").scrollIntoView();
-  };
-  addEventListener("click", ({ target }) => target.matches(".copy") && copy(target));
+  byId("to-trial").onclick = () => openTrial({});
+  addEventListener("click", (event) => {
+    const { target, ctrlKey, metaKey, shiftKey } = event;
+    if (target.matches(".copy")) copy(target);
+    if (target.matches("#summary a") && !(ctrlKey || metaKey || shiftKey)) {
+      event.preventDefault();
+      follow(target);
+    }
+  });
+  addEventListener("scroll", hideTooltip, true);
   addEventListener("keydown", ({ key, target }) =>
     key === "Escape" && target !== controls.filter && closeTrial());
   addEventListener("statechange", render);
@@ -131,7 +140,12 @@ function wire() {
     render();
   });
   let width = innerWidth; // a phone's height changes as it scrolls
-  addEventListener("resize", () => width !== innerWidth && (width = innerWidth) && render());
+  addEventListener("resize", () => {
+    if (width === innerWidth) return;
+    width = innerWidth;
+    holdHeights(false);
+    render();
+  });
 }
 
 const first = content();
@@ -140,7 +154,7 @@ wire();
 render();
 if (!data.several) {
   keepCurrent(first, () => data.sweeps[0].state === "running", (fresh) => {
-    byId("summary").innerHTML = fresh.summary;
+    keepingFocus(() => (byId("summary").innerHTML = fresh.summary));
     load(fresh.data);
     return render();
   });

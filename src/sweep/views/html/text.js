@@ -11,6 +11,10 @@ function numberText(value, digits = 5) {
   return rounded && Math.abs(rounded) < 1e-4 ? rounded.toExponential() : String(rounded);
 }
 
+/** Enough digits to tell values within a range apart. */
+const digitsFor = (low, high) =>
+  3 + Math.min(Math.max(Math.floor(Math.log10(Math.abs(high / (high - low)))) || 0, 0), 12);
+
 /** Shorten in the middle, as a long name may tell at either end. */
 const clip = (text, most) => (text.length <= most ? text :
   `${text.slice(0, Math.floor(most / 2) - 1)}…${text.slice(-Math.ceil(most / 2))}`);
@@ -52,6 +56,8 @@ function dot(colour) {
   made.style.background = colour;
   return made;
 }
+
+const mark = (symbol, colour) => element("span", `${symbol} `, { style: `color: ${colour}` });
 
 function note(chart, ...sentences) {
   byId(`${chart}-note`).textContent = sentences.filter(Boolean).join(" ");

@@ -2,7 +2,8 @@
 
 const MOST_BARS = 2500;
 const IDLE = "#fdeceb";
-const OVERHEADS = { starts: "#f2d17c", checkpoints: "#12a5b0", verdicts: "#1c2430" };
+const OVERHEADS = { start: "#f2d17c", checkpoints: "#12a5b0", "waits for a verdict": "#1c2430" };
+const STRIP = 0.25; // of a row's height, under its bars
 
 /** The bars within a time window. If they are too many, those a pixel or less apart are joined. */
 function visibleBars(sweep, trials, from, to) {
@@ -14,7 +15,8 @@ function visibleBars(sweep, trials, from, to) {
   const bars = [];
   for (const { y, width, bars: row } of rows) {
     let last = null;
-    for (const [start, end, number, paused, spent] of row) {
+    for (const [started, end, number, paused, spent] of row) {
+      const start = Math.max(started - (spent[0] ?? 0), last?.end ?? 0); // since it had its slot
       if (crowded && last && start - last.end < (to - from) / 1200) {
         Object.assign(last, { end, count: last.count + 1, idle: last.idle + start - last.end });
       } else {
@@ -35,24 +37,43 @@ function barTrace(bars, scale, more) {
   };
 }
 
-/** An attempt's start, and a strip at its end for the sums of its checkpoints and its waits. */
+/** The upper part of each bar, which leaves room for its strip. */
+const bodies = (bars) => bars.map((b) => (b.count > 1 || !b.spent.length ? b :
+  { ...b, y: b.y - b.width * STRIP / 2, width: b.width * (1 - STRIP) }));
+
+/** Under each bar: its start, and at its end the sums of its checkpoints and of its waits. */
 function overheadTraces(bars, scale) {
-  const parts = { starts: [], checkpoints: [], verdicts: [] };
-  for (const { y, width, start, end, spent } of bars.filter((b) => b.count === 1 && b.spent.length)) {
-    const [lead, , starts, checkpoints, verdicts] = spent;
-    const strip = { y: y + width / 3, width: width / 3 };
-    parts.starts.push({ y, width, start: start - lead, end: start - lead + starts });
-    parts.checkpoints.push({ ...strip, start: end - verdicts - checkpoints, end: end - verdicts });
-    parts.verdicts.push({ ...strip, start: end - verdicts, end });
-  }
-  return Object.entries(parts).map(([name, each]) => barTrace(each, scale, {
-    name, marker: { color: OVERHEADS[name], line: { width: 0 } }, hoverinfo: "skip",
-  }));
+  const strips = bars.filter((b) => b.count === 1 && b.spent.length).map(({ y, width, start, end, spent }) => {
+    const [, , starts, checkpoints, verdicts] = spent;
+    const strip = (from, to) => ({
+      y: y + width * (1 - STRIP) / 2, width: width * STRIP,
+      start: Math.max(from, start), end: Math.min(Math.max(to, start), end),
+    });
+    return [strip(start, start + starts), strip(end - verdicts - checkpoints, end - verdicts),
+      strip(end - verdicts, end)];
+  });
+  return Object.entries(OVERHEADS).map(([name, color], i) => barTrace(strips.map((each) => each[i]),
+    scale, { name, marker: { color, line: { width: 0 } }, hoverinfo: "skip" }));
 }
 
-function spentText({ spent: [, busy, starts, checkpoints, verdicts] }) {
-  return busy === undefined ? "" : `<br>busy ${busy} s, start ${starts} s, ` +
-    `checkpoints ${checkpoints} s, waits for a verdict ${verdicts} s`;
+function barText({ count, trial, paused, spent: [, busy, starts, checkpoints, verdicts] }, metric) {
+  return count > 1 ? trialsText(count) : [
+    hoverText(trial, metric),
+    busy !== undefined &&
+      `busy ${busy} s, start ${starts} s, checkpoints ${checkpoints} s, waits for a verdict ${verdicts} s`,
+    paused && "paused at the end of this bar",
+  ].filter(Boolean).join("\n");
+}
+
+/** What a bar is, and its colour. */
+const barKind = ({ count, trial }) => (count > 1 ? ["several trials", "#51637a"] :
+  is(trial, "winner") ? ["winner", BEST] : [statusText(trial.status), COLOURS[trial.status]]);
+
+function drawTimelineKey(bars) {
+  const strips = bars.some((b) => b.count === 1 && b.spent.length) ? Object.entries(OVERHEADS) : [];
+  byId("timeline-key").replaceChildren(
+    ...[...new Map(bars.map(barKind))].map(([name, colour]) => element("span", [mark("■", colour), name])),
+    ...strips.map(([name, colour]) => element("span", [mark("▬", colour), name])));
 }
 
 /** Draw one sweep's timeline: that of the selected trial, or else of the best that is shown. */
@@ -68,43 +89,49 @@ async function drawTimeline(view) {
   const all = sweep.trials.every((t) => shown.has(t));
   note("timeline", data.several && `This is ${sweep.name}. For another sweep, select one of its trials.`,
     `A bar is a trial; pink is idle time${all ? "" : ", or a trial that the filter hides"}.`,
-    bars.some((b) => b.spent.length) && "Yellow is a start. A strip at a bar's end adds up " +
-      "its checkpoints (teal) and its waits for a verdict (black).",
+    lanes.some(({ offered }) => sum(offered.map(([start, stop]) => stop - start)) < 0.97 * end) &&
+      "In white time the sweep was starting or ending, or did not have the node.",
+    bars.some((b) => b.spent.length) && "The strip under a bar adds up its overheads.",
     bars.some((b) => b.paused) && "A hatched bar ends in a pause.",
     resumes.length && "Dashed lines mark where the sweep was resumed.",
     crowded && "Close trials are joined, in bars that pale with idle time: zoom or filter.",
     ...notes);
+  drawTimelineKey(bars);
   const chart = byId("timeline");
 
   const offered = lanes.flatMap((lane, y) =>
     lane.offered.map(([start, end]) => ({ y, width: 0.8, start, end })));
-  const colour = ({ count, trial }) =>
-    count > 1 ? "#51637a" : is(trial, "winner") ? BEST : COLOURS[trial.status];
   const roomy = (b) => b.count === 1 && b.width > 0.3 && lanes.length <= 32 &&
-    (b.end - b.start) / (to - from) * (chart.clientWidth - 110) > 4 + 8 * String(b.trial.number).length;
+    (Math.min(b.end, to) - Math.max(b.start, from)) / (to - from) * (chart.clientWidth - 160) >
+    4 + 8 * String(b.trial.number).length;
+  const numbered = bodies(bars.filter(roomy));
+  // A trial that fails at once has a bar of no width, and shows by its outline.
+  const outline = (b) => (b.count === 1 && is(b.trial, "bad") ? [barKind(b)[1], 1.5] :
+    ["white", bars.length > 500 ? 0 : 0.5]);
   const traces = [
     barTrace(offered, scale, { marker: { color: IDLE, line: { width: 0 } }, hoverinfo: "skip" }),
-    barTrace(bars, scale, {
+    barTrace(bodies(bars), scale, {
       marker: {
-        color: bars.map(colour), line: { color: "white", width: bars.length > 500 ? 0 : 0.5 },
+        color: bars.map((b) => barKind(b)[1]),
+        line: { color: bars.map((b) => outline(b)[0]), width: bars.map((b) => outline(b)[1]) },
         opacity: bars.map((b) => (b.idle ? 1 - b.idle / (b.end - b.start) : 1)),
       },
-      customdata: bars.map((b) => (b.count > 1 ? null : b.trial.id)), hoverinfo: "text",
-      hovertext: bars.map((b) => (b.count > 1 ? `${b.count} trials`
-        : hoverText(b.trial, view.metric) + spentText(b) +
-          (b.paused ? "<br>paused at the end of this bar" : ""))),
-      text: bars.map((b) => (roomy(b) ? String(b.trial.number) : "")), textposition: "inside",
-      insidetextanchor: "middle", textangle: 0, textfont: { size: 11 },
+      customdata: bars.map((b) => (b.count > 1 ? null : b.trial.id)), hoverinfo: "none",
+      hovertext: bars.map((b) => barText(b, view.metric)),
     }),
-    barTrace(bars.filter((b) => b.paused && b.count === 1), scale, {
+    barTrace(bodies(bars.filter((b) => b.paused && b.count === 1)), scale, {
       name: "paused", hoverinfo: "skip",
       marker: { pattern: { shape: "/", fgcolor: "white", bgcolor: "#0000", solidity: 0.15 } },
     }),
     ...overheadTraces(bars, scale),
     barTrace(chosen.bars, scale, {
-      name: "selected", hoverinfo: "skip",
-      marker: { color: `${SELECTED}55`, line: { color: SELECTED, width: 3 } },
+      name: "selected", hoverinfo: "skip", marker: { color: "#0000", line: { color: SELECTED, width: 3 } },
     }),
+    { // the last trace, so that nothing covers a number
+      name: "numbers", mode: "text", hoverinfo: "skip", text: numbered.map((b) => String(b.trial.number)),
+      x: numbered.map((b) => (Math.max(b.start, from) + Math.min(b.end, to)) / 2 / scale),
+      y: numbered.map((b) => b.y), textfont: { size: 11, color: "#1c2430" },
+    },
   ];
 
   const opensNode = (y) => y === 0 || lanes[y].node !== lanes[y - 1].node;
@@ -114,7 +141,7 @@ async function drawTimeline(view) {
     (pitch >= 14 ? `${literal(clip(lanes[y].unit, 16))} ` : "");
   const borders = labelled.filter((y) => y && opensNode(y)).map((y) => ({
     type: "line", xref: "paper", x0: 0, x1: 1, y0: y - 0.5, y1: y - 0.5,
-    line: { color: "#5d6877", width: 1 },
+    line: { color: NEUTRAL, width: 1 },
   }));
   const resumed = resumes.map((time) => ({
     type: "line", yref: "paper", y0: 0, y1: 1, x0: time / scale, x1: time / scale,
@@ -123,7 +150,7 @@ async function drawTimeline(view) {
 
   chart.scale = scale;
   const fresh = await draw(chart, traces, {
-    height: 62 + pitch * lanes.length, barmode: "overlay", shapes: [...borders, ...resumed],
+    height: 68 + pitch * lanes.length, barmode: "overlay", shapes: [...borders, ...resumed],
     xaxis: axis(unit, { range: [from / scale, to / scale], showgrid: false }),
     yaxis: axis("", {
       tickvals: labelled, ticktext: labelled.map(label), range: [lanes.length - 0.5, -0.5],

@@ -15,18 +15,15 @@ Bar = tuple[float, float, int, int, list[float]]
 
 
 class Clock:
-    """Seconds of the sweep's own time, which stands still while no driver runs."""
+    """Gives the sweep's `time_used` at a moment. It stands still while no driver runs."""
 
     def __init__(self, state: SweepState) -> None:
-        self._starts = [driver.time for driver in state.drivers]
-        self.ends = [*usage.earlier_run_ends(state), state.updated]
-        self.offsets = [0.0]
-        for start, end in zip(self._starts, self.ends, strict=True):
-            self.offsets.append(self.offsets[-1] + max(end - start, 0))
+        self._times = [time for time, _ in state.clock_starts]
+        self._used = [*(used for _, used in state.clock_starts), state.time_used]
 
     def __call__(self, time: float) -> float:
-        run = max(bisect_right(self._starts, time) - 1, 0)
-        return round(self.offsets[run] + min(time, self.ends[run]) - self._starts[run], 3)
+        at = max(bisect_right(self._times, time) - 1, 0)
+        return round(min(self._used[at] + time - self._times[at], self._used[at + 1]), 3)
 
 
 def timeline(state: SweepState, clock: Clock) -> dict[str, Any]:
@@ -42,7 +39,7 @@ def timeline(state: SweepState, clock: Clock) -> dict[str, Any]:
 
     offered: dict[str, list[tuple[float, float]]] = defaultdict(list)
     sizes: dict[str, int] = {}
-    for span in usage.spans(state, clock.ends):
+    for span in usage.spans(state, [*usage.earlier_run_ends(state), state.updated]):
         for seen in span.cluster.nodes:
             offered[seen.id].append((clock(span.start), clock(span.end)))
             sizes[seen.id] = max(sizes.get(seen.id, 0), math.ceil(seen.gpus) if gpus else 1)
@@ -66,8 +63,8 @@ def timeline(state: SweepState, clock: Clock) -> dict[str, Any]:
     busy = lines.usage_text(progress, state.updated)
     return {
         "lanes": lanes,
-        "resumes": clock.offsets[1:-1],
-        "end": clock.offsets[-1],
+        "resumes": [clock(driver.time) for driver in state.drivers[1:]],
+        "end": round(state.time_used, 3),
         "notes": [busy and f"In all: {busy}.", *lines.time_notes(progress, state.updated)],
     }
 

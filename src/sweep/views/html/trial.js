@@ -14,9 +14,13 @@ function smallTable(titles, rows, id) {
 
 const part = (title, ...content) => [element("h3", title), ...content];
 
-const rivalName = (rival) => (!is(rival, "winner") ? `trial ${rival.number}` :
-  rival.means ? `winner's trial ${rival.number}` : "winner");
-const sideTitles = (rival) => ["", "this trial", ...(rival ? [rivalName(rival)] : [])];
+function rivalName(rival) {
+  const name = is(pointOf(rival), "winner") ? "winner" : `trial ${rival.number}`;
+  return [name, repeatName(rival)].filter(Boolean).join(", ");
+}
+
+const sideTitles = (trial, rival) =>
+  [["this trial", repeatName(trial)].filter(Boolean).join(", "), ...(rival ? [rivalName(rival)] : [])];
 
 /** A trial's config as a Map, if the page has it. */
 const configOf = (trial) => trial?.config && new Map([...trial.sweep.config, ...trial.config]);
@@ -32,7 +36,7 @@ function configPart(trial, rival) {
     .map((key) => [key, ...configs.map((config) => config?.get(key))]);
   const differs = ([, own, other]) => Boolean(configs[1]) && own !== other;
   const shown = [...swept, ...rows.filter(differs)];
-  const table = smallTable(sideTitles(rival), shown, "trial-config");
+  const table = smallTable(["", ...sideTitles(trial, rival)], shown, "trial-config");
   shown.forEach(([, own, other], i) => table.rows[i + 1].classList.toggle("differs", !!rival && own !== other));
   const rest = rows.filter((row) => !differs(row)).map(([key, own]) => [key, own]);
   const more = element("details", [
@@ -42,26 +46,45 @@ function configPart(trial, rival) {
   return part("Config", table, ...(rest.length ? [more] : []));
 }
 
+/** Each trial's metrics are those at its own score's step, unless a cell says otherwise. */
 function metricsPart(trial, rival) {
   const sides = rival ? [trial, rival] : [trial];
   const rows = data.metrics.flatMap((name, metric) => (trial.metrics[metric] === null ? [] : [[
-    element("button", breakable(name + (metric in trial.final ? ` (${trial.final[metric] || "after training"})` : "")),
+    element("button", breakable(name),
       { className: "link", title: "Plot it", onclick: () => setState({ metric: name, log: "" }) }),
-    ...sides.map((t) => numberText(t.metrics[metric])),
+    ...sides.map((t) => numberText(t.metrics[metric]) + (t.origins[metric] ? ` (${t.origins[metric]})` : "")),
   ]]));
-  const title = trial.bestStep === null ? "Metrics" : `Metrics at step ${trial.bestStep}`;
-  return rows.length ? part(title, smallTable(sideTitles(rival), rows, "trial-metrics")) : [];
+  const titles = sideTitles(trial, rival)
+    .map((title, i) => title + (sides[i].bestStep === null ? "" : ` at step ${sides[i].bestStep}`));
+  return rows.length ? part("Metrics", smallTable(["", ...titles], rows, "trial-metrics")) : [];
 }
 
-function repeatsPart(trial, metric) {
+/** The point's runs beside the same repeats of the rival point, and the means of those they share. */
+function repeatsPart(trial, rivalPoint, metric) {
   const point = pointOf(trial);
   if (!point.means) return [];
-  const rows = point.runs.map((number) => trial.sweep.trials[number]).map((run) => [
-    element("button", `Trial ${run.number}`, { onclick: () => select(run), disabled: run === trial }),
-    statusText(run.status), numberText(run.metrics[metric]),
+  const other = rivalPoint?.means && rivalPoint !== point ? rivalPoint : null;
+  const cell = (run) => (!run ? "" : numberText(run.metrics[metric]) +
+    (run.status === "completed" ? "" : ` (${endingOf(run)})`));
+  const rows = runsOf(trial).map((run) => [
+    repeatName(run) || "not counted",
+    element("button", String(run.number),
+      { id: `run-${run.id}`, className: run === trial ? "" : "link", onclick: () => select(run) }),
+    cell(run), ...(other ? [cell(sameRepeat(other, run))] : []),
   ]);
-  return part("Repeats of this point", smallTable(["", "status", data.metrics[metric]],
-    [...rows, ["Mean ± standard error", "", meanText(point, metric)]], "trial-repeats"));
+  const counts = (run) => run && pointOf(run).counted.includes(run.number) && run.metrics[metric] !== null;
+  const shared = runsOf(trial).map((run) => [run, ...(other ? [sameRepeat(other, run)] : [])])
+    .filter((runs) => runs.every(counts));
+  const means = (shared[0] ?? []).map((first, side) => (shared.length === pointOf(first).counted.length ?
+    meanText(pointOf(first), metric) :
+    numberText(sum(shared.map((runs) => runs[side].metrics[metric])) / shared.length)));
+  const titles = ["", "trial", "this point",
+    ...(other ? [is(other, "winner") ? "winner" : `point ${other.number}`] : [])];
+  const lead = is(point, "winner") ? other?.sweep === point.sweep && other.lead : point.lead;
+  return part(`${data.metrics[metric]} by ${point.fold >= 0 ? "fold" : "repeat"}`,
+    smallTable(titles, [...rows, ...(means.length ? [[`mean of ${shared.length}`, "", ...means]] : [])],
+      "trial-repeats"),
+    element("p", lead || "", { className: "note", id: "trial-lead" }));
 }
 
 function attemptsPart(trial) {
@@ -87,10 +110,28 @@ function reusePart({ overrides, checkpoint, sweep, number }) {
   return Object.entries(texts).flatMap(([title, text]) => (text ? part(title, copyable(text)) : []));
 }
 
-/** The pinned trial, or the winner. In a comparison, a winner meets the best of the others. */
-const rivalOf = (trial) =>
-  [data.byId.get(state().pin), trial.sweep.winner, ...data.trials.filter((t) => is(t, "winner"))]
-    .find((t) => t && t !== trial);
+/** The run of a point that has this trial's fold or seed, if there is one. */
+const sameRepeat = (point, trial) =>
+  runsOf(point).find((run) => run.repeat >= 0 && run.repeat === trial.repeat);
+
+/**
+ * The point that a trial is set beside: the pinned one, or the winner. A winner meets the best of
+ * the other sweeps, or else, with repeats, its runner-up.
+ */
+function rivalPointOf(trial) {
+  const { winner, runnerUp } = trial.sweep;
+  return [data.byId.get(state().pin), winner, ...data.trials.filter((t) => is(t, "winner")), runnerUp]
+    .filter(Boolean).map(pointOf).find((point) => point !== pointOf(trial));
+}
+
+/** The run that a trial is set beside. Folds differ in difficulty, so only the same one will do. */
+function rivalOf(trial) {
+  const [pinned, point] = [data.byId.get(state().pin), rivalPointOf(trial)];
+  if (pinned && pinned !== trial && !(pinned.repeat >= 0 && trial.repeat >= 0 && pointOf(pinned) === point)) {
+    return pinned;
+  }
+  return point?.means && pointOf(trial).means ? sameRepeat(point, trial) : point;
+}
 
 function drawTrial({ selected: trial, metric, wanted }) {
   const panel = byId("selected");
@@ -102,16 +143,17 @@ function drawTrial({ selected: trial, metric, wanted }) {
   const pinned = data.byId.get(wanted.pin);
   byId("pin").textContent = pinned ? `Unpin ${pinned.number}` : "Pin";
   byId("pin").onclick = () => setState({ pin: pinned ? "" : trial.id });
-  note("trial", is(trial, "winner") ? "The winner." : trial.rank && `Rank ${countText(trial.rank)}.`,
+  note("trial", repeatName(trial) && `It is ${repeatName(trial)} of point ${trial.point}.`,
+    is(pointOf(trial), "winner") ? "The winner." : trial.rank && `Rank ${countText(trial.rank)}.`,
     is(trial, "outside") && "It lies outside the space as that is now.",
     pinned === trial && "Select another trial to see this one beside it.",
-    data.several && rival && `The ${rivalName(rival)} beside it is of ${rival.sweep.name}.`);
+    data.several && rival && `The trial beside it is of ${rival.sweep.name}.`);
   const troubles = [trial.cause, ...(pointOf(trial).broken ?? []).map((text) => `Breaks ${text}`)];
   byId("trial-troubles").replaceChildren(
     ...troubles.filter(Boolean).map((text) => element("div", copyable(text), { className: "cause" })));
   byId("trial-details").replaceChildren(
-    ...repeatsPart(trial, metric), ...configPart(trial, rival), ...metricsPart(trial, rival),
-    ...attemptsPart(trial), ...logPart(trial), ...reusePart(trial));
+    ...repeatsPart(trial, rivalPointOf(trial), metric), ...configPart(trial, rival),
+    ...metricsPart(trial, rival), ...attemptsPart(trial), ...logPart(trial), ...reusePart(trial));
   panel.querySelector("pre")?.scrollTo(0, 1e6);
 }
 
@@ -124,15 +166,15 @@ function drawTrialCurve(view) {
   note("trial-curve");
   const drawable = (trials) => trials.filter((t) => t !== trial && hasCurve(t, metric));
   const rivals = drawable([rivalOf(trial)]);
-  const repeats = drawable((pointOf(trial).runs ?? []).map((number) => trial.sweep.trials[number]));
+  const repeats = drawable(runsOf(trial));
   return draw(byId("trial-curve"), [
     ...curveTraces(repeats, metric, "#c4aef5", 1.5, "its repeats"),
     ...rivals.flatMap((t) =>
-      curveTraces([t], metric, is(t, "winner") ? BEST : "#e08214", 2, rivalName(t))),
+      curveTraces([t], metric, is(pointOf(t), "winner") ? bestColour(t.sweep) : NEUTRAL, 2, rivalName(t))),
     ...curveTraces([trial], metric, SELECTED, 2.5, `trial ${trial.number}`),
   ], {
     ...curveLayout(view, [trial, ...rivals, ...repeats]), height: 220, showlegend: true,
-    uirevision: `${trial.id} ${metric} ${view.log}`, margin: { l: 50, r: 12, t: 30, b: 40 },
+    uirevision: `${trial.id} ${metric} ${view.log}`, margin: { t: 30 },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemclick: false, itemdoubleclick: false },
   });
 }

@@ -8,27 +8,22 @@ from typing import Any
 import yaml
 
 from sweep.config import files, tree
-from sweep.config.job import Job
-from sweep.config.point import trial_overrides
 from sweep.config.secrets.mask import Mask, current
 from sweep.errors import SweepError
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder, log_path, trial_path
 from sweep.record.state import SweepState, Trial
 from sweep.space.dimensions import spell
-from sweep.views.text import clip, echoed, printable, shell_words
+from sweep.views.text import clip, echoed, printable
 
 MOST_TRIALS, MOST_IN_A_BUCKET = 500, 20
-MOST_OVERRIDES = 60  # they take a parser of Hydra's, which is slow
 LOG_LINES, LOG_BYTES = 30, 4000
 _LARGEST_DOWNLOAD = 2**22
 
 Config = dict[str, str]
 
 
-def trial_files(
-    folder: Folder, state: SweepState, job: Job
-) -> tuple[Config, dict[int, dict[str, Any]]]:
+def trial_files(folder: Folder, state: SweepState) -> tuple[Config, dict[int, dict[str, Any]]]:
     """Give one whole config, and for each trial its log's end and how its config differs.
 
     The front, the leaders, running trials and the latest failures come first.
@@ -49,8 +44,6 @@ def trial_files(
             "config": changes if config else None,
             "checkpoint": printable(best_checkpoint(folder, state.trials[trial.number]) or ""),
         }
-        if len(found) <= MOST_OVERRIDES:
-            found[trial.number]["overrides"] = shell_words(trial_overrides(job, trial.params))
     return base, found
 
 
