@@ -5,6 +5,9 @@ LOWEST := .venv-lowest
 HYDRA_NEXT := .venv-hydra-next
 # Two processes, of which one gets all the tests that start a cluster: see tests/conftest.py.
 BESIDE_RAY := -n 2 --dist loadgroup
+# What the report's scripts may use of the page, beyond the names that Deno knows.
+PAGE_NAMES := document, getComputedStyle, getSelection, history, innerHeight, innerWidth, \
+	matchMedia, Node, Option, Plotly
 
 .PHONY: install run test test-fast test-cluster test-long test-lowest test-hydra-next lint docs lock
 
@@ -72,11 +75,15 @@ test-hydra-next: install
 	$(BIN)/python -c 'import hydra; assert hydra.__version__.startswith("1.4.")'
 	$(BIN)/python -m pytest tests/config tests/space tests/formats -m "not (ray or cluster)" $(ARGS)
 
+# The report's scripts share one scope, so they are checked as one text.
+lint: export DENO_NO_UPDATE_CHECK := 1
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	echo 'import { $(PAGE_NAMES) } from "./page";' | cat src/sweep/views/html/*.js - | $(BIN)/deno lint \
+		--rules-include=eqeqeq,no-eval,no-undef --rules-exclude=no-window,no-window-prefix -
 
 docs: install
 	$(BIN)/python docs/generate.py

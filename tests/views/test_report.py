@@ -1,9 +1,8 @@
 """The report, in a real browser."""
 
-import json
 import math
 import shlex
-import shutil
+from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
@@ -19,97 +18,8 @@ from sweep.views.html import write_report
 pytestmark = pytest.mark.slow
 
 HOSTILE = '</script><img src=x onerror="document.title=1"><!--<a href="x">&lt;</a>'
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-LAPTOP = {"viewport": {"width": 1366, "height": 768}}
-PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 WIDTH = "model.encoder.feed_forward.hidden_layer_width"
 CHARTS = ("history", "curves", "front", "contour", "parallel", "timeline")
-
-
-class Report:
-    """A page that waits to be drawn before it is read."""
-
-    def __init__(self, page):
-        self.page = page
-
-    @property
-    def drawn(self):
-        assert self.page.wait_for_selector("body[data-drawn]").get_attribute("data-drawn") == "true"
-        return self.page
-
-    def open(self, sweep):
-        self.page.goto(f"file://{write_report(sweep.folder, sweep.state)}")
-        return self
-
-    def text(self, selector):
-        return self.drawn.inner_text(selector)
-
-    def texts(self, selector):
-        return [" ".join(text.split()) for text in self.drawn.locator(selector).all_text_contents()]
-
-    def rows(self, table):
-        script = "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent))"
-        return self.page.eval_on_selector_all(f"{table} tr", script)
-
-    def column(self, title):
-        head, *rows = self.rows("#trials")
-        return [row[head.index(title)] for row in rows]
-
-    def traces(self, chart, name=None):
-        # Playwright's own transfer of long arrays is slow.
-        found = json.loads(self.drawn.eval_on_selector(chart, "(c) => JSON.stringify(c.data)"))
-        return [trace for trace in found if trace.get("name") == name]
-
-    def trials_in(self, chart, name=None):
-        ids = (each for trace in self.traces(chart, name) for each in trace.get("customdata", ()))
-        return {int(each) for each in ids if each}
-
-    def click_on(self, selector):
-        """Click where an element is drawn, though plotly's own layer lies above it."""
-        self.drawn.locator(selector).first.click(force=True)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not path:
-        pytest.skip("no Chromium is on PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture(scope="module")
-def laptop(browser):
-    context = browser.new_context(offline=True, **LAPTOP)
-    context.new_page()  # keeps its window, as a new one takes a second
-    return context
-
-
-@pytest.fixture
-def phone(browser):
-    return browser.new_context(offline=True, **PHONE)
-
-
-@pytest.fixture
-def report(request):
-    """A page that may neither raise an error nor ask for anything but itself."""
-    page, trouble = request.getfixturevalue(getattr(request, "param", "laptop")).new_page(), []
-    page.set_default_timeout(30_000)
-    page.on("pageerror", lambda error: trouble.append(error.stack))
-    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    page.on("request", lambda asked: ".html" in asked.url or trouble.append(asked))
-    yield Report(page)
-    page.close()
-    assert trouble == []
 
 
 def record_study(location):
@@ -171,7 +81,8 @@ def test_every_part_of_a_maximising_sweep(study, report):
     assert report.texts("#timeline .ytick") == ["a GPU 0", "b GPU 0", "unused GPU"]
     assert report.trials_in("#timeline") == set(range(60))
     row = report.traces("#contour")[0]["z"][3]  # of adam, along lr; rank 1 is the highest
-    assert row[2] < 0.4 < 0.7 < row[-3]
+    first, *_, last = (rank for rank in row if rank is not None)
+    assert first < 0.4 < 0.7 < last
     (winner,) = (line for line in report.traces("#parallel") if line["line"]["width"] == 3)
     assert winner["y"][3] < 0 and "none" in report.texts("#parallel .annotation-text")
     page.select_option("[name=by]", "trial")
@@ -229,7 +140,9 @@ def test_a_filter_means_what_it_says_in_every_view(study, report):
     assert page.input_value("[name=filter]") == "pruned sgd"
 
     page.fill("[name=filter]", "rate<1")
-    assert "rate names nothing. Use one of: lr," in report.text("#filter-note")
+    assert "rate names nothing. Use one of: Rank, Trial, Status, acc, Steps, lr," in report.text(
+        "#filter-note"
+    )
     page.fill("[name=filter]", "")
     report.drawn.locator("#parallel").scroll_into_view_if_needed()
     box = page.locator("#parallel .shapelayer path").first.bounding_box()
@@ -254,6 +167,7 @@ def test_a_selected_trial_stands_out_and_has_its_own_view(study, report):
     assert main_box["x"] + main_box["width"] < panel["x"]
     assert report.texts("#trial-curve .legendtext") == ["winner", f"trial {second.number}"]
     assert report.rows("#trial-config")[-1] == ["seed", str(second.seed), str(best.seed)]
+    assert report.focused == "selected"
     assert report.rows("#trial-whole-config")[1:] == [["data.path", "/d"]]
     assert report.rows("#trial-metrics")[2] == [
         "cost",
@@ -300,7 +214,15 @@ def test_on_a_phone(study, report):
     touch.send("Input.dispatchTouchEvent", {"type": "touchCancel", "touchPoints": []})
     assert page.evaluate("byId('history').layout.yaxis.range") == zoom
 
-    page.locator("#history .annotation").tap()
+    page.locator("#trials td.score").first.scroll_into_view_if_needed()
+    page.eval_on_selector("#trials .scroll", "(table) => table.scrollTo(1e4, 0)")
+    trial, score = (page.locator(f"td.{each}").first.bounding_box() for each in ("trial", "score"))
+    assert 0 < trial["x"] <= score["x"] - trial["width"] and report.in_sight("td.score")
+    page.tap("#winner a")
+    assert report.in_sight("#selected h2")
+    page.tap("#close")
+
+    report.drawn.locator("#history .annotation").tap()
     page.tap("#to-trial")
     assert report.text("#selected h2") == f"Trial {study.state.best.number}, completed"
     assert 0 < page.locator("#selected h2").bounding_box()["y"] < 844
@@ -332,8 +254,7 @@ def test_users_text_stays_text_and_a_star_opens_the_winner(tmp_path, report):
     assert report.texts("figcaption")[1].startswith(HOSTILE) and report.column(HOSTILE)[0] == "1"
     assert HOSTILE in report.text("#warnings") and report.texts("#changes code")[1] == HOSTILE
     assert "<b>node</b>" in report.texts("#timeline .ytick")[0]
-    page.locator("#history .annotation").hover(force=True)
-    assert "x = </script><img" in page.text_content("#history .hovertext")
+    assert f"x = {HOSTILE}" in report.tooltip("#history .annotation")
     report.click_on("#history .annotation")  # trial 0 lies beneath it
     assert report.text("#selected h2") == "Trial 1, completed"
     assert report.text("#selected pre").startswith(HOSTILE)
@@ -388,7 +309,7 @@ def test_a_paused_resumed_regrown_and_steered_sweep_that_is_unfinished(tmp_path,
         "figcaption"
     )
     assert "space.x: was 0 to 1 and became 0.1 to 0.5, log scale" in report.texts("#changes li")
-    assert report.text("#checkpoint").endswith("step-1.0")
+    assert report.text("#checkpoint code").endswith("step-1.0")
     assert len(report.traces("#timeline", "paused")[0]["x"]) == 2
     assert "where the sweep was resumed" in report.text("#timeline-note")
     assert page.evaluate("document.querySelector('figure > div').layout.xaxis.type") == "linear"
@@ -399,7 +320,7 @@ def test_a_paused_resumed_regrown_and_steered_sweep_that_is_unfinished(tmp_path,
         ["0", "5.0s", "node-a, GPU 0", "paused"],
         ["1", "5.0s", "node-b, GPU 0", "stopped"],
     ]
-    assert ["test (after training)", "0.5"] in report.rows("#trial-metrics")
+    assert ["test", "0.5 (after training)"] in report.rows("#trial-metrics")
     assert "outside the space" in report.text("#trial-note")
     page.fill("[name=filter]", "-outside")
     assert report.column("Trial") == ["2"]
@@ -436,9 +357,9 @@ def test_a_front_under_a_constraint(tmp_path, report):
     assert overrides == "+x=0.7" and checkpoint.endswith("0004/checkpoints/step-1.0")
 
 
-def test_a_points_repeats_are_one_dot_with_an_error(tmp_path, report):
-    points = {0.1: [0.1, 0.9, 0.8], 0.2: [0.3, 0.4, 0.5], 0.3: [0.2]}
-    with recording(tmp_path, sweep={"repeats": 3}) as sweep:
+def record_folds(location, points):
+    """Each point has a score for each fold that it ran."""
+    with recording(location, x=0, fold=0, sweep={"repeats": 3, "repeat_key": "fold"}) as sweep:
         for x, scores in points.items():
             first = len(sweep.state.trials)
             for repeat, score in enumerate(scores):
@@ -449,46 +370,105 @@ def test_a_points_repeats_are_one_dot_with_an_error(tmp_path, report):
                 sweep.report(first + repeat, 1, score)
                 sweep.end(first + repeat)
         sweep.stop()
-    page = report.open(sweep).drawn
+    return sweep
+
+
+def test_a_points_folds_are_one_dot_and_meet_the_same_folds_of_the_winner(tmp_path, report):
+    points = {0.1: [0.6, 0.51, 0.39], 0.2: [0.5, 0.4, 0.3], 0.3: [0.55], 0.4: [0.3, 0.6, 0.45]}
+    page = report.open(record_folds(tmp_path, points)).drawn
     assert report.text("#winner .best") == "0.4 ± 0.058"
-    assert "points" in report.text("#winner") and report.column("Mean")[-1] == "0.2"
-    assert report.trials_in("figure > div") == {0, 3, 6}
+    assert "points" in report.text("#winner")
+    assert report.column("mean(val/loss)")[-1] == "0.55 (1 completed)"
+    assert report.column("Fold") == [*"012012012", "0"]
+    assert report.trials_in("figure > div") == {0, 3, 6, 7}
     (whole,) = (trace for trace in report.traces("figure > div") if "error_y" in trace)
     assert whole["y"] == pytest.approx([fmean(points[x]) for x in whole["x"]])
     errors = [stdev(points[x]) / math.sqrt(3) for x in whole["x"]]
     assert whole["error_y"]["array"] == pytest.approx(errors)
     assert report.traces("#history", "best so far")[0]["y"][-1] == pytest.approx(0.4)
-    page.click("#row-4")
-    assert [row[2] for row in report.rows("#trial-repeats")[1:]] == [
-        *("0.3", "0.4", "0.5"),
-        "0.4 ± 0.058",
+
+    page.click("#row-2")  # it beats the winner's fold 0, but not its fold 2
+    assert report.rows("#trial-metrics") == [
+        ["", "this trial, fold 2 at step 1", "winner, fold 2 at step 1"],
+        ["val/loss", "0.39", "0.3"],
     ]
-    assert report.trials_in("#history", "selected") == {3}
+    assert report.traces("#trial-curve", "winner, fold 2")[0]["y"][0] == 0.3
+    assert report.rows("#trial-repeats")[1:] == [
+        ["fold 0", "0", "0.6", "0.5"],
+        ["fold 1", "1", "0.51", "0.4"],
+        ["fold 2", "2", "0.39", "0.3"],
+        ["mean of 3", "", "0.5 ± 0.061", "0.4 ± 0.058"],
+    ]
+    assert "0.1 better than that of point 0. That is more than" in report.text("#trial-lead")
+    assert report.trials_in("#history", "selected") == {0}
+    page.click("#row-6")
+    assert report.rows("#trial-repeats")[-1] == ["mean of 1", "", "0.55", "0.5"]
+    page.click("#row-4")  # a run of the winner meets the runner-up
+    assert report.rows("#trial-repeats")[2] == ["fold 1", "4", "0.4", "0.6"]
+    assert "0.05 better than that of point 7. That is within" in page.inner_text("#trial-lead")
+
+    assert report.filter("loss<0.4") == {2, 5, 7}
+    assert "each run's own; mean(val/loss) is its point's" in page.inner_text("#filter-note")
+    assert report.filter("mean(loss)<=0.4") == {3, 4, 5}
+    assert report.filter("fold=2 mean>0.4") == {2, 9}
+
+
+@pytest.mark.parametrize(
+    ("other", "said"), [([0.6, 0.51, 0.39], True), ([0.3, 0.6, 0.45], False), ([0.9], False)]
+)
+def test_the_summary_claims_only_a_lead_that_is_beyond_the_noise(tmp_path, other, said):
+    sweep = record_folds(tmp_path, {0.1: [0.5, 0.4, 0.3], 0.2: other})
+    summary = Path(write_report(sweep.folder, sweep.state)).read_text().partition("<script")[0]
+    assert ("more than the noise" in summary) == said
 
 
 def test_sweeps_are_compared(tmp_path, report, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    two = {"metric": ["val/loss", "ms"], "direction": ["min", "min"]}
     for name, scores, config in [
-        ("old/run", [3, 2], {"pruner": "none"}),
-        ("new/run", [4, 1], {"space": {"x": "interval(0, 2)", "y": ["a", "b"]}}),
+        ("old", [3, 2], {"pruner": "none"}),
+        ("new", [4, 1], {"space": {"x": "interval(0, 2)", "y": ["a", "b"]}}),
+        ("front", [6, 5], {"sweep": two}),
     ]:
         with recording(name, **config) as sweep:
             for score in scores:
-                sweep.trial([score], {"x": score / 4})
-    assert main(["report", "old/run", "new/run"]) == 0
+                number = sweep.start({"x": score / 4})
+                sweep.now += 10
+                sweep.report(number, 1, score, checkpoint=True, ms=score)
+                sweep.end(number)
+    record_folds("folds", {0.1: [9, 8, 7], 0.2: [0.5]})
+    assert main(["report", "old", "new", "front", "folds"]) == 0
     report.page.goto(f"file://{tmp_path}/comparison.html")
     page = report.drawn
-    rows = report.rows("#sweeps")
-    assert ["pruner.name", "none", "asha"] in rows and ["x", "0 to 1", "0 to 2"] in rows
-    assert [line["y"] for line in report.traces("#history", "best so far")] == [
-        [3, 2, 2],
-        [4, 1, 1],
-    ]
-    assert report.column("Sweep") == ["new/run", "old/run", "old/run", "new/run"]
-    page.click("#trials tbody tr")
+    rows = {title: cells[:2] for title, *cells in report.rows("#sweeps")}
+    assert rows["pruner.name"] == ["none", "asha"] and rows["x"] == ["0 to 1", "0 to 2"]
+    assert rows["Overrides"] == ["+x=0.5Copy", "+x=0.25Copy"]
+    assert rows["Checkpoint"][1].endswith("new/trials/0001/checkpoints/step-1.0Copy")
+    lines = report.traces("#history", "best so far")
+    assert [line["y"] for line in lines[:2]] == [[3, 2, 2], [4, 1, 1]]
+
+    assert report.column("Rank") == [*"111111222", ""]
+    assert report.column("Sweep")[:3] == ["new", "old", "front"]
+    page.click("#sort-Rank")
+    assert report.column("Rank") == [*"222111111", ""]
+
+    def colours(selector, style):
+        script = f"(all) => all.map((each) => getComputedStyle(each).{style})"
+        return set(report.drawn.eval_on_selector_all(selector, script))
+
+    key = colours("#legend .dot", "backgroundColor")
+    assert len(key) == 4 and colours("#trials .dot", "backgroundColor") == key
+    assert colours("#history .annotation-text", "fill") == key
+    assert colours("#parallel .js-line", "stroke") == key
+    assert colours("#legend span:not(.dot)", "color") == colours("#only-winner", "color")
+
+    page.click("#sweeps a >> nth=1")
     assert report.rows("#trial-config")[1] == ["x", "0.25", "0.5"]
-    page.click("#legend button:has-text('old/run')")
-    assert report.column("val/loss") == ["2", "3"]
+    page.fill("[name=filter]", "front")
+    assert report.column("val/loss") == ["5"]
+    page.fill("[name=filter]", "")
+    page.click("#legend button:has-text('old')")
+    assert report.column("val/loss") == ["3", "2"]
 
 
 def test_ten_thousand_trials_are_all_there_but_not_all_drawn(tmp_path, report):
@@ -507,3 +487,4 @@ def test_ten_thousand_trials_are_all_there_but_not_all_drawn(tmp_path, report):
     page.click("#trials tbody tr")
     assert report.trials_in("#history", "selected") == {last}
     assert "no room for its log" in report.text("#selected")
+    assert f"+x={sweep.state.trials[last].params['x']}" in report.texts("#trial-details code")

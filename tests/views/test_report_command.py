@@ -56,6 +56,13 @@ def test_a_comparison_needs_different_sweeps(tmp_path, monkeypatch, capsys, othe
     assert not (tmp_path / "comparison.html").exists()
 
 
+def test_sweeps_of_one_name_are_told_apart_by_their_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with recording("old/run"), recording("new/run"):
+        assert main(["report", "old/run", "new/run"]) == 0
+    assert "<title>old/run, new/run " in (tmp_path / "comparison.html").read_text()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_a_running_sweep_rewrites_its_report(tmp_path, monkeypatch, interrupted):

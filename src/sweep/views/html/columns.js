@@ -39,7 +39,12 @@ const parameterColumn = ({ name, ticks }, i) => column(name, (t) => t.positions[
 const meanTitle = (name) => `mean(${name})`;
 
 const meanColumn = (name, metric) => column(meanTitle(name), (t) => valueOf(t, metric), {
-  text: (t) => meanText(pointOf(t), metric), read: (text) => asNumber(text.split("±")[0]),
+  text(t) {
+    const { partial, counted } = pointOf(t);
+    const text = meanText(pointOf(t), metric);
+    return text && partial ? `${text} (${counted.length || "none"} completed)` : text;
+  },
+  read: (text) => asNumber(text.split(" ")[0]),
   aliases: [...endings(name).map(meanTitle), ...(metric ? [] : ["mean"])],
 });
 
@@ -79,4 +84,4 @@ function allColumns(plotted) {
   ];
 }
 
-const tableColumns = (view) => allColumns(view.metric).filter(({ shown = true }) => shown);
+const tableColumns = (plotted) => allColumns(plotted).filter(({ shown = true }) => shown);

@@ -15,8 +15,10 @@ function columnNamed(written) {
     all.find(({ title }) => title.toLowerCase() === lower);
   const short = all.filter(({ aliases }) => aliases.some((alias) => alias.toLowerCase() === lower));
   if (exact || short.length === 1) return exact ?? short[0];
-  const names = (short.length ? short : all).map(({ title }) => title).join(", ");
-  throw new SyntaxError(`${name} names ${short.length ? "several" : "nothing"}. Use one of: ${names}`);
+  const titles = (columns) => columns.map(({ title }) => title);
+  const names = short.length ? titles(short) : [...new Set([...titles(tableColumns()), ...data.metrics])];
+  throw new SyntaxError(
+    `${name} names ${short.length ? "several" : "nothing"}. Use one of: ${names.join(", ")}`);
 }
 
 /** Give the sign of a trial's value less a limit. It equals the limit if it is displayed as that. */

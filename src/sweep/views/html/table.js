@@ -6,7 +6,7 @@ function headerCell(col, sorted, sign) {
     setState({ sort: col.title, down: col === sorted && sign > 0 ? "1" : "", page: "1" });
   return element("th", button, {
     className: col.className,
-    style: col.title.length > 6 ? `min-width: ${Math.min(col.title.length / 2.5 + 3, 24)}ch` : "",
+    style: `min-width: ${Math.min(col.title.length / 2.5 + 3, 24)}ch`,
     ariaSort: col !== sorted ? null : sign > 0 ? "ascending" : "descending",
   });
 }
@@ -36,7 +36,7 @@ function trialRow(trial, columns, selected, page) {
 
 function drawTable(view) {
   const { wanted, selected } = view;
-  const columns = tableColumns(view);
+  const columns = tableColumns(view.metric);
   const sorted = columns.find((col) => col.title === wanted.sort) ?? columns[0];
   const sign = wanted.down ? -1 : 1;
   // Empty cells go last, whichever way the column is sorted.
