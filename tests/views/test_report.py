@@ -389,7 +389,7 @@ def test_a_points_folds_are_one_dot_and_meet_the_same_folds_of_the_winner(tmp_pa
 
     page.click("#row-2")  # it beats the winner's fold 0, but not its fold 2
     assert report.rows("#trial-metrics") == [
-        ["", "this trial, fold 2 at step 1", "winner, fold 2 at step 1"],
+        ["", "this trial, fold 2\nat step 1", "winner, fold 2\nat step 1"],
         ["val/loss", "0.39", "0.3"],
     ]
     assert report.traces("#trial-curve", "winner, fold 2")[0]["y"][0] == 0.3
@@ -463,7 +463,10 @@ def test_sweeps_are_compared(tmp_path, report, monkeypatch):
     assert colours("#legend span:not(.dot)", "color") == colours("#only-winner", "color")
 
     page.click("#sweeps a >> nth=1")
-    assert report.rows("#trial-config")[1] == ["x", "0.25", "0.5"]
+    assert report.rows("#trial-config")[:2] == [
+        ["", "this trial", "winner of old"],
+        ["x", "0.25", "0.5"],
+    ]
     page.fill("[name=filter]", "front")
     assert report.column("val/loss") == ["5"]
     page.fill("[name=filter]", "")

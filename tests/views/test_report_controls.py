@@ -82,7 +82,7 @@ def test_the_charts_claim_no_more_than_the_trials_show(study, report):
     pruned = next(t for t in study.state.trials if t.best_report and t.best_report.step == 3)
     report.filter(f"trial {pruned.number}")
     page.click("#trials tbody tr")
-    assert report.rows("#trial-metrics")[0] == ["", "this trial at step 3", "winner at step 9"]
+    assert report.rows("#trial-metrics")[0] == ["", "this trial\nat step 3", "winner\nat step 9"]
 
 
 def drag(report, axis, start, end):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from sweep.config.job import Job
 from sweep.config.point import trial_overrides
 from sweep.config.settings import PrunerSettings
+from sweep.policy.earned_rungs import EarnedRungs
 from sweep.policy.rungs import rungs
 from sweep.record.folder import Folder
 from sweep.record.state import Attempt, SweepState, Trial
@@ -21,6 +22,7 @@ from sweep.views.text import clip, command, printable, shell_words
 CURVE_POINTS = 150_000  # for the objectives, and as many for all other metrics
 SHORT_CURVE, FULL_CURVE = 8, 500
 LEADERS = 20
+MOST_RUNGS = 12
 
 
 class Sweep(NamedTuple):
@@ -106,9 +108,6 @@ def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dic
             **files.get(trial.number, {}),
         }
 
-    pruner = PrunerSettings(**state.driver.pruner)
-    # A rung that trials were pruned at is one, even if none has gone further.
-    reach = max((lines.last_step(t) + (t.status != "completed") for t in state.trials), default=1)
     return {
         "name": name,
         "state": state.state,
@@ -118,11 +117,20 @@ def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dic
         "runnerUp": lead.point if (lead := runner_up(state, leads)) else None,
         "replay": command("replay", folder.location),
         "logs": command("logs", folder.location),
-        "rungs": rungs(pruner, state.longest if pruner.grace == "auto" else max(reach, 1)),
+        "rungs": _rungs(state),
         "config": list(config.items()),
         "trials": [row(trial) for trial in state.trials],
         "timeline": timeline(state, clock),
     }
+
+
+def _rungs(state: SweepState) -> list[int]:
+    pruner = PrunerSettings(**state.driver.pruner)
+    if pruner.grace == "auto" and pruner.name != "none":
+        return EarnedRungs(pruner).steps(state, MOST_RUNGS)
+    # A rung that trials were pruned at is one, even if none has gone further.
+    reach = max((lines.last_step(t) + (t.status != "completed") for t in state.trials), default=1)
+    return rungs(pruner, max(reach, 1), MOST_RUNGS)
 
 
 def _values(state: SweepState, trial: Trial, metrics: list[str]) -> list[float | None]:

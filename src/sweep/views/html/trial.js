@@ -16,7 +16,7 @@ const part = (title, ...content) => [element("h3", title), ...content];
 
 function rivalName(rival) {
   const name = is(pointOf(rival), "winner") ? "winner" : `trial ${rival.number}`;
-  return [name, repeatName(rival)].filter(Boolean).join(", ");
+  return [data.several ? `${name} of ${rival.sweep.name}` : name, repeatName(rival)].filter(Boolean).join(", ");
 }
 
 const sideTitles = (trial, rival) =>
@@ -55,7 +55,7 @@ function metricsPart(trial, rival) {
     ...sides.map((t) => numberText(t.metrics[metric]) + (t.origins[metric] ? ` (${t.origins[metric]})` : "")),
   ]]));
   const titles = sideTitles(trial, rival)
-    .map((title, i) => title + (sides[i].bestStep === null ? "" : ` at step ${sides[i].bestStep}`));
+    .map((title, i) => title + (sides[i].bestStep === null ? "" : `\nat step ${sides[i].bestStep}`));
   return rows.length ? part("Metrics", smallTable(["", ...titles], rows, "trial-metrics")) : [];
 }
 
@@ -146,8 +146,7 @@ function drawTrial({ selected: trial, metric, wanted }) {
   note("trial", repeatName(trial) && `It is ${repeatName(trial)} of point ${trial.point}.`,
     is(pointOf(trial), "winner") ? "The winner." : trial.rank && `Rank ${countText(trial.rank)}.`,
     is(trial, "outside") && "It lies outside the space as that is now.",
-    pinned === trial && "Select another trial to see this one beside it.",
-    data.several && rival && `The trial beside it is of ${rival.sweep.name}.`);
+    pinned === trial && "Select another trial to see this one beside it.");
   const troubles = [trial.cause, ...(pointOf(trial).broken ?? []).map((text) => `Breaks ${text}`)];
   byId("trial-troubles").replaceChildren(
     ...troubles.filter(Boolean).map((text) => element("div", copyable(text), { className: "cause" })));
@@ -170,7 +169,8 @@ function drawTrialCurve(view) {
   return draw(byId("trial-curve"), [
     ...curveTraces(repeats, metric, "#c4aef5", 1.5, "its repeats"),
     ...rivals.flatMap((t) =>
-      curveTraces([t], metric, is(pointOf(t), "winner") ? bestColour(t.sweep) : NEUTRAL, 2, rivalName(t))),
+      curveTraces([t], metric, is(pointOf(t), "winner") ? bestColour(t.sweep) : NEUTRAL, 2,
+        literal(rivalName(t)))),
     ...curveTraces([trial], metric, SELECTED, 2.5, `trial ${trial.number}`),
   ], {
     ...curveLayout(view, [trial, ...rivals, ...repeats]), height: 220, showlegend: true,
