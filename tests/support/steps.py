@@ -25,7 +25,7 @@ def recorded(folder, metric, after=(), stop_at=None, command=False):
 
     checkpoint = steps[-1].checkpoint if steps else None
     trial = CurrentTrial(dir=folder, step=len(steps), checkpoint=checkpoint)
-    session = Session(trial, submit, metric, steps_done=len(steps), scratch=folder)
+    session = Session(trial, submit, metric, steps_done=len(steps), scratch=folder, staging=folder)
     set_session(session)
     try:
         integrations.install(folder, command)

@@ -3,19 +3,24 @@
 import os
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import accelerate
 import pytest
 import torch
 import transformers as hf
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 
 from support.average import Average
 from support.fake_gpu import fake_gpus
 from support.lightning_trials import attempt, two_ranks, whole_and_resumed
 from support.loops import DATA, Net
 from sweep import integrations
-from sweep.trial.session import current_trial
+from sweep.integrations.store import Progress, Store
+from sweep.integrations.transformers import saver
+from sweep.trial.session import Offer, active_session, current_trial
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 SESSION = {"metric": "eval_loss", "source": "transformers"}
@@ -163,3 +168,33 @@ def test_accelerates_timeout_limits_the_collectives(tmp_path):
             gave_up.set()
 
     assert "Timed out waiting 50ms" in two_ranks(task, tmp_path)[0].result
+
+
+@pytest.mark.parametrize("free", [2**30, 0])
+def test_a_model_that_fsdp_saves_in_shards_loads_with_from_pretrained(tmp_path, monkeypatch, free):
+    def build():
+        torch.manual_seed(0)
+        return hf.GPT2LMHeadModel(hf.GPT2Config(vocab_size=8, n_embd=4, n_layer=1, n_head=1))
+
+    def task():
+        integrations.install(tmp_path)
+        arguments = hf.TrainingArguments(str(tmp_path / "output"), report_to="none", use_cpu=True)
+        trainer = hf.Trainer(build(), arguments)
+        # Accelerate shards only on a GPU, so this does what it would.
+        fully_shard(trainer.model, mesh=init_device_mesh("cpu", (2,)))
+        trainer.accelerator.state.fsdp_plugin = SimpleNamespace(
+            state_dict_type="SHARDED_STATE_DICT"
+        )
+        trainer.is_fsdp_enabled, trainer._save_optimizer_and_scheduler = True, lambda folder: None
+        session = active_session()
+        own = saver.Saver(session, trainer, Store(tmp_path).next_fit(session.trial))
+        session.report(
+            {}, Offer(lambda: own.take(Progress(0, False, True)), 0), source="transformers"
+        )
+
+    monkeypatch.setattr(saver, "available", lambda: free)
+    first = two_ranks(task, tmp_path, **SESSION)[0]
+    assert ["merge-weights" in text for _, text in first.warnings] == [True] * (not free)
+    if free:
+        loaded = hf.GPT2LMHeadModel.from_pretrained(first.reports[0].checkpoint)
+        torch.testing.assert_close(loaded.state_dict(), build().state_dict())

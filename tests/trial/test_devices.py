@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
 
@@ -17,8 +18,11 @@ TORCH = """
 import os
 from types import SimpleNamespace
 __version__, calls = "2.9+fake", []
+queued = []
+start_cuda = lambda: [call() for call in queued] and calls
 set_num_threads = set_num_interop_threads = lambda count: None
 cuda = SimpleNamespace(
+    _lazy_call=queued.append,
     is_available=lambda: "BLIND" not in os.environ,
     set_device=lambda index: calls.append(os.environ["CUDA_VISIBLE_DEVICES"].split(",")[index]),
     set_per_process_memory_fraction=lambda *cap: calls.append(cap),
@@ -46,15 +50,25 @@ def claim(ids=("7",), warn=None, command=None, **changes):
     return environment.claim_device(SimpleNamespace(**work | changes), location, warn)
 
 
-def test_the_gpu_is_taken_when_torch_is_imported_whatever_the_script_has_named(import_torch):
+def test_the_gpu_is_taken_when_the_task_starts_cuda_whatever_the_script_has_named(import_torch):
     assert claim(gpus=0.5) == "cuda:1"
     os.environ[CUDA] = "0,1"
-    assert import_torch().calls == ["7", (0.5, 1)]
+    assert import_torch().calls == []
+    assert import_torch().start_cuda() == ["7", (0.5, 1)]
+
+
+def test_torch_queues_a_call_until_cuda_starts(monkeypatch):
+    torch, calls = import_module("torch"), []
+    monkeypatch.setattr(torch.cuda, "_queued_calls", [])
+    for started in (False, True):
+        monkeypatch.setattr(torch.cuda, "is_initialized", lambda answer=started: answer)
+        environment.when_cuda_starts(torch, partial(calls.append, started))
+    assert (calls, len(torch.cuda._queued_calls)) == ([True], 1)
 
 
 def test_the_rank_of_a_command_leaves_the_gpu_to_the_process_that_trains(import_torch):
     assert claim(gpus=0.5, command=["torchrun"]) == "cuda:1"
-    assert import_torch().calls == []
+    assert import_torch().start_cuda() == []
 
 
 def test_a_blind_torch_is_refused_only_once_the_task_imports_it(import_torch):

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from sweep.trial.process_group import gather_on_first, join_process_group
+from sweep.trial.process_group import connect_devices, gather_on_first, join_process_group
 from sweep.trial.session import CurrentTrial
 
 
@@ -16,6 +16,7 @@ def test_the_group_serves_the_trials_device_and_the_cpu(device):
     with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo"):
         join_process_group(CurrentTrial(device=device), listener.getsockname(), listener, 30)
         try:
+            connect_devices(device)
             for where in (device, "cpu"):
                 dist.all_gather(
                     [gathered := torch.zeros(1, device=where)], torch.ones_like(gathered)

@@ -28,13 +28,13 @@ INTEGRATIONS: dict[str, tuple[str, Precedence | None]] = {
 }
 
 
-def install(scratch: Path | None = None, command: bool = False) -> None:
+def install(staging: Path | None = None, command: bool = False) -> None:
     """Adapt the libraries in this process, now or when they are imported. Set the session first.
 
-    Checkpoints are written in `scratch`, a local folder that the caller removes after the attempt.
+    Checkpoints are written in `staging`, a folder that the caller removes after the attempt.
     In a `command`, calls of trackers count too.
     """
-    lightning.install(scratch)
+    lightning.install(staging)
     for library, (module, precedence) in INTEGRATIONS.items():
         if precedence is not None and (session := active_session()):
             session.precedence[module.partition(".")[0]] = precedence

@@ -12,7 +12,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
@@ -50,10 +50,10 @@ class Progress:
 
 
 class Store:
-    """Numbers a task's fits, and keeps the newest checkpoint of each in a scratch folder."""
+    """Numbers a task's fits, and keeps the newest checkpoint of each in a staging folder."""
 
-    def __init__(self, scratch: Path | None, source: str = "lightning") -> None:
-        self._scratch, self._source = scratch, source
+    def __init__(self, staging: Path | None, source: str = "lightning") -> None:
+        self._staging, self._source = staging, source
         self._root: Path | None = None
         self._fits = 0
 
@@ -70,7 +70,9 @@ class Store:
 
     def _open(self, trial: CurrentTrial) -> Path:
         if self._root is None:
-            self._root = Path(tempfile.mkdtemp(prefix=f"sweep-{self._source}-", dir=self._scratch))
+            if self._staging:
+                self._staging.mkdir(parents=True, exist_ok=True)
+            self._root = Path(tempfile.mkdtemp(prefix=f"sweep-{self._source}-", dir=self._staging))
             at_exit(partial(shutil.rmtree, self._root, True))
             # Reading `trial.checkpoint` would count as resuming from it.
             folder = vars(trial)["checkpoint"]
@@ -89,7 +91,7 @@ class Store:
             session.steps_done = 0
             return
         for name, folder in fits.items():
-            _link(folder, root / name, skip="fit-*")
+            link_tree(folder, root / name, skip="fit-*")
 
 
 class FitFiles:
@@ -107,19 +109,18 @@ class FitFiles:
 
     def clear(self) -> None:
         """Empty the folder. An old file is never rewritten: the sweep may hold a link to it."""
-        shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir()
+        empty(self.folder)
 
     @contextmanager
     def bundle(self, progress: Progress) -> Iterator[Path]:
         """Yield the folder to report, once the checkpoint is written."""
         (self.folder / PROGRESS).write_bytes(pickle.dumps(vars(progress)))
-        with tempfile.TemporaryDirectory(dir=self._root) as parent:
+        with tempfile.TemporaryDirectory(dir=self._root, ignore_cleanup_errors=True) as parent:
             bundle = Path(parent, "checkpoint")
-            _link(self.folder, bundle)
+            link_tree(self.folder, bundle)
             for earlier in self._root.glob("fit-*"):
                 if earlier != self.folder:
-                    _link(earlier, bundle / earlier.name)
+                    link_tree(earlier, bundle / earlier.name)
             yield bundle
 
 
@@ -131,5 +132,14 @@ def _read_progress(folder: Path) -> Progress | None:
     return Progress(**{f.name: stored[f.name] for f in fields(Progress) if f.name in stored})
 
 
-def _link(source: Path, target: Path, skip: str = "") -> None:
-    shutil.copytree(source, target, ignore=shutil.ignore_patterns(skip), copy_function=link_or_copy)
+def empty(folder: Path) -> None:
+    """Make a folder, or remove what it holds. NFS keeps a file that is open, as `.nfs*`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in folder.iterdir():
+        with suppress(OSError):
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+
+
+def link_tree(source: Path, target: Path, skip: str = "") -> None:
+    ignore = shutil.ignore_patterns(skip, ".nfs*")
+    shutil.copytree(source, target, ignore=ignore, copy_function=link_or_copy)

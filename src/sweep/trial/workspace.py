@@ -1,5 +1,6 @@
 """A trial's folder as its ranks see it: the real one on disk, or a copy of one in a store."""
 
+import fcntl
 import hashlib
 import os
 import re
@@ -42,7 +43,10 @@ class Workspace:
         self.scratch = Path(tempfile.gettempdir(), f"sweep-trial-{key[:16]}")  # on this node
         self._root = Path(self._folder.location) if self._folder.is_local else self.scratch
         self.dir = self._root / self._trial
-        self.own_files = self.scratch / "written"  # by integrations, which never change them
+        # Named as a half-written checkpoint, which the driver removes if this node cannot.
+        self._beside_kept = (
+            self.dir / "checkpoints" / f".step-0.{assignment.attempt}.{key[:8]}.partial"
+        )
         self.copy, self.earlier = WorkingCopy(self.dir), EarlierFiles(self.scratch)
         self._aside: tuple[Path, Path] | None = None
 
@@ -51,6 +55,15 @@ class Workspace:
         a, root = self._assignment, os.path.realpath(self._root)
         claims, name = claims_of(self._folder), f"trial {a.number}"
         return Guard(self.copy, claims, name, self.scratch, root, a.since, a.own_keys)
+
+    @cached_property
+    def staging(self) -> Path:
+        """Where integrations write a checkpoint's files, which they never change.
+
+        Beside the kept checkpoints, every node can write there, and a link replaces each copy.
+        """
+        beside = self._folder.is_local and _has_hard_links(self._root)
+        return self._beside_kept if beside else self.scratch / "staging"
 
     @property
     def is_guarded(self) -> bool:
@@ -67,7 +80,6 @@ class Workspace:
         """Make the folder. A later attempt adds to the log of the earlier ones."""
         self._check_folder()
         self.scratch.mkdir(mode=0o700, exist_ok=True)
-        self.own_files.mkdir(exist_ok=True)
         self.dir.mkdir(parents=True, exist_ok=True)
         log = f"{self._trial}/{self.log(rank).name}"
         if not self._folder.is_local and not self.log(rank).exists() and self._folder.exists(log):
@@ -86,6 +98,8 @@ class Workspace:
         if rank and self._folder.is_local:
             return
         self.copy.collect(self._is_claimed)  # an earlier attempt was killed
+        for staged in self._beside_kept.parent.glob(".step-0.*.partial"):
+            shutil.rmtree(staged, ignore_errors=True)
         (self.dir / own_files.REMOVED).unlink(missing_ok=True)
         if a.attempt > 1 and not self._folder.is_local:
             self._download()
@@ -173,10 +187,22 @@ class Workspace:
     def fetch_checkpoint(self, rank: int) -> Path | None:
         if self._assignment.checkpoint is None:
             return None
-        folder = self._folder.fetch(self._assignment.checkpoint, self.scratch / f"resumed-{rank}")
+        folder = self._fetch_once(self._assignment.checkpoint)
         if not rank and has_changed(folder, self._assignment.checksum):
             raise Damaged(f"{self._assignment.checkpoint} does not match its checksum")
         return folder
+
+    def _fetch_once(self, path: str) -> Path:
+        """Download it for all the ranks of this node."""
+        attempt = self.scratch / f"resumed-{self._assignment.attempt}"
+        if self._folder.is_local:
+            return self._folder.fetch(path, attempt)
+        with attempt.with_suffix(".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not attempt.exists():
+                self._folder.fetch(path, partial := attempt.with_suffix(".partial"))
+                partial.rename(attempt)
+        return attempt / path
 
     def keep_checkpoint(self, source: Path, step: int) -> Stored:
         if not source.is_dir():
@@ -187,7 +213,7 @@ class Workspace:
             )
         kept = checkpoint_path(self._assignment.number, step, self._assignment.attempt)
         self._check_folder()
-        link = source.is_relative_to(self.own_files)
+        link = source.is_relative_to(self.staging)
         checksum = checksum_during(lambda: self._folder.put(source, kept, link=link), source)
         if not self._folder.is_local:
             self._upload(self.log(0))
@@ -195,6 +221,7 @@ class Workspace:
 
     def close(self) -> None:
         """Keep what the trial wrote, once its processes are gone."""
+        shutil.rmtree(self._beside_kept, ignore_errors=True)
         with self.never_remade():
             self.copy.collect(self._is_claimed)
         if self._assignment.probe:
@@ -216,3 +243,11 @@ class Workspace:
 
     def _upload(self, file: Path) -> None:
         self._folder.put(file, str(PurePosixPath(file.relative_to(self._root))))
+
+
+def _has_hard_links(folder: Path) -> bool:
+    with suppress(OSError), tempfile.TemporaryDirectory(prefix=".links-", dir=folder) as name:
+        Path(name, "first").touch()
+        os.link(f"{name}/first", f"{name}/second")
+        return True
+    return False

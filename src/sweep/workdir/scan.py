@@ -82,6 +82,7 @@ class _Scan:
         snapshot.folders += snapshot.emptied
         snapshot.path = [str(root) for root in dict.fromkeys(path) if root in self._code]
         snapshot.reads_step = "SWEEP_STEP" in text or "SWEEP_CHECKPOINT" in text
+        snapshot.tunes_cuda = "NCCL_" in text or "_ALLOC_CONF" in text
         snapshot.private = any(
             has_secret(file, self._mask) for file in self._sources
         )  # they must be stored

@@ -32,6 +32,7 @@ class Snapshot:
     emptied: list[str] = field(default_factory=list)  # output folders, which trials start without
     path: list[str] = field(default_factory=list)  # where Python finds the code
     reads_step: bool = False  # the code names SWEEP_STEP or SWEEP_CHECKPOINT
+    tunes_cuda: bool = False  # it names a variable that NCCL or torch's allocator reads
     private: bool = False  # the code holds a secret
 
     def shares(self, path: str) -> bool:

@@ -15,18 +15,18 @@ RANK_OUTPUT = "SWEEP_RANK_OUTPUT"  # names a folder, with a file for each rank b
 _RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
 
 
-def keep_gpus() -> None:
+def keep_gpus(own: str | None = None) -> None:
     """Turn the ids of other trials' GPUs into this trial's, now and whenever they are set."""
-    if OWN_GPUS not in os.environ:
+    if own is None and OWN_GPUS not in os.environ:
         return
-    own = os.environ[OWN_GPUS]
+    gpus = os.environ[OWN_GPUS] if own is None else own
 
     class Environ(type(os.environ)):  # type: ignore[misc]
         def __setitem__(self, name: str, value: str) -> None:
-            super().__setitem__(name, own_ids(value, own) if name in DEVICES else value)
+            super().__setitem__(name, own_ids(value, gpus) if name in DEVICES else value)
 
     os.environ.__class__ = Environ
-    os.environ[DEVICES[0]] = os.environ.get(DEVICES[0], own)
+    os.environ[DEVICES[0]] = os.environ.get(DEVICES[0], gpus)
     if DEVICES[1] in os.environ:
         os.environ[DEVICES[1]] = os.environ[DEVICES[1]]
 

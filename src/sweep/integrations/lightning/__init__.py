@@ -12,13 +12,13 @@ from sweep.integrations.lightning.private import hooks
 IMPORT_NAMES = ("pytorch_lightning", "lightning.pytorch")
 
 
-def install(scratch: Path | None = None) -> None:
+def install(staging: Path | None = None) -> None:
     """Adapt Lightning in this process, now or when it is imported. Call it after `set_session`.
 
-    Checkpoints are written in `scratch`, a local folder that the caller removes after the
+    Checkpoints are written in `staging`, a folder that the caller removes after the
     attempt. The default is a temporary folder that goes when the process exits in order.
     """
-    patches.start_task(scratch)
+    patches.start_task(staging)
     for name in IMPORT_NAMES:
         wrapt.register_post_import_hook(_on_import, name)
     for name in hooks.TRACKER_RUNS:

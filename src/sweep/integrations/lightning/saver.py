@@ -16,8 +16,9 @@ from sweep.integrations.lightning import objects, private
 from sweep.integrations.lightning.changes import loss
 from sweep.integrations.lightning.devices import is_sharded
 from sweep.integrations.lightning.resume import FitState
-from sweep.integrations.store import FitFiles, Progress
+from sweep.integrations.store import FitFiles, Progress, empty, link_tree
 from sweep.trial.meter import PEAK_MEMORY
+from sweep.trial.process_group import gather_files
 from sweep.trial.session import Session, Write
 from sweep.trial.snapshot import Snapshot, reserve
 
@@ -115,6 +116,15 @@ class Saver:
 
         return write
 
+    def share_resumed(self, trainer: Any) -> None:
+        """Put the checkpoint at rank 0's path on every node. FSDP reads it there."""
+        trial = self._session.trial
+        if trial.world_size > trial.local_world_size and not private.saves_plainly(trainer):
+            folder = trainer.strategy.broadcast(self._files.folder)
+            if not (trial.local_rank or folder.exists()):
+                link_tree(self._files.folder, folder)
+            trainer.strategy.barrier()
+
     def restore_rest(self, loaded: dict[str, Any]) -> None:
         """Bring a copy of the task's own checkpoint up to the moment of the report."""
         if self._files.rest.exists():
@@ -130,10 +140,17 @@ class Saver:
         self._session.flush()
         self._files.clear()
         path, self._dumped = trainer.strategy.broadcast(self._files.checkpoint), {}
+        trial = self._session.trial
+        if spans_nodes := trial.world_size > trial.local_world_size:
+            if not trial.local_rank:  # its node may not share rank 0's folder
+                empty(path.parent)
+            trainer.strategy.barrier()
         with self._pickling():
             trainer.save_checkpoint(path, weights_only=False)
         if self.unpicklable:
             trainer.strategy.barrier()  # the other ranks wait in save_checkpoint
+        if spans_nodes:
+            gather_files(path.parent, path.parent)
         checkpoint, self._dumped = self._dumped, None
         return checkpoint
 
