@@ -10,11 +10,13 @@ from sweep.config.job import Job
 from sweep.driver.opening import opening_events
 from sweep.driver.provenance import driver_started
 from sweep.driver.run import check_resumable
+from sweep.driver.warm_start import read_earlier, warm_start
 from sweep.engine.engine import Engine
 from sweep.engine.recorder import Clocks
 from sweep.placement.model import Node
 from sweep.placement.planner import plan
 from sweep.policy.build import async_searcher_factory, make_policy, wrapped
+from sweep.policy.earlier import by_sweep
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.events import Worker
 from sweep.record.folder import Folder, checkpoint_path
@@ -27,8 +29,8 @@ class SlowSearcher:
 
     busy, asked = False, 0
 
-    def __init__(self, job):
-        self._searcher = async_searcher_factory(job, clock=lambda: 0.0)()
+    def __init__(self, job, state):
+        self._searcher = async_searcher_factory(job, lambda: 0.0, by_sweep(state.prior))()
 
     def __getattr__(self, name):
         return getattr(self._searcher, name)
@@ -54,7 +56,7 @@ class Driver:
         started = driver_started(job)
         self.now = started.time = self.state.updated + 1000
         self.journal.append(started, *opening(job, self.state, self.now))
-        self.searcher = SlowSearcher(job)
+        self.searcher = SlowSearcher(job, self.state)
         policy = wrapped(policy, job) if policy else make_policy(job, self.searcher, self.state)
         slots = plan(nodes or [Node("n", "n", cpus=slots, gpus=slots)], job.settings)
         self.slept = 0  # by which the wall clock is ahead
@@ -150,7 +152,8 @@ class Driver:
 
 
 def resuming(job, state, now):
-    return opening_events(job, Folder(job.dir), state, (), now)
+    start = warm_start(job, {} if state.drivers else read_earlier(job), {}, {}, now)
+    return start.events + opening_events(job, Folder(job.dir), state, (), now)
 
 
 @pytest.fixture

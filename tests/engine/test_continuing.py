@@ -1,8 +1,5 @@
 import pytest
 
-from sweep.errors import UsageError
-from sweep.policy import resuming
-
 
 def play(driver, reports=None):
     """Run one slot on fixed curves, to the end or until `reports` more have been made."""
@@ -80,20 +77,3 @@ def test_failed_trials_run_again_on_request(drive, asked, again):
     driver.kill()
     driver = drive(sweep={"retry_failed": asked})
     assert driver.begin().number == again
-
-
-def warm(job, state, now):
-    return resuming.warm_start(job, now)
-
-
-def test_a_warm_start_knows_the_results_inside_the_new_space(drive, tmp_path):
-    earlier = drive(name="earlier", space={"x": [0.1, 0.9]}, sweep={"direction": "max"})
-    scores = {trial.params["x"]: trial.score for trial in (earlier.run(2.0), earlier.run(3.0))}
-    options = {"warm_start": str(tmp_path / "earlier"), "direction": "max"}
-    driver = drive(space={"x": "interval(0, 0.5)"}, sweep=options, opening=warm)
-    assert [(seen.params, seen.losses) for seen in driver.searcher.history] == [
-        ({"x": 0.1}, [-scores[0.1]])
-    ]
-    assert (driver.state.best, driver.begin().number) == (None, 0)
-    with pytest.raises(UsageError, match="sweep.direction=max"):
-        drive(name="other", sweep=options | {"direction": "min"}, opening=warm)

@@ -18,7 +18,7 @@ _UNRECORDED = ("sweep.dir", "sweep.retry_failed")
 
 
 def differs(stored: Job, new: Job, free: Collection[str] = ()) -> bool:
-    return bool(_changed(stored, new, free))
+    return bool(changed_keys(stored, new, free))
 
 
 def all_changes(stored: Job, new: Job) -> dict[str, tuple[str | None, str | None]]:
@@ -35,7 +35,8 @@ def all_changes(stored: Job, new: Job) -> dict[str, tuple[str | None, str | None
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
-def _changed(stored: Job, new: Job, free: Collection[str] = ()) -> list[str]:
+def changed_keys(stored: Job, new: Job, free: Collection[str] = ()) -> list[str]:
+    """List what differs and bears on scores, except for the `free` keys."""
     before, after = _meaning(stored), _meaning(new)
     free = [*free, *new.settings.sweep.neutral_keys]
     if stored.settings.sweep.repeats == 1:
@@ -60,7 +61,7 @@ def check_continuation(
             f"The points in {new.dir} have {repeats} repeats each, and a resume can only raise "
             f"that.\n{as_it_was}"
         )
-    if not (changed := _changed(stored, new, free)):
+    if not (changed := changed_keys(stored, new, free)):
         return
     before, after = _meaning(stored), _meaning(new)
     lines = [

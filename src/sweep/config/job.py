@@ -185,7 +185,7 @@ class Job:
         sweep = replace(
             sweep,
             dir=self.dir or _location(location, self.launch_dir),
-            warm_start=sweep.warm_start and _location(sweep.warm_start, self.launch_dir),
+            warm_start=[_location(each, self.launch_dir) for each in sweep.warm_start],
         )
         return replace(settings, sweep=sweep)
 

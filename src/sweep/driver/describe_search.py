@@ -19,7 +19,8 @@ from sweep.views.text import count
 _RUNGS_SHOWN = 6
 
 
-def describe_search(job: Job) -> str:
+def describe_search(job: Job, leaders: bool = False) -> str:
+    """`leaders`: earlier sweeps give the first trials."""
     settings, objective = job.settings, planned_objective(job)
     options, searcher = settings.sweep, settings.searcher.name
     if is_planned(job) and searcher in ("gp", "hebo"):
@@ -34,7 +35,7 @@ def describe_search(job: Job) -> str:
             [row] if len(row) <= get_terminal_size().columns else [f"  {key}", f"      {domain}"]
         )
     lines += _describe_constraints(job) + _describe_repeats(job)
-    if baseline_point(job) is not None:
+    if baseline_point(job) is not None and not (leaders and options.baseline == "auto"):
         lines.append("A new sweep first tries the config's own values, unpruned (sweep.baseline).")
     if options.unranked:
         return "\n".join(lines)

@@ -4,9 +4,10 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
+from pathlib import Path
 from typing import NamedTuple
 
 from sweep.config import paths, tree
@@ -31,6 +32,7 @@ _NO_BEARING = re.compile(
     r"|(tmp|temp|scratch|cache|logs?)(_?(dir|path|root))?|visible_devices)$"
     r"|^(slurm|pbs|lsb|sge|wandb|mlflow|comet|aws|ray|nccl)_"
 )
+_QUOTED = re.compile(r"""["'](?!/(?:dev|proc|sys)\b)([\w./~-]{2,200})["']""")
 _INPUT = re.compile(r"(?i)data|train|val|model|ckpt|checkpoint|weights")
 _NO_INPUT = re.compile(r"(^|/)(\.|__pycache__)|\.(log|lock|pyc)$|cache|tfevents")
 
@@ -58,6 +60,29 @@ def fingerprints(job: Job, state: SweepState, folder: Folder) -> dict[str, str]:
     if faults:
         raise UsageError(_refusal(job, faults, {name: now[name].key for name in faults}))
     return before
+
+
+def written_since(job: Job, code: Iterable[str], time: float) -> Iterator[str]:
+    """List the data that these source files name in quotes, and that has changed since a time."""
+    texts: set[str] = set()
+    for file in code:
+        with suppress(OSError):
+            texts.update(_QUOTED.findall(Path(job.launch_dir, file).read_text(errors="replace")))
+    for text in sorted(texts.difference(job.settings.sweep.neutral_keys)):
+        path = os.path.normpath(os.path.join(job.launch_dir, os.path.expanduser(text)))
+        if (
+            is_below(job.launch_dir, path)
+            or is_below(job.dir, path)
+            or _NO_INPUT.search(os.path.basename(path))
+        ):
+            continue
+        inside = (os.path.join(path, name) for name in islice(_inside(path), MOST_FILES))
+        # The code and the config are compared by their meaning.
+        data = (
+            f for f in chain([path], inside) if not f.endswith((*paths.SOURCES, ".yaml", ".yml"))
+        )
+        if any(os.path.isfile(file) and os.path.getmtime(file) > time for file in data):
+            yield text
 
 
 def _variables(job: Job) -> Iterator[tuple[str, _Input]]:

@@ -32,12 +32,7 @@ def opening_events(
         changes = resuming.changes(state, job, folder, now)
         changes += resuming.confirmation(state, job, now)
         return changes + revived + retried
-    events: list[ev.Event] = []
-    if options.warm_start:
-        events = resuming.warm_start(job, now)
-        found = sum(isinstance(event, ev.WarmStarted) for event in events)
-        print(f"Warm start: {found} results of {options.warm_start} lie in this space.")
-    return events + [created_event(job, n, Start(each), now) for n, each in enumerate(points)]
+    return [created_event(job, n, Start(each), now) for n, each in enumerate(points)]
 
 
 def answerable(state: SweepState, job: Job) -> list[str]:

@@ -23,11 +23,13 @@ from sweep.driver.describe_files import describe_files
 from sweep.driver.describe_search import describe_search
 from sweep.driver.head_watch import exiting_without_head
 from sweep.driver.library_guess import guess_libraries
+from sweep.driver.neighbours import suggest_warm_start
 from sweep.driver.opening import answerable, opening_events, opening_notices
 from sweep.driver.provenance import driver_started, most_points
 from sweep.driver.signals import Interrupted, Signals, StopRequested
 from sweep.driver.steering import Steering
 from sweep.driver.task_host import TaskHost
+from sweep.driver.warm_start import WarmStart, read_earlier, warm_start
 from sweep.engine.cleaner import CheckpointCleaner
 from sweep.engine.dispatch import Dispatcher
 from sweep.engine.engine import Engine
@@ -40,6 +42,7 @@ from sweep.placement.model import Plan, Refusal
 from sweep.placement.planner import check_policy
 from sweep.placement.planner import plan as make_plan
 from sweep.policy.build import async_searcher_factory, make_policy, searcher_factory
+from sweep.policy.earlier import by_sweep
 from sweep.policy.searcher_process import SearcherProcess
 from sweep.processes.tree import ProcessTree
 from sweep.record import budget, requests
@@ -104,11 +107,11 @@ def _shown_plan(job: Job) -> Plan:
     job = _settled(job, state)
     with TaskHost() as host:
         libraries = _check_task(job, state, host)
-    inputs.fingerprints(job, state, folder)
-    code = freeze(job)
+    fingerprints, code = inputs.fingerprints(job, state, folder), freeze(job)
+    start = _warm_start(job, {} if state.drivers else read_earlier(job), code, fingerprints, state)
 
     with _logs(None) as logs, _connect(job, logs, ExitStack(), Signals()) as cluster:
-        _show_plan(job, cluster, code, plan := _plan(job, cluster, code, libraries))
+        _show_plan(job, cluster, code, plan := _plan(job, cluster, code, libraries), start)
     return plan
 
 
@@ -155,6 +158,7 @@ def _run(
 ) -> None:
     state = journal.state if journal else SweepState()
     options = job.settings.sweep
+    earlier = {} if state.drivers else read_earlier(job)
     own_ray = job.settings.cluster.address is None
     to_stderr(f"Checking the task and {'starting' if own_ray else 'joining'} Ray...")
     guess = guess_libraries(job)
@@ -182,13 +186,18 @@ def _run(
             if not earlier_code:
                 host.run_hook(job, "prepare")
         fingerprints, code = inputs.fingerprints(job, state, folder), frozen()
+        start = _warm_start(job, earlier, code, fingerprints, state)
+        earlier.clear()  # whole sweeps, of which the events hold all that is needed
+        prior = by_sweep(state.prior or start.events)
 
         from sweep.execute.tuner import run_tuner
 
-        searcher = SearcherProcess(async_searcher_factory(job), logs / "searcher.log")
+        searcher = SearcherProcess(
+            async_searcher_factory(job, earlier=prior), logs / "searcher.log"
+        )
         running.callback(searcher.close)
         cluster, plan = connected(), planned()
-        _show_plan(job, cluster, code, plan)
+        _show_plan(job, cluster, code, plan, start)
         # Its libraries have not seen what the user's code has set.
         warm = preloader.address if preloader and not host.set_variables else None
         signals.defer()
@@ -202,7 +211,7 @@ def _run(
         started.job["pickled"] = job.pickled
         started.snapshot, started.code = code.store(folder), code.snapshot.fingerprints
         started.inputs, started.points = fingerprints, most_points(job, journal.state)
-        journal.append(started, *opening)
+        journal.append(started, *start.events, *opening)
         print(
             f"{'Continuing' if len(journal.state.drivers) > 1 else 'Folder:'} {folder}", flush=True
         )
@@ -312,8 +321,17 @@ def _plan(job: Job, cluster: "Cluster", code: Code, libraries: tuple[str, ...]) 
     return plan
 
 
-def _show_plan(job: Job, cluster: "Cluster", code: Code, plan: Plan) -> None:
-    print(describe_plan(plan, cluster.logical_gpus), describe_search(job), sep="\n")
+def _warm_start(
+    job: Job, earlier: dict[str, SweepState], code: Code, named: dict[str, str], state: SweepState
+) -> WarmStart:
+    if earlier:
+        return warm_start(job, earlier, code.snapshot.fingerprints, named, time.time())
+    return WarmStart([], [] if state.drivers else suggest_warm_start(job))
+
+
+def _show_plan(job: Job, cluster: "Cluster", code: Code, plan: Plan, start: WarmStart) -> None:
+    search = describe_search(job, start.has_leaders)
+    print(describe_plan(plan, cluster.logical_gpus), search, *start.lines, sep="\n")
     print(describe_files(job, code.snapshot), flush=True)
 
 

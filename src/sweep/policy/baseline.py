@@ -14,14 +14,14 @@ FEWEST_TRIALS = 10  # below which `auto` does not spend one
 
 
 class Baseline(Wrapper):
-    """Creates the baseline trial as a run opens, and lets all its runs go to their end."""
+    """Creates the baseline trial as a run opens. It and earlier sweeps' leaders are not pruned."""
 
     _opened = False
 
     def review(self, view: View) -> Iterator[Change]:
         record, options = view.record, self.job.settings.sweep
         opening, self._opened = not self._opened, True
-        late = len(record.drivers) > 1 and options.baseline == "auto"
+        late = (len(record.drivers) > 1 or record.prior) and options.baseline == "auto"
         if opening and not (late or record.baseline) and len(record.study.members) < options.trials:
             point = baseline_point(self.job)
             if point is not None and all(trial.params != point for trial in record.trials):
@@ -30,7 +30,8 @@ class Baseline(Wrapper):
 
     def judge(self, view: View, report: Reported) -> Decision:
         trials, decision = view.record.trials, self.inner.judge(view, report)
-        return GoOn() if trials[trials[report.trial].point].baseline else decision
+        first = trials[trials[report.trial].point]
+        return GoOn() if first.baseline or first.leader else decision
 
 
 def baseline_point(job: Job) -> dict[str, Any] | None:

@@ -3,7 +3,7 @@
 import pkgutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ from sweep.policy.baseline import Baseline
 from sweep.policy.racing import Racing
 from sweep.policy.suggestions import AsyncSearcher, InlineSearcher, NewPoints
 from sweep.record.state import SweepState
-from sweep.search.base import Searcher
+from sweep.search.base import EarlierScores, Searcher
 from sweep.search.registry import BUILT_IN, make_searcher
 
 AnySearcher = AsyncSearcher[Any, Any]
@@ -54,7 +54,7 @@ def is_planned(job: Job) -> bool:
     return job.settings.pruner.name == "adaptive"
 
 
-def searcher_factory(job: Job) -> Callable[[], Searcher]:
+def searcher_factory(job: Job, earlier: Sequence[EarlierScores] = ()) -> Callable[[], Searcher]:
     """Give a function that builds the job's searcher, here or in a helper process."""
     if job.launch_dir not in sys.path:  # where the user's own searcher lives
         sys.path.insert(0, job.launch_dir)
@@ -69,19 +69,20 @@ def searcher_factory(job: Job) -> Callable[[], Searcher]:
         options.seed,
         settings.pruner,
         options.first_points,
+        earlier,
     )
 
 
 def async_searcher_factory(
-    job: Job, clock: Callable[[], float] = time.process_time
+    job: Job, clock: Callable[[], float] = time.process_time, earlier: Sequence[EarlierScores] = ()
 ) -> Callable[[], AnySearcher]:
     """Give a function that builds what the job's policy asks: its searcher, or its planner."""
     if is_planned(job):
         searcher = job.settings.searcher
         given = searcher.options.get("warmup") if searcher.name in BUILT_IN else None
         warmup = given or min(max(job.settings.sweep.trials // 4, 5), 8)
-        return partial(_planner, searcher_factory(job), job.settings.sweep.seed, warmup)
-    return partial(_searcher, searcher_factory(job), clock)
+        return partial(_planner, searcher_factory(job, earlier), job.settings.sweep.seed, warmup)
+    return partial(_searcher, searcher_factory(job, earlier), clock)
 
 
 def _searcher(make: Callable[[], Searcher], clock: Callable[[], float]) -> AnySearcher:

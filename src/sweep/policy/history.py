@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Literal
 
+from sweep.record.events import WarmStarted
 from sweep.record.state import SweepState, Trial
 from sweep.search.base import Changes, Observation, Params
 from sweep.study.objective import Objective
@@ -54,8 +55,11 @@ class History:
         record = self._record
         if position >= len(record.warm):
             return self._describe(record, record.trials[points[position - len(record.warm)]])
-        warm = record.warm[position]
-        return _observation(record.objective, warm.params, warm.status, warm.curve, None)
+        return warm_observation(record.objective, record.warm[position])
+
+
+def warm_observation(objective: Objective, warm: WarmStarted) -> Observation:
+    return _observation(objective, warm.params, warm.status, warm.curve, None)
 
 
 def observe(record: SweepState, trial: Trial) -> Observation:

@@ -8,55 +8,16 @@ from sweep.config import tree
 from sweep.config.changes import all_changes
 from sweep.config.job import Job
 from sweep.config.point import config_values
-from sweep.config.settings.schema import RETURNED
-from sweep.errors import UsageError
 from sweep.policy import keeping
 from sweep.policy.health import worth_a_check
-from sweep.policy.history import observe
 from sweep.record import events as ev
 from sweep.record.arguments import parsed_values
 from sweep.record.checkpoints import damage
 from sweep.record.folder import Folder
-from sweep.record.journal import load_state
-from sweep.record.location import open_folder
 from sweep.record.state import SweepState, Trial
 from sweep.study.study import Study
 
 _FEWEST_LEADERS = 3
-
-
-def warm_start(job: Job, now: float) -> list[ev.Event]:
-    """List the results of `sweep.warm_start` that lie in this space."""
-    settings, space = job.settings.sweep, job.space
-    earlier = load_state(open_folder(settings.warm_start or ""), secrets=True)
-    theirs, metric = earlier.objective, settings.metric or RETURNED
-    if theirs.metric != metric or settings.direction not in ("auto", theirs.direction):
-        raise UsageError(
-            f"sweep.warm_start={settings.warm_start} was scored by {theirs.metric} "
-            f"({theirs.direction}), and this sweep is by {metric} ({settings.direction}).\n"
-            "Score it the same way:  "
-            f"sweep.metric={theirs.metric} sweep.direction={theirs.direction}\n"
-            "Or start from nothing:  sweep.warm_start=null"
-        )
-    known = [(warm.params, warm.status, warm.curve) for warm in earlier.warm]
-    for point in earlier.study.points():
-        first = point.runs[0]
-        seen = observe(earlier, first)
-        # With repeats here too, it stays on the scale of the first repeat, as all points are.
-        mean = point.losses[0] if settings.runs == 1 and point.whole else None
-        shift = 0.0 if mean is None or not seen.losses else mean - min(seen.losses)
-        curve = [(s, theirs.loss(x + shift)) for s, x in zip(seen.steps, seen.losses, strict=True)]
-        if first.finished or curve:
-            status: Any = "pruned" if seen.status == "running" else seen.status
-            known.append((first.params, status, curve))
-    events: list[ev.Event] = [
-        ev.WarmStarted(params, status, curve, time=now)
-        for params, status, curve in known
-        if space.contains(params) and theirs.decided
-    ]
-    if events and settings.direction == "auto":
-        events.append(ev.Settled({metric: theirs.direction}, time=now))
-    return events
 
 
 def retries(

@@ -154,6 +154,14 @@ class WarmStarted(_Event, tag="warm_started"):
     curve: list[tuple[int, float]]
 
 
+class PriorAdded(_Event, tag="prior_added"):
+    """A point of a related sweep, whose loss compares only with the others of that sweep."""
+
+    sweep: int
+    params: dict[str, Any]
+    loss: float | None  # None: it failed
+
+
 class TrialCreated(_Event, tag="trial_created"):
     trial: int
     params: dict[str, Any]
@@ -163,6 +171,7 @@ class TrialCreated(_Event, tag="trial_created"):
     repeat: int = 0
     extra: dict[str, Any] = {}  # the config's keys that make it that repeat
     added: bool = False  # the user has asked for it
+    leader: bool = False  # it led an earlier sweep, and is never pruned
 
 
 class PointDropped(_Event, tag="point_dropped"):
@@ -301,6 +310,7 @@ Event = (
     | Requested
     | ClusterSeen
     | WarmStarted
+    | PriorAdded
     | TrialCreated
     | PointDropped
     | AttemptStarted

@@ -27,6 +27,7 @@ class SweepState:
     requests: set[str] = field(default_factory=set)  # that have been carried out
     changes: list[ev.Changed] = field(default_factory=list)
     warm: list[ev.WarmStarted] = field(default_factory=list)
+    prior: list[ev.PriorAdded] = field(default_factory=list)
     state: Literal["running", "finished", "interrupted", "failed"] = "interrupted"
     cause: str | None = None
     endings: int = 0  # how many have been recorded
@@ -161,6 +162,8 @@ class SweepState:
                 self.clusters.append(event)
             case ev.WarmStarted():
                 self.warm.append(event)
+            case ev.PriorAdded():
+                self.prior.append(event)
             case ev.UnusedParametersFound():
                 self.find_unused_parameters = True
             case ev.OwnPathNeeded():
@@ -208,7 +211,7 @@ class SweepState:
     def _create(self, event: ev.TrialCreated) -> None:
         trial = Trial(event.trial, event.params, event.seed, objective=self.objective)
         trial.first, trial.repeat, trial.extra = event.point, event.repeat, event.extra
-        trial.baseline, trial.added = event.baseline, event.added
+        trial.baseline, trial.added, trial.leader = event.baseline, event.added, event.leader
         self.study.add(trial)
         self.added += [trial.number] * event.added
 
@@ -230,7 +233,7 @@ class SweepState:
         trial = Trial(old.number, old.params, old.seed, objective=self.objective)
         trial.attempts, trial.baseline, trial.added = old.attempts, old.baseline, old.added
         trial.first, trial.repeat, trial.extra = old.first, old.repeat, old.extra
-        trial.afresh = not keep
+        trial.afresh, trial.leader = not keep, old.leader
         if keep and old.reports:
             trial.status, trial.reports = "interrupted", old.reports
             trial.resume_point, trial.failed_with = old.resume_point, old.failed_with

@@ -33,6 +33,7 @@ class Trial(Run):
     worked: float = 0.0  # seconds that count against sweep.trial_timeout
     baseline: bool = False
     added: bool = False
+    leader: bool = False
     afresh: bool = False  # its next attempt must not find the files of earlier ones
     extra: dict[str, Any] = field(default_factory=dict)  # the config's keys that make it its repeat
     final_steps: dict[str, int] = field(default_factory=dict)

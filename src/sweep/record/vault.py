@@ -20,7 +20,7 @@ from sweep.record.folder import Folder
 
 NAME = "secrets.json"
 _OF_VARIABLE = "__secret_in_"
-_WithParams = ev.TrialCreated | ev.WarmStarted | ev.Filled
+_WithParams = ev.TrialCreated | ev.WarmStarted | ev.PriorAdded | ev.Filled
 
 
 class Vault:
@@ -45,7 +45,7 @@ class Vault:
                 if pickled and pickled != task_file.NAME and pickle_has_secret(pickled, mask):
                     job["pickled"] = self._marker(pickled)
                 return replace(event, job=job, command=mask.data(event.command))
-            case ev.TrialCreated() | ev.WarmStarted() | ev.Filled():
+            case ev.TrialCreated() | ev.WarmStarted() | ev.PriorAdded() | ev.Filled():
                 params = mapped(event.params, self._without_variables)
                 return replace(event, params=self._mask.data(params, self._marker))
             case ev.Changed():

@@ -8,9 +8,11 @@ from sweep.search.encoding import Encoding
 from sweep.search.evidence import Evidence, single_target
 from sweep.search.gaussian import Kernel, Posterior, fit_kernel, log_expected_improvement
 from sweep.search.tradeoffs import Model, Score, hypervolume_gain, log_feasibility, models
+from sweep.search.transfer import Transfer
 from sweep.search.trend import Trend
 
 _COST_WEIGHT = 0.5  # the acquisition value is divided by this power of the expected time
+_MARGIN, _EXPLORING_TRIALS = 1.2, 20  # in standard deviations, which fade over so many trials
 _RANDOM_CANDIDATES = 200  # that join a first generation of full size
 _PARENTS = 8  # the best candidates so far, from which a generation is bred
 _GENERATION_SIZE = 128
@@ -31,12 +33,16 @@ def expected_improvement(
 
 
 def rank_candidates(
-    evidence: Evidence, encoding: Encoding, acquisition: Acquisition, rng: np.random.Generator
+    evidence: Evidence,
+    encoding: Encoding,
+    acquisition: Acquisition,
+    rng: np.random.Generator,
+    transfer: Transfer | None = None,
 ) -> np.ndarray:
     """Propose rows of unit coordinates, the most promising first."""
     x, known = encoding.features(evidence.units), evidence.known
     y = evidence.targets[known]
-    kernel = fit_kernel(x[known], y)
+    kernel = transfer.fit(x[known], y) if transfer else fit_kernel(x[known], y)
     means = Posterior(kernel, x[known], y).mean(x)
     # A running trial is taken to end as predicted, which leaves little to learn beside it.
     y = np.where(known, evidence.targets, means)
@@ -48,10 +54,12 @@ def rank_candidates(
     )
     counted, order = violations == violations.min(), np.lexsort((means, violations))
     if others:
-        promise = hypervolume_gain([Model(x, evidence.targets), *others], counted, rng)
+        first = Model(x, evidence.targets, kernel.mean)
+        promise = hypervolume_gain([first, *others], counted, rng)
         order = np.argsort(single_target(evidence, rng))
     else:
-        promise = acquisition(kernel, x, y, means[counted].min(), rng)
+        margin = _exploring_margin(len(x)) if transfer else 0.0
+        promise = acquisition(kernel, x, y, means[counted].min() - margin, rng)
     cost_slopes = _COST_WEIGHT * _cost_slopes(x, evidence)
     used = {row.tobytes() for row in x.round(9)}
 
@@ -63,6 +71,12 @@ def rank_candidates(
 
     leaders = np.nan_to_num(evidence.units[order[:4]], nan=0.5).clip(0, 1)
     return climb(score, leaders, encoding.unordered, rng)
+
+
+def _exploring_margin(trials: int) -> float:
+    """Ask early points for a large gain. A search with a prior has had no warm-up to explore in."""
+    refines = trials % 3 == 0  # or it would never close in where the prior is right
+    return 0.0 if refines else _MARGIN * max(1 - trials / _EXPLORING_TRIALS, 0)
 
 
 def _cost_slopes(x: np.ndarray, evidence: Evidence) -> np.ndarray:

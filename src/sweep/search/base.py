@@ -21,6 +21,8 @@ class Observation:
     excesses: list[float | None] = field(default_factory=list)  # by constraint; above 0: broken
 
 
+# A related sweep's points, with their final losses on a scale of its own. None: it failed.
+EarlierScores = list[tuple[Params, float | None]]
 Changes = dict[int, Observation]  # by position in a history
 
 

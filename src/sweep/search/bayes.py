@@ -5,18 +5,31 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from sweep.errors import UsageError
-from sweep.search.base import Observation
+from sweep.search.base import EarlierScores, Observation
 from sweep.search.modelled import ModelledSearch
+from sweep.space import Space
 
 if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
 
     from sweep.search.acquire import Acquisition
     from sweep.search.encoding import Encoding
+    from sweep.search.transfer import Transfer
 
 
 class GpSearch(ModelledSearch):
     preload = "sweep.search.acquire"
+
+    def __init__(
+        self,
+        space: Space,
+        seed: int,
+        warmup: int | None = None,
+        earlier: Sequence[EarlierScores] = (),
+    ) -> None:
+        """The prior from `earlier` sweeps stands in for most of the warm-up."""
+        self.space, self._earlier = space, earlier
+        super().__init__(space, seed, 2 if warmup is None and earlier and self.transfer else warmup)
 
     def propose(
         self, history: Sequence[Observation], units: Sequence[Sequence[float]], seed: int
@@ -31,12 +44,18 @@ class GpSearch(ModelledSearch):
         with self._pools.limit(limits=1):
             evidence = gather(history, units)
             rng = np.random.default_rng(seed)
-            return rank_candidates(evidence, self._encoding, acquisition, rng)
+            return rank_candidates(evidence, self._encoding, acquisition, rng, self.transfer)
 
     def acquisition(self) -> "Acquisition":
         from sweep.search.acquire import expected_improvement
 
         return expected_improvement
+
+    @cached_property
+    def transfer(self) -> "Transfer":
+        from sweep.search.transfer import Transfer
+
+        return Transfer(self.space, self._earlier)
 
     @cached_property
     def _encoding(self) -> "Encoding":

@@ -12,6 +12,17 @@ from sweep.space import Space
 _DRAWS = 1000  # for the keys that a first point leaves out
 
 
+def completed_points(space: Space, seed: int, first_points: Sequence[Params]) -> list[Params]:
+    """Check `sweep.first_points`, and draw the keys that they leave out."""
+    found: list[Params] = []
+    for index, given in enumerate(space.check_points(first_points)):
+        rng = stream(seed, "first", index)
+        draws = ([rng.random() for _ in space.dimensions] for _ in range(_DRAWS))
+        points = (space.from_unit(units, given) for units in draws)
+        found += islice(filter(space.allows, points), 1)
+    return found
+
+
 class CheckedSearcher:
     def __init__(
         self, searcher: Searcher, space: Space, seed: int, first_points: Sequence[Params]
@@ -20,12 +31,7 @@ class CheckedSearcher:
         self.space = space
         self._seed = seed
         self._tried = Tried(space)
-        self._first: list[Params] = []
-        for index, given in enumerate(space.check_points(first_points)):
-            rng = stream(seed, "first", index)
-            draws = ([rng.random() for _ in space.dimensions] for _ in range(_DRAWS))
-            points = (space.from_unit(units, given) for units in draws)
-            self._first += islice(filter(space.allows, points), 1)
+        self._first = completed_points(space, seed, first_points)
 
     def first_point(self, tried: Tried) -> Params | None:
         """Give the next of `sweep.first_points`, if any is left."""

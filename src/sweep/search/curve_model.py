@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweep.search.gaussian import Prior, distances, matern, whitening
+from sweep.search.gaussian import Mean, Prior, distances, matern, no_mean, whitening
+from sweep.search.transfer import Transfer
 
 NEW = -1  # in place of a trial, for a point that has none yet
 _LEVEL, _TREND = 0.3, 0.5  # the variances of what all curves share
@@ -30,6 +31,7 @@ class CurveKernel:
     surface: float
     drift: float
     noise: float
+    mean: Mean = no_mean  # from earlier sweeps
 
     def __call__(self, a: Sites, b: Sites) -> np.ndarray:
         apart = a.progress[:, None] - b.progress
@@ -55,17 +57,23 @@ def _shared(apart: np.ndarray) -> np.ndarray:
 class KernelFit:
     """Keeps the most probable kernel. Each fit starts from the result of the last."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, transfer: Transfer | None = None) -> None:
         medians = [np.sqrt(width / 8)] * width + [1.5, 1.0, 0.05, 0.003]
         self._prior = Prior(medians, [0.8] * width + [0.5, 1.0, 1.5, 1.5], bound=4)
         self._z = np.zeros(len(medians))
+        self._transfer = transfer
+        self._mean: Mean = no_mean
 
     @property
     def kernel(self) -> CurveKernel:
         *lengths, surface, drift, noise = self._prior.parameters(self._z)
-        return CurveKernel(np.array(lengths), surface, drift, noise)
+        return CurveKernel(np.array(lengths), surface, drift, noise, self._mean)
 
     def fit(self, sites: Sites, y: np.ndarray) -> None:
+        if self._transfer:
+            covariance = self.kernel(sites, sites) + self.kernel.noise * np.eye(len(y))
+            self._mean = self._transfer.mean(sites.features, y, covariance)
+            y = y - self._mean(sites.features)
         x = np.column_stack([sites.features, sites.progress])
         apart = sites.progress[:, None] - sites.progress
         drift = (sites.trials[:, None] == sites.trials) * np.exp(-np.abs(apart))
@@ -78,7 +86,7 @@ class CurvePosterior:
     def __init__(self, kernel: CurveKernel, sites: Sites, y: np.ndarray) -> None:
         self.kernel, self._sites, self._y = kernel, sites, y
         self._whiten = whitening(kernel(sites, sites), kernel.noise)
-        self._white_y = y @ self._whiten
+        self._white_y = (y - kernel.mean(sites.features)) @ self._whiten
 
     def along(
         self, features: np.ndarray, trials: np.ndarray, progress: np.ndarray
@@ -88,10 +96,12 @@ class CurvePosterior:
         sites = Sites(features.repeat(places, 0), progress.ravel(), trials.repeat(places))
         white = (self.kernel(sites, self._sites) @ self._whiten).reshape(count, places, -1)
         prior = self.kernel.along(progress[:, :, None] - progress[:, None, :])
-        return white @ self._white_y, prior - white @ white.transpose(0, 2, 1)
+        means = white @ self._white_y + self.kernel.mean(features)[:, None]
+        return means, prior - white @ white.transpose(0, 2, 1)
 
     def believing(self, sites: Sites) -> tuple["CurvePosterior", np.ndarray]:
         """Take these places to turn out as predicted, and give those predictions."""
         means = self.kernel(sites, self._sites) @ (self._whiten @ self._white_y)
+        means += self.kernel.mean(sites.features)
         y = np.concatenate([self._y, means])
         return CurvePosterior(self.kernel, self._sites.joined(sites), y), means

@@ -1,6 +1,6 @@
 """A Matérn 5/2 Gaussian process for standardised targets, quick enough to refit at every trial."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,11 @@ from scipy.optimize import minimize
 from scipy.special import erfcx, ndtr
 
 MIN_NOISE = 1e-4
+Mean = Callable[[np.ndarray], np.ndarray]  # of the targets, at rows of features
+
+
+def no_mean(features: np.ndarray) -> np.ndarray:
+    return np.zeros(len(features))
 
 
 @dataclass(frozen=True)
@@ -16,9 +21,14 @@ class Kernel:
     lengths: np.ndarray
     scale: float = 1.0
     noise: float = 0.01
+    mean: Mean = no_mean  # from earlier sweeps
 
     def __call__(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return matern(distances(a / self.lengths, b / self.lengths), self.scale)
+
+    def with_noise(self, x: np.ndarray) -> np.ndarray:
+        """Give the covariance of the targets at these rows."""
+        return self(x, x) + self.noise * np.eye(len(x))
 
 
 def matern(r: np.ndarray, scale: float) -> np.ndarray:
@@ -97,9 +107,15 @@ class Prior:
         ).x
 
 
-def fit_kernel(x: np.ndarray, y: np.ndarray) -> Kernel:
+def usual_kernel(width: int, scale: float) -> Kernel:
+    """Give the kernel that is most probable before any target is known."""
+    return Kernel(np.full(width, np.sqrt(width / 8)), scale)
+
+
+def fit_kernel(x: np.ndarray, y: np.ndarray, usual_scale: float = 1.0) -> Kernel:
     width = x.shape[1]
-    prior = Prior([np.sqrt(width / 8)] * width + [1.0, 0.01], [0.7] * width + [1.0, 2.0], bound=5)
+    usual = usual_kernel(width, usual_scale)
+    prior = Prior([*usual.lengths, usual.scale, usual.noise], [0.7] * width + [1.0, 2.0], bound=5)
     *lengths, scale, noise = prior.parameters(prior.fit(x, y, np.zeros(width + 2), evaluations=15))
     return Kernel(np.array(lengths), scale, noise)
 
@@ -108,16 +124,16 @@ class Posterior:
     def __init__(self, kernel: Kernel, x: np.ndarray, y: np.ndarray) -> None:
         self._kernel, self._x = kernel, x
         self._whiten = whitening(kernel(x, x), kernel.noise)
-        self._weights = self._whiten @ (y @ self._whiten)
+        self._weights = self._whiten @ ((y - kernel.mean(x)) @ self._whiten)
 
     def mean(self, x: np.ndarray) -> np.ndarray:
-        return self._kernel(x, self._x) @ self._weights
+        return self._kernel(x, self._x) @ self._weights + self._kernel.mean(x)
 
     def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the mean and the standard deviation, without the noise."""
         cross = self._kernel(x, self._x)
         variance = self._kernel.scale - np.square(cross @ self._whiten).sum(1)
-        return cross @ self._weights, np.sqrt(np.maximum(variance, 1e-10))
+        return cross @ self._weights + self._kernel.mean(x), np.sqrt(np.maximum(variance, 1e-10))
 
 
 def log_expected_improvement(mean: np.ndarray, deviation: np.ndarray, best: float) -> np.ndarray:

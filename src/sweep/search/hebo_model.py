@@ -27,6 +27,11 @@ _KAPPA = 1.0
 
 @patching.overrides
 class _Model(GP):
+    def predict(self, Xc: torch.Tensor, Xe: None) -> tuple[torch.Tensor, torch.Tensor]:
+        """Add the prior mean, without which it was fitted."""
+        mean, variance = super().predict(Xc, Xe)
+        return mean + _tensor(self.prior_mean(Xc.numpy().astype(float))[:, None]), variance
+
     @property
     def noise(self) -> torch.Tensor:
         """Report no noise. MACE would jitter its scores by it, from torch's global random state."""
@@ -39,7 +44,8 @@ def fit_model(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> GP:
     model = _Model(
         x.shape[1], 0, 1, kern=covariance, ard_kernel=False, num_epochs=0, pred_likeli=False
     )
-    model.fit(_tensor(x), None, _tensor(y[:, None]))
+    model.prior_mean = kernel.mean
+    model.fit(_tensor(x), None, _tensor((y - kernel.mean(x))[:, None]))
     # The model rescales its inputs and targets, so the kernel has to follow.
     shift, scale = model.yscaler.mean[0], model.yscaler.std[0]
     model.gp.cov.base_kernel.lengthscale = _tensor(kernel.lengths) * model.xscaler.scale_

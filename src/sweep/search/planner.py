@@ -34,7 +34,8 @@ class Planner:
         self._history: list[Observation] = []
         self._tried, self._encoding = Tried(self._space), Encoding(self._space)
         width = len(self._space.dimensions)
-        self._fit = KernelFit(self._encoding.features(np.zeros((1, width))).shape[1])
+        transfer = searcher.searcher.transfer if isinstance(searcher.searcher, GpSearch) else None
+        self._fit = KernelFit(self._encoding.features(np.zeros((1, width))).shape[1], transfer)
         self._asked = self._fitted = 0
         self._runners_up = np.empty((0, width))  # of the last proposal; they seed the next
         self._rng = np.random.default_rng(seed)

@@ -8,7 +8,7 @@ from typing import Any
 
 from sweep.config.settings import PrunerSettings, SearcherSettings
 from sweep.errors import UsageError, did_you_mean
-from sweep.search.base import Params, Searcher
+from sweep.search.base import EarlierScores, Params, Searcher
 from sweep.search.checked import CheckedSearcher
 from sweep.space import Space
 
@@ -55,11 +55,13 @@ def make_searcher(
     seed: int,
     pruner: PrunerSettings,
     first_points: Sequence[Params] = (),
+    earlier: Sequence[EarlierScores] = (),
 ) -> Searcher:
     name = resolve_name(settings.name)
     factory = _load(BUILT_IN.get(name, name))
     signature = inspect.signature(factory)
     offered = {"space": space, "seed": seed, "pruner": pruner}
+    offered |= {"earlier": earlier} if name in BUILT_IN else {}
     arguments = {key: value for key, value in offered.items() if key in signature.parameters}
     if any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
         arguments |= {"space": space, "seed": seed}

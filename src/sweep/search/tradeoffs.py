@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import log_ndtr
 
-from sweep.search.gaussian import Posterior, fit_kernel
+from sweep.search.gaussian import Mean, Posterior, fit_kernel, no_mean
 
 Score = Callable[[np.ndarray], np.ndarray]  # higher is better, on a log scale
 _RAYS, _DRAWS = 48, 16
@@ -17,18 +17,18 @@ _MARGINS = 0.3, 0.3, 3.0
 class Model:
     """Predicts a column of the evidence. Where that is unknown, it believes its own prediction."""
 
-    def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
-        known = ~np.isnan(y)
+    def __init__(self, x: np.ndarray, y: np.ndarray, prior: Mean = no_mean) -> None:
+        known, y, self._prior = ~np.isnan(y), y - prior(x), prior
         self._level, self._scale = y[known].mean(), y[known].std() or 1.0
         y = (y - self._level) / self._scale
         kernel = fit_kernel(x[known], y[known])
         y = np.where(known, y, Posterior(kernel, x[known], y[known]).mean(x))
         self._posterior = Posterior(kernel, x, y)
-        self.values = y * self._scale + self._level
+        self.values = y * self._scale + self._level + prior(x)
 
     def predict(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean, deviation = self._posterior.predict(features)
-        return mean * self._scale + self._level, deviation * self._scale
+        return mean * self._scale + self._level + self._prior(features), deviation * self._scale
 
 
 def models(x: np.ndarray, table: np.ndarray) -> list[Model]:

@@ -234,8 +234,8 @@ class SweepSettings:
         v.boolean,
         "On this resume, failed and timed-out trials go on from their checkpoints.",
     )
-    warm_start: str | None = setting(
-        None, _text, "An earlier sweep's folder, whose results the searcher starts from."
+    warm_start: list[str] = setting(
+        None, v.folders, "The folder of an earlier sweep to learn from, or a list of them."
     )
     first_points: list[dict[str, Any]] = setting(
         [], v.points, "Points to try first. Each may leave keys out."

@@ -136,6 +136,13 @@ def lines(value: Any) -> list[str]:
         raise ValueError("a list of lines of text") from None
 
 
+def folders(value: Any) -> list[str]:
+    try:
+        return [] if value in (None, "null", "None") else lines(value)
+    except ValueError:
+        raise ValueError("null, a folder or a list of them, as in [sweeps/a,sweeps/b]") from None
+
+
 def one_or_more(reader: Reader) -> Reader:
     """Make a reader that also accepts a list. A list of one is that one."""
 
