@@ -56,11 +56,12 @@ def test_a_comparison_needs_different_sweeps(tmp_path, monkeypatch, capsys, othe
     assert not (tmp_path / "comparison.html").exists()
 
 
-def test_the_rungs_are_those_of_the_pruner(tmp_path):
-    with recording(tmp_path) as sweep:
+@pytest.mark.parametrize(("pruner", "steps"), [("asha", "[2,4]"), ("adaptive", "[]")])
+def test_the_rungs_are_those_of_the_pruner(tmp_path, pruner, steps):
+    with recording(tmp_path, pruner=pruner) as sweep:
         sweep.trial([1 / step for step in range(1, 13)])
         assert main(["report", str(tmp_path)]) == 0
-    assert '"rungs":[2,4]' in (tmp_path / "report.html").read_text()  # a ninth and a third
+    assert f'"rungs":{steps}' in (tmp_path / "report.html").read_text()
 
 
 def test_sweeps_of_one_name_are_told_apart_by_their_folders(tmp_path, monkeypatch):

@@ -126,7 +126,9 @@ def _sweep(sweep: Sweep, axes: list[Axis], metrics: list[str], room: int) -> dic
 
 def _rungs(state: SweepState) -> list[int]:
     pruner = PrunerSettings(**state.driver.pruner)
-    if pruner.grace == "auto" and pruner.name != "none":
+    if pruner.name in ("none", "adaptive"):  # the latter chooses its steps as the sweep goes on
+        return []
+    if pruner.grace == "auto":
         return EarnedRungs(pruner).steps(state, MOST_RUNGS)
     # A rung that trials were pruned at is one, even if none has gone further.
     reach = max((lines.last_step(t) + (t.status != "completed") for t in state.trials), default=1)
