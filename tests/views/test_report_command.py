@@ -56,6 +56,21 @@ def test_a_comparison_needs_different_sweeps(tmp_path, monkeypatch, capsys, othe
     assert not (tmp_path / "comparison.html").exists()
 
 
+@pytest.mark.parametrize(("pruner", "steps"), [("asha", "[2,4]"), ("adaptive", "[]")])
+def test_the_rungs_are_those_of_the_pruner(tmp_path, pruner, steps):
+    with recording(tmp_path, pruner=pruner) as sweep:
+        sweep.trial([1 / step for step in range(1, 13)])
+        assert main(["report", str(tmp_path)]) == 0
+    assert f'"rungs":{steps}' in (tmp_path / "report.html").read_text()
+
+
+def test_sweeps_of_one_name_are_told_apart_by_their_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with recording("old/run"), recording("new/run"):
+        assert main(["report", "old/run", "new/run"]) == 0
+    assert "<title>old/run, new/run " in (tmp_path / "comparison.html").read_text()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_a_running_sweep_rewrites_its_report(tmp_path, monkeypatch, interrupted):

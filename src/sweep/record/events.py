@@ -155,6 +155,14 @@ class WarmStarted(_Event, tag="warm_started"):
     curve: list[tuple[int, float]]
 
 
+class PriorAdded(_Event, tag="prior_added"):
+    """A point of a related sweep, whose loss compares only with the others of that sweep."""
+
+    sweep: int
+    params: dict[str, Any]
+    loss: float | None  # None: it failed
+
+
 class TrialCreated(_Event, tag="trial_created"):
     trial: int
     params: dict[str, Any]
@@ -164,6 +172,7 @@ class TrialCreated(_Event, tag="trial_created"):
     repeat: int = 0
     extra: dict[str, Any] = {}  # the config's keys that make it that repeat
     added: bool = False  # the user has asked for it
+    leader: bool = False  # it led an earlier sweep, and is never pruned
 
 
 class Resized(_Event, tag="resized"):
@@ -310,6 +319,7 @@ Event = (
     | Requested
     | ClusterSeen
     | WarmStarted
+    | PriorAdded
     | TrialCreated
     | Resized
     | PointDropped

@@ -27,6 +27,7 @@ class SweepState:
     requests: set[str] = field(default_factory=set)  # that have been carried out
     changes: list[ev.Changed] = field(default_factory=list)
     warm: list[ev.WarmStarted] = field(default_factory=list)
+    prior: list[ev.PriorAdded] = field(default_factory=list)
     state: Literal["running", "finished", "interrupted", "failed"] = "interrupted"
     cause: str | None = None
     endings: int = 0  # how many have been recorded
@@ -47,6 +48,8 @@ class SweepState:
     own_keys: list[str] = field(default_factory=list)  # whose paths are each trial's own
     own_reports: bool = False  # the task's own have been seen to take over from an integration's
     time_used: float = 0.0  # while a driver ran
+    # The time and `time_used` at each moment when that clock went on after standing still.
+    clock_starts: list[tuple[float, float]] = field(default_factory=list)
     updated: float = 0.0
 
     @property
@@ -88,6 +91,8 @@ class SweepState:
             away = event.seconds if isinstance(event, ev.Away) else 0
             self.time_used += max(0.0, event.time - self.updated - away)
         self.updated = event.time
+        if isinstance(event, ev.DriverStarted | ev.Away):
+            self.clock_starts.append((event.time, self.time_used))
         match event:
             case ev.Reported():
                 self._add_report(event)
@@ -163,6 +168,8 @@ class SweepState:
                 self.clusters.append(event)
             case ev.WarmStarted():
                 self.warm.append(event)
+            case ev.PriorAdded():
+                self.prior.append(event)
             case ev.UnusedParametersFound():
                 self.find_unused_parameters = True
             case ev.OwnPathNeeded():
@@ -210,7 +217,7 @@ class SweepState:
     def _create(self, event: ev.TrialCreated) -> None:
         trial = Trial(event.trial, event.params, event.seed, objective=self.objective)
         trial.first, trial.repeat, trial.extra = event.point, event.repeat, event.extra
-        trial.baseline, trial.added = event.baseline, event.added
+        trial.baseline, trial.added, trial.leader = event.baseline, event.added, event.leader
         self.study.add(trial)
         self.added += [trial.number] * event.added
 
@@ -232,7 +239,7 @@ class SweepState:
         trial = Trial(old.number, old.params, old.seed, objective=self.objective)
         trial.attempts, trial.baseline, trial.added = old.attempts, old.baseline, old.added
         trial.first, trial.repeat, trial.extra = old.first, old.repeat, old.extra
-        trial.afresh, trial.resources = not keep, old.resources
+        trial.afresh, trial.leader, trial.resources = not keep, old.leader, old.resources
         if keep and old.reports:
             trial.status, trial.reports = "interrupted", old.reports
             trial.resume_point, trial.failed_with = old.resume_point, old.failed_with
