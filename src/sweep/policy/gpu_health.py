@@ -16,6 +16,7 @@ FIRST_REST = 600.0  # seconds until it is tried again; twice as long each furthe
 # Failures in a row, on a GPU that has not worked yet and on one that has. The latter leaves time
 # for a check of the environment, which clears the GPU if a point that worked before still does.
 _STRIKES_IF_UNTRIED, _STRIKES = 2, 4
+_STRIKES_ALONE = 3  # where no other GPU has been tried
 
 
 @dataclass
@@ -113,4 +114,4 @@ class GpuHealth:
         if any(pattern not in map(error_pattern, other.strikes.values()) for other in sound):
             enough = _STRIKES if record.worked and CHECK not in strikes else _STRIKES_IF_UNTRIED
             return len(strikes) >= enough
-        return last_resort and not others and len(strikes) >= _STRIKES_IF_UNTRIED
+        return last_resort and not others and len(strikes) >= _STRIKES_ALONE
