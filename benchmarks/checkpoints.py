@@ -19,7 +19,12 @@ def standing(log: str) -> str:
     starts, ends = ([n["time"] for n in notes(log, event)] for event in ("epoch", "validated"))
     trained = sum(end - start for start, end in zip(starts, ends, strict=True))
     between, whole = ends[-1] - starts[0], notes(log, "fitted")[0]["time"] - starts[0]
-    return f"{1 - trained / between:4.0%} between epochs, {1 - trained / whole:4.0%} with the last"
+    begun, ended = notes(log, "epoch")[1:], notes(log, "validated")
+    worked = sum(after["cpu"] - before["cpu"] for before, after in zip(ended, begun, strict=False))
+    return (
+        f"{1 - trained / between:4.0%} between epochs, {1 - trained / whole:4.0%} with the last; "
+        f"the training thread works for {worked:.1f} s of {between - trained:.1f} s"
+    )
 
 
 def main() -> None:

@@ -46,7 +46,7 @@ class Model(pl.LightningModule):
 
     def _note(self, event: str) -> None:
         if self.global_rank == 0:
-            note(self.side_log, event, epoch=self.current_epoch)
+            note(self.side_log, event, epoch=self.current_epoch, cpu=time.thread_time())
 
 
 def fit(model: Model, epochs: int, **options: Any) -> None:

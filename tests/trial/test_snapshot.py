@@ -73,6 +73,21 @@ def test_a_snapshot_takes_no_memory_that_its_cgroup_lacks_or_a_fork_would_keep(
     assert anonymous() - forked([anonymous], tmp_path)[0] > weights.nbytes / 2
 
 
+def test_a_snapshot_waits_for_no_other_memory_to_be_touched(tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshot, "_spare", [])
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: touchers.append(thread))
+    touchers, weights = [], torch.ones(5_000_000)
+    reserve(weights.nbytes)
+    second, first = snapshot._spare
+    with snapshot._touching[id(second)]:
+        taken = Snapshot(weights)
+    touchers[0].run()  # which must leave the snapshot's memory alone
+    taken.save(tmp_path / "saved")
+    assert torch.equal(torch.load(tmp_path / "saved"), weights)
+    del taken
+    assert snapshot._memory(weights.nbytes) is first
+
+
 def test_a_waiting_write_gives_way_unless_it_is_needed_and_errors_are_raised():
     writer, gate, written = Writer(), threading.Event(), []
     writer.add(1, gate.wait)

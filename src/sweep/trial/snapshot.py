@@ -9,7 +9,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,10 @@ _HEADROOM = 8  # times its size must be free, as the node's other trials reserve
 _LINUX_ADVICE = (14, 18)  # MADV_HUGEPAGE, and MADV_WIPEONFORK, which Python does not name
 # Fresh memory fills up to twenty times as slowly as that which has been touched, so it is kept.
 _spare: list[np.ndarray] = []
-_touching = threading.Lock()
+# A lock for each, by id. Locks are not fair, so under one a snapshot could wait for the others.
+_touching: dict[int, threading.Lock] = {}
 _made = weakref.WeakValueDictionary[int, np.ndarray]()
+_HOLDS_DATA = (torch.Tensor, torch.TypedStorage, torch.UntypedStorage)
 _ORIGIN = "sweep_origin"  # of a storage on the host: the device that `torch.save` records for it
 torch.serialization.register_package(7, lambda s: getattr(s, _ORIGIN, None), lambda *_: None)
 
@@ -40,27 +42,29 @@ def reserve(size: int) -> None:
     """Touch memory for two snapshots of about this size, while training goes on."""
     if size > _LARGE and not _spare:
         count = min(available() // (_HEADROOM * size), 2)
-        _spare.extend([_memory(size) for _ in range(count)])
-        threading.Thread(target=_touch, args=(list(_spare),), daemon=True).start()
+        fresh = [_memory(size) for _ in range(count)]
+        _touching.update({id(memory): threading.Lock() for memory in fresh})
+        _spare.extend(reversed(fresh))
+        threading.Thread(target=_touch, args=(fresh,), daemon=True).start()
 
 
 def _touch(memories: list[np.ndarray]) -> None:
     for memory in memories:
         for start in range(0, len(memory), _LARGE):
-            with _touching:
-                if any(memory is each for each in _spare):  # and so in no snapshot's use
-                    memory[start : start + _LARGE : 4096] = 0
+            with _touching[id(memory)]:
+                if not any(memory is each for each in list(_spare)):  # a snapshot has taken it
+                    break
+                memory[start : start + _LARGE : 4096] = 0
+        del _touching[id(memory)]
 
 
 def _memory(size: int) -> np.ndarray:
-    with _touching:
-        for index, memory in enumerate(_spare):
-            if size <= len(memory) < 2 * size:
-                return _spare.pop(index)
-        if size > _LARGE:
-            _spare.clear()
     if size <= _LARGE:
         return np.empty(size, np.uint8)
+    while _spare:  # the last is the one most touched
+        if size <= len(memory := _spare.pop()) < 2 * size:
+            with _touching.get(id(memory), nullcontext()):
+                return memory
     size += size // 50
     if 2 * size > available():  # the kernel can write a file's pages out, and need not kill
         with tempfile.TemporaryFile() as file:
@@ -155,7 +159,9 @@ class _Pickler(pickle.Pickler):
         self._tensors: dict[int, torch.Tensor] = {}  # held, so that no other gets the same id
 
     def persistent_id(self, value: Any) -> tuple[Any, ...] | bytes | None:
-        if isinstance(value, torch.TypedStorage | torch.UntypedStorage):
+        if not isinstance(value, _HOLDS_DATA):
+            return None
+        if not isinstance(value, torch.Tensor):
             return pack(value)  # plain pickling would rebuild it on its device
         if type(value) is not torch.Tensor or value.layout != torch.strided or vars(value):
             return None

@@ -146,6 +146,7 @@ class Reporter:
             self._begin_history(trainer)
         elif not self._resumes_mid_epoch:
             self._state.restore()
+        self.saver.prepare(trainer)
         self._session.meter.start(self._resumed.readings if self._resumed else None)
 
     def before_batches(self, trainer: Any) -> None:

@@ -45,8 +45,9 @@ class Saver:
 
     def prepare(self, trainer: Any) -> None:
         """Get memory ready for the first snapshot, once the optimizers have their state."""
+        has_state = trainer.global_step or any(each.state for each in trainer.optimizers)
         # The meter takes this memory out of the peak, and cannot tell how much is touched yet.
-        if self._prepared or not trainer.global_step or PEAK_MEMORY in self._session.meter.names:
+        if self._prepared or not has_state or PEAK_MEMORY in self._session.meter.names:
             return
         self._prepared = True
         states = (s for optimizer in trainer.optimizers for s in optimizer.state.values())
