@@ -211,3 +211,7 @@ def nvmlDeviceGetUtilizationRates(handle):
 
 def nvmlDeviceGetComputeRunningProcesses(handle):
     return [SimpleNamespace(pid=e["pid"], usedGpuMemory=e["memory"]) for e in _processes(handle)]
+
+
+def nvmlDeviceGetComputeMode(handle):
+    return real_library().NVML_COMPUTEMODE_DEFAULT

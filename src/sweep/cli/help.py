@@ -23,7 +23,7 @@ usage: sweep [COMMAND] [--config-dir DIR] [--config-name NAME] [KEY=VALUE ...]
   sweep replay DIR [TRIAL]     run one trial again, in this process
   sweep report DIR...          write report.html; with several, compare them
   sweep export DIR             write tables
-  sweep doctor | launch KIND   check a cluster; a file for slurm, aws or kuberay
+  sweep doctor | launch KIND   check a cluster or --gpus; a file for slurm, aws or kuberay
 
 {experiments}
 Overrides are Hydra's. `sweep help settings` lists ours; `--cfg job` shows all.

@@ -14,12 +14,15 @@ _SUFFIXES = {"slurm": ".sbatch", "aws": "-aws.yaml", "kuberay": "-rayjob.yaml"}
 
 def doctor(argv: list[str]) -> int:
     parser = _parser(
-        "doctor [FILE] [--all-reduce] [the sweep's arguments]",
+        "doctor [FILE | --all-reduce | --gpus] [the sweep's arguments]",
         "Check each node of the cluster that the sweep would run on. With FILE, check a Ray "
         "cluster file, RayCluster or RayJob instead, without contacting a cloud.",
     )
     parser.add_argument(
         "--all-reduce", action="store_true", help="time an all-reduce in the planned layout"
+    )
+    parser.add_argument(
+        "--gpus", action="store_true", help="try this machine's GPUs with tiny real trials instead"
     )
     flags, rest = parser.parse_known_args(argv)
 
@@ -27,9 +30,18 @@ def doctor(argv: list[str]) -> int:
 
     words = parse_arguments(rest).overrides
     files = [w for w in words if Path(w).is_file() or not ("=" in w or w.startswith("~"))]
-    if len(files) > 1 or (files and flags.all_reduce):
-        raise UsageError(f"Give one file, or else --all-reduce. Usage: {parser.usage}")
+    if len(files) + flags.all_reduce + flags.gpus > 1:
+        raise UsageError(f"Give only one of a file, --all-reduce and --gpus. Usage: {parser.usage}")
     job = compose_job([word for word in rest if word not in files])
+    if flags.gpus and job.settings.cluster.address:
+        raise UsageError(
+            f"--gpus tries this machine, but cluster.address={job.settings.cluster.address} names "
+            "a cluster.\nRun it on one of the nodes, with:  cluster.address=null"
+        )
+    if flags.gpus:
+        from sweep.launch.gpu_doctor.report import try_gpus
+
+        return try_gpus(job.settings.cluster)
     if not files:
         from sweep.launch.doctor import examine_cluster
 

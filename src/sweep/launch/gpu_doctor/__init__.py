@@ -1,0 +1,1 @@
+"""`doctor --gpus`: tries this machine's GPUs with tiny real sweeps."""
