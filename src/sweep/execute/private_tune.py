@@ -1,6 +1,7 @@
 """Every use of Ray Tune's private API."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,9 @@ from typing import Any
 import ray
 from ray.air._internal import usage
 from ray.air.execution._internal.actor_manager import RayActorManager
-from ray.exceptions import RayActorError, RayTaskError
+from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.tune.execution.class_cache import _ActorClassCache
+from ray.tune.experiment import Trial
 from ray.tune.progress_reporter import TrialProgressCallback
 
 from sweep import patching
@@ -26,16 +28,28 @@ class NoProgress(TrialProgressCallback):
         pass
 
 
-def surviving_any_death() -> AbstractContextManager[None]:
+@contextmanager
+def surviving_any_death() -> Iterator[None]:
     """Have Tune take an unknown error, such as a kill for memory, for an actor's death."""
     stock = patching.require(RayActorManager, "_actor_task_failed")
+    fetch = patching.require(Trial, "_get_default_result_or_future")
 
     def failed(manager: Any, tracked_actor_task: Any, exception: Exception) -> None:
         if not isinstance(exception, RayActorError | RayTaskError):
             exception = RayActorError(error_msg=f"{type(exception).__name__}: {exception}")
         stock(manager, tracked_actor_task, exception)
 
-    return patching.replaced(RayActorManager, "_actor_task_failed", failed)
+    def first_answer(trial: Any) -> Any:
+        try:
+            return fetch(trial)
+        except RayError:  # the actor died before it gave one
+            trial._default_result_or_future = None
+
+    with (
+        patching.replaced(RayActorManager, "_actor_task_failed", failed),
+        patching.replaced(Trial, "_get_default_result_or_future", first_answer),
+    ):
+        yield
 
 
 def plain_actors() -> AbstractContextManager[None]:
