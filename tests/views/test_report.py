@@ -373,6 +373,13 @@ def record_folds(location, points):
     return sweep
 
 
+def test_an_easy_fold_alone_is_not_shaded_as_the_best(tmp_path, report):
+    points = {0.1: [0.1, 0.9, 0.8], 0.2: [0.2], 0.3: [0.15, 0.95, 0.85]}
+    page = report.open(record_folds(tmp_path, points)).drawn
+    order = page.evaluate("byValue(currentView().points, 0).map((point) => point.number)")
+    assert order == [0, 4, 3]
+
+
 def test_a_points_folds_are_one_dot_and_meet_the_same_folds_of_the_winner(tmp_path, report):
     points = {0.1: [0.6, 0.51, 0.39], 0.2: [0.5, 0.4, 0.3], 0.3: [0.55], 0.4: [0.3, 0.6, 0.45]}
     page = report.open(record_folds(tmp_path, points)).drawn

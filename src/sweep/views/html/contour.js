@@ -31,8 +31,8 @@ function gridSide(i, scored, all) {
  * A spot stays white if it lies beyond these trials, far from them all, or among failures.
  */
 function surface(trials, bad, metric, indices) {
-  const sorted = trials.toSorted((a, b) => valueOf(a, metric) - valueOf(b, metric));
-  const values = sorted.map((t) => valueOf(t, metric));
+  const sorted = trials.toSorted((a, b) => standingOf(a, metric) - standingOf(b, metric));
+  const values = sorted.map((t) => standingOf(t, metric));
   const ranks = unitRanks(values);
   const smoothing = 0.012 + 0.3 / trials.length;
   const reach = Math.min(Math.max(1.5 / Math.sqrt(trials.length), 0.12), 0.3);
@@ -91,6 +91,7 @@ function drawContour(view) {
   const varied = [x, y].every((i) => data.axes[i].ticks || new Set(positionsOf(points, i)).size > 1);
   const coloured = points.length >= 4 && varied;
   note("contour", coloured ? colourNote(metric) : "Too few trials for a contour.",
+    points.some((t) => t.levelled) && "A point that lacks folds counts by its gap to the winner.",
     bad.length && "Crosses ended badly.");
   const place = [positionOn(x, 0), positionOn(y, 1)];
   const { traces, stars } = dots(view, points, place, true);

@@ -34,7 +34,7 @@ function bins(trials, i) {
  */
 function importance(points, metric) {
   const trials = points.filter((t) => t.status !== "running");
-  const left = unitRanks(trials.map((t) => valueOf(t, metric))).map((rank) => rank - 0.5);
+  const left = unitRanks(trials.map((t) => standingOf(t, metric))).map((rank) => rank - 0.5);
   const total = sum(left.map((x) => x * x));
   if (trials.length < FEWEST_FOR_IMPORTANCE || !total) return data.axes.map(() => 0);
   const groups = data.axes.map((_, i) => bins(trials, i));

@@ -60,11 +60,14 @@ const objectives = () => data.sweeps.flatMap((sweep) => sweep.objectives.map(([m
 /** A trial's value of a metric. With repeats, its point's mean. */
 const valueOf = (trial, metric) => (pointOf(trial).means ?? trial.metrics)[metric];
 
+/** The value to rank and colour by. An easy fold must not make a point look best. */
+const standingOf = (trial, metric) => pointOf(trial).levelled?.[metric] ?? valueOf(trial, metric);
+
 const meanText = (trial, metric) => numberText(valueOf(trial, metric)) +
   (trial.errors?.[metric] ? ` ± ${numberText(trial.errors[metric], 2)}` : "");
 
 function loss(trial, metric) {
-  const value = valueOf(trial, metric);
+  const value = standingOf(trial, metric);
   return value !== null && directionOf(metric) === "max" ? -value : value;
 }
 

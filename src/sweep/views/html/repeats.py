@@ -64,6 +64,8 @@ def repeat_fields(
     counted = [run.number for run in result.runs if run.repeat in result.by_repeat]
     columns = zip(*(values[number] for number in counted or [trial.number]), strict=True)
     samples = [[value for value in column if value is not None] for column in columns]
+    if options.repeat_key and state.best and counted and not result.whole:
+        fields["levelled"] = _levelled(state, state.best, counted, values)
     return fields | {
         "runs": [run.number for run in result.runs],
         "counted": counted,
@@ -71,3 +73,21 @@ def repeat_fields(
         "means": [fmean(each) if each else None for each in samples],
         "errors": [stdev(each) / len(each) ** 0.5 if each[1:] else None for each in samples],
     }
+
+
+def _levelled(
+    state: SweepState, best: Trial, counted: list[int], values: list[list[float | None]]
+) -> list[float | None]:
+    """Estimate each mean over all folds, from the gap to the winner on those that ran."""
+    winner = state.study.point(best.point)
+    theirs = {
+        run.repeat: values[run.number] for run in winner.runs if run.repeat in winner.by_repeat
+    }
+    own = {state.trials[number].repeat: values[number] for number in counted}
+
+    def of(metric: int) -> float | None:
+        known = {r: value for r, row in theirs.items() if (value := row[metric]) is not None}
+        gaps = [v - known[r] for r in own.keys() & known if (v := own[r][metric]) is not None]
+        return fmean(known.values()) + fmean(gaps) if gaps else None
+
+    return [of(metric) for metric in range(len(values[best.number]))]
