@@ -18,6 +18,7 @@ from sweep.config.job import Job
 from sweep.config.key_checks import check_named_keys
 from sweep.config.secrets.mask import hide
 from sweep.config.secrets.streams import masked_output
+from sweep.config.sizes import Sizes
 from sweep.driver import inputs
 from sweep.driver.describe_files import describe_files
 from sweep.driver.describe_search import describe_search
@@ -39,8 +40,8 @@ from sweep.errors import Question, RayDidNotStart, SweepError, UsageError
 from sweep.execute.preloader import Preloader
 from sweep.placement.describe import describe_plan
 from sweep.placement.model import Plan, Refusal
-from sweep.placement.planner import check_policy
-from sweep.placement.planner import plan as make_plan
+from sweep.placement.planner import check_policy, plan_sizes
+from sweep.placement.sharing import is_measured, sharers_now
 from sweep.policy.build import async_searcher_factory, make_policy, searcher_factory
 from sweep.policy.earlier import by_sweep
 from sweep.policy.searcher_process import SearcherProcess
@@ -111,7 +112,8 @@ def _shown_plan(job: Job) -> Plan:
     start = _warm_start(job, {} if state.drivers else read_earlier(job), code, fingerprints, state)
 
     with _logs(None) as logs, _connect(job, logs, ExitStack(), Signals()) as cluster:
-        _show_plan(job, cluster, code, plan := _plan(job, cluster, code, libraries), start)
+        plan = _plan(job, state, cluster, code, libraries)
+        _show_plan(job, state, cluster, code, plan, start)
     return plan
 
 
@@ -168,7 +170,7 @@ def _run(
         preloader = _preloader(libraries + imported_libraries(), logs, running) if own_ray else None
         connected = cache(lambda: running.enter_context(_connect(job, logs, stack, signals)))
         frozen = cache(lambda: earlier_code or freeze(job))
-        planned = cache(lambda: _plan(job, connected(), frozen(), libraries))
+        planned = cache(lambda: _plan(job, state, connected(), frozen(), libraries))
 
         def start_ray() -> None:
             import_module("sweep.execute.tuner")
@@ -197,7 +199,7 @@ def _run(
         )
         running.callback(searcher.close)
         cluster, plan = connected(), planned()
-        _show_plan(job, cluster, code, plan, start)
+        _show_plan(job, state, cluster, code, plan, start)
         # Its libraries have not seen what the user's code has set.
         warm = preloader.address if preloader and not host.set_variables else None
         signals.defer()
@@ -306,10 +308,13 @@ def _connect(job: Job, logs: Path, closers: ExitStack, signals: Signals) -> Iter
         yield cluster
 
 
-def _plan(job: Job, cluster: "Cluster", code: Code, libraries: tuple[str, ...]) -> Plan:
+def _plan(
+    job: Job, state: SweepState, cluster: "Cluster", code: Code, libraries: tuple[str, ...]
+) -> Plan:
     from sweep.cluster.checks import preflight
 
-    plan = make_plan(cluster.nodes(), job.settings)
+    sizes, sharers = Sizes(job), sharers_now(job.settings, state, cluster.logical_gpus)
+    plan = plan_sizes(cluster.nodes(), job.settings, sizes.examples if sizes.vary else {}, sharers)
     if cluster.guesses_nodes:
         to_stderr(
             "This cluster's autoscaler does not show its node types. Nodes to come are taken to be "
@@ -329,9 +334,12 @@ def _warm_start(
     return WarmStart([], [] if state.drivers else suggest_warm_start(job))
 
 
-def _show_plan(job: Job, cluster: "Cluster", code: Code, plan: Plan, start: WarmStart) -> None:
+def _show_plan(
+    job: Job, state: SweepState, cluster: "Cluster", code: Code, plan: Plan, start: WarmStart
+) -> None:
     search = describe_search(job, start.has_leaders)
-    print(describe_plan(plan, cluster.logical_gpus), search, *start.lines, sep="\n")
+    measuring = is_measured(job.settings, cluster.logical_gpus) and state.settled.sharers is None
+    print(describe_plan(plan, cluster.logical_gpus, measuring), search, *start.lines, sep="\n")
     print(describe_files(job, code.snapshot), flush=True)
 
 
