@@ -18,17 +18,30 @@ from workloads import HERE, notes, stock_tune
 WORKERS = {"single": 1, "torch_trainer": 2}
 
 
+def cache_bytecode(folder: Path) -> None:
+    """Let no process compile what it imports, as none does after a `pip install`.
+
+    Compiling would slow the import of torch far more than Ray's start, and so flatter the ratios.
+    """
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
+    run_ours(folder / "warm-up", "torch_trainer", 1)
+
+
 def import_seconds() -> float:
+    """Time an import of torch and Lightning, from the command on and without Python's exit."""
+    program = "import os, torch, pytorch_lightning; os._exit(0)"
     times = []
     for _ in range(3):
         started = time.perf_counter()
-        subprocess.run([sys.executable, "-c", "import torch, pytorch_lightning"], check=True)
+        subprocess.run([sys.executable, "-c", program], check=True)
         times.append(time.perf_counter() - started)
     return median(times)
 
 
 def run_ours(folder: Path, mode: str, trials: int) -> tuple[str, float]:
     """Run the command, and give its side log and the time to its first step."""
+    folder.mkdir(exist_ok=True)
     log, started = str(folder / f"{mode}.jsonl"), time.time()
     command = [sys.executable, "-m", "sweep", "task=lightning_trial.ours", "pruner=none"]
     command += [f"mode={mode}", f"resources.workers={WORKERS[mode]}", "resources.cpus=1"]
@@ -89,9 +102,10 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--no-stock", action="store_true")
     options = parser.parse_args()
-    unit = import_seconds()
-    print(f"An import: {unit:.1f} s")
     with tempfile.TemporaryDirectory() as name:
+        cache_bytecode(Path(name))
+        unit = import_seconds()
+        print(f"An import: {unit:.1f} s")
         for mode in WORKERS:
             log, first = run_ours(Path(name), mode, options.trials)
             gap, report = measure(log, options.trials)

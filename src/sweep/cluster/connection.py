@@ -26,7 +26,7 @@ from sweep.processes import tree
 
 T = TypeVar("T")
 # Idle workers import this while the task is checked, and then become the first actors.
-_WARM_WORKERS = {"RAY_preload_python_modules": "sweep.execute.supervisor"}
+_WARM_WORKERS = {"RAY_preload_python_modules": "sweep.execute.warm_worker"}
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,10 @@ def _embedded(settings: Settings, log_dir: Path) -> Iterator[Cluster]:
     name = head.name if head else socket.gethostname()
     with embedded, _connected(private.disconnect) as init:
         try:
-            with embedded.starting(size.gpus), environment(_WARM_WORKERS):
+            with (
+                embedded.starting(size.gpus, _first_workers(settings, size)),
+                environment(_WARM_WORKERS),
+            ):
                 context = init(
                     address="local",
                     num_cpus=size.cpus,
@@ -190,6 +193,14 @@ def _embedded(settings: Settings, log_dir: Path) -> Iterator[Cluster]:
         else:
             cluster.logical_gpus = size.logical
         yield cluster
+
+
+def _first_workers(settings: Settings, size: Size) -> int:
+    """Count the workers that the first trials need. Each more would slow their imports down."""
+    if settings.mode != "single" or (size.gpus and not size.logical):  # a worker checks GPUs
+        return private.MOST_PRESTARTED
+    wanted = settings.sweep.concurrency
+    return len(size.gpus) or size.cpus if wanted == "auto" else wanted
 
 
 @contextmanager

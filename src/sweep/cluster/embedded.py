@@ -121,7 +121,9 @@ class EmbeddedRay:
         self._stack.close()
 
     @contextmanager
-    def starting(self, gpus: list[str] | None = None) -> Iterator[ProcessTree]:
+    def starting(
+        self, gpus: list[str] | None = None, workers: int = private.MOST_PRESTARTED
+    ) -> Iterator[ProcessTree]:
         """Start one node inside. Yields the tree of its processes."""
         tree = ProcessTree()
         children: list[subprocess.Popen] = []
@@ -133,7 +135,7 @@ class EmbeddedRay:
                 child.wait()
 
         visible = {} if gpus is None else {private.installed_gpus()[1]: ",".join(gpus)}
-        with tree.marking(), private.lean_nodes(children), environment(visible):
+        with tree.marking(), private.lean_nodes(children, workers), environment(visible):
             yield tree
 
     def join(self, address: str, size: Size, name: str) -> str:

@@ -31,7 +31,7 @@ from sweep.patching import replaced
 HEAD_RESOURCE = "node:__internal_head__"  # only the head node has it
 
 _raylet = import_module("ray._raylet")  # its type stub lacks most of it
-_PRESTARTED_WORKERS = 3  # a supervisor and two of Train's, or a few supervisors
+MOST_PRESTARTED = 3  # a supervisor and two of Train's, or a few supervisors
 
 
 def reload_settings() -> None:
@@ -62,11 +62,11 @@ def plain_driver() -> Iterator[None]:
 
 
 @contextmanager
-def lean_nodes(started: list[subprocess.Popen]) -> Iterator[None]:
+def lean_nodes(started: list[subprocess.Popen], workers: int = MOST_PRESTARTED) -> Iterator[None]:
     """Start nodes with only the processes that schedule work, away from the terminal's signals.
 
     The dashboard's process is the one that asks cloud metadata addresses who it is, even with
-    `include_dashboard=False`, so it is never started.
+    `include_dashboard=False`, so it is never started. At most so many `workers` start ahead.
     """
 
     def popen(command: list[str], *, env: dict[str, str], preexec_fn: Any, **options: Any) -> Any:
@@ -76,7 +76,7 @@ def lean_nodes(started: list[subprocess.Popen]) -> Iterator[None]:
             signal.signal(signal.SIGUSR1, signal.SIG_IGN)
 
         if command[0] == services.RAYLET_EXECUTABLE:
-            command = _lean_raylet(command, env)
+            command = _lean_raylet(command, env, workers)
         process = subprocess.Popen(
             command,
             env=env,
@@ -105,7 +105,7 @@ def lean_nodes(started: list[subprocess.Popen]) -> Iterator[None]:
         yield
 
 
-def _lean_raylet(command: list[str], env: dict[str, str]) -> list[str]:
+def _lean_raylet(command: list[str], env: dict[str, str], workers: int) -> list[str]:
     flags = dict(argument.split("=", 1) for argument in command if "=" in argument)
     env["RAY_ADDRESS"] = flags["--gcs-address"]  # or Ray's helpers pick any cluster on the machine
     # The dashboard's agent takes seconds to import. The raylet needs only a live process in its
@@ -116,7 +116,7 @@ def _lean_raylet(command: list[str], env: dict[str, str]) -> list[str]:
         _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
     ):
         _raylet.persist_port(flags["--session_dir"], flags["--node_id"], port, -1)
-    prestarted = min(int(flags["--num_prestart_python_workers"]) + 1, _PRESTARTED_WORKERS)
+    prestarted = min(int(flags["--num_prestart_python_workers"]) + 1, workers, MOST_PRESTARTED)
     at_once = int(flags["--maximum_startup_concurrency"])
     return [  # of a flag given twice, the last counts
         *command,

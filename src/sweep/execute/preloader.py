@@ -14,6 +14,8 @@ from sweep.processes import cuda
 from sweep.processes.tree import join_tree
 from sweep.trial import environment
 
+_OF_EVERY_SERVER = ("sweep.execute.fork_server", "sweep.config.hydra_private")
+
 
 @dataclass(frozen=True)
 class Preloader:
@@ -27,7 +29,7 @@ class Preloader:
             listener.bind(self.address)
             listener.listen(socket.SOMAXCONN)
             environment.keep_cuda_forkable()
-            environment.import_libraries(self.libraries)
+            environment.import_libraries((*self.libraries, *_OF_EVERY_SERVER))
             if not cuda.has_started() and os.fork() == 0:
                 inherited.close()
                 self._serve(listener)
