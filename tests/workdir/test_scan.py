@@ -147,3 +147,9 @@ def test_the_size_limit_names_the_largest_files(tmp_path):
     files = {".rayignore": "!large.txt", "large.txt": "x" * 2**21}
     with pytest.raises(UsageError, match=r"(?s)2 MiB .*large.txt.*max_code_size=2097162"):
         frozen(tmp_path, files, cluster={"max_code_size": "1MiB"})
+
+
+@pytest.mark.parametrize("name", ["NCCL_P2P_DISABLE", "PYTORCH_CUDA_ALLOC_CONF", "HOME"])
+def test_code_that_names_a_variable_of_cudas_is_noted(tmp_path, name):
+    code, _ = frozen(tmp_path, {"train.py": f"import os\ndef fit(cfg): os.environ[{name!r}] = '1'"})
+    assert code.snapshot.tunes_cuda == (name != "HOME")
