@@ -101,7 +101,7 @@ class Driver:
         assert isinstance(plan, Plan)
         policy = make_policy(job, SlowSearcher(world), state)
         clocks = Clocks(world.wall, Stopwatch(LONGEST_TURN, lambda: world.now))
-        engine = Engine(job, journal, plan, policy, self, clocks=clocks, sizes=world.setup.sizes)
+        engine = Engine(job, journal, plan, policy, self, clocks=clocks)
         try:
             dispatcher = Dispatcher(engine, world)
             while not dispatcher.over:

@@ -17,7 +17,6 @@ from types import SimpleNamespace
 from benchmarks.simulation.schedule import Schedule
 from benchmarks.simulation.setup import POINTS, Point, Setup, quick_job
 
-from sweep.config.sizes import Sizes
 from sweep.record.folder import Folder
 from sweep.record.journal import load_state
 from sweep.record.state import SweepState
@@ -61,7 +60,7 @@ def play(
     paces = (round(seconds * rng.uniform(0.6, 1.4)) for _ in range(POINTS))
     drawn = [replace(plain, seconds=s, **points[x % len(points)]) for x, s in enumerate(paces)]
     setup = Setup(job, typed, drawn, hosts, gpus, False, STEPS, 1, True, 0, False)
-    setup = replace(setup, nvml=True, contention=True, sizes=Sizes(job))
+    setup = replace(setup, nvml=True, contention=True)
     Schedule(seed, folder, calm=True, setup=setup).play()
     return load_state(Folder(folder))
 

@@ -1,6 +1,6 @@
 """Draws a sweep: its settings, its cluster, and how each point of its space behaves."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from pathlib import Path
 from random import Random
@@ -8,7 +8,6 @@ from types import SimpleNamespace
 
 from sweep.config.compose.build import job_from_dict
 from sweep.config.job import Job
-from sweep.config.sizes import Sizes
 
 POINTS = 12
 JOBS = 499  # composing one takes longer than a schedule does, so schedules share them
@@ -56,7 +55,6 @@ class Setup:
     nvml: bool = False
     contention: bool = False  # whether trials that share a GPU slow each other down
     bad_gpu: BadGpu | None = None
-    sizes: Sizes | None = field(default=None, repr=False)
 
     @property
     def cpus(self) -> int:
@@ -84,7 +82,7 @@ def draw_setup(seed: int, folder: Path, rng: Random) -> Setup:
     # A third of the schedules are about GPUs. Their jobs are fewer, as they take longer to compose.
     kind = ("sizes", "sharing", "plain")[seed // 3 % 3] if seed % 3 == 2 else None
     number = seed % (JOBS if kind in (None, "plain") else 41)
-    (job, options, sizes), steps = _job(number, grace, kind, folder), rng.randint(2, 5)
+    (job, options), steps = _job(number, grace, kind, folder), rng.randint(2, 5)
     flaws = ["raises", "raises", "crashes", "hogs", "hogs", "diverges", "refuses"]
     flaws += ["hangs"] * bool(options.trial_timeout or options.stall_timeout != "auto")
     flaws += ["crawls"] * bool(options.trial_timeout)
@@ -109,7 +107,7 @@ def draw_setup(seed: int, folder: Path, rng: Random) -> Setup:
     hosts, gpus = rng.choice([(1, 4), (2, 1), (2, 2), (2, 2), (2, 3), (4, 1)])
     autoscales, marks_last = rng.random() < 0.5, rng.random() < 0.5
     saving = rng.choice([1, 1, 2]), marks_last, rng.choice([0, 0, 0, 1, 3, 8]), rng.random() < 0.3
-    setup = Setup(job, options, points, hosts, gpus, autoscales, steps, *saving, sizes=sizes)
+    setup = Setup(job, options, points, hosts, gpus, autoscales, steps, *saving)
     return _with_gpus(setup, kind, rng) if kind else setup
 
 
@@ -133,7 +131,7 @@ def _with_gpus(setup: Setup, kind: str, rng: Random) -> Setup:
 @cache
 def _job(
     number: int, grace: int | str, kind: str | None, folder: Path
-) -> tuple[Job, SimpleNamespace, Sizes]:
+) -> tuple[Job, SimpleNamespace]:
     pick = Random(f"job {number}").choice
     options = {
         "trials": pick([2, 4, 6, 8, 10]),
@@ -173,7 +171,7 @@ def _job(
         config |= {"isolation": "shared", "resources": {"gpus": pick(["auto", "auto", 0.25, 0.4])}}
     job = quick_job(config, folder)
     typed = SimpleNamespace(**options, front=front, prunes=name != "none", pauses=bool(pause))
-    return job, typed, Sizes(job)
+    return job, typed
 
 
 def quick_job(config: dict[str, object], folder: Path) -> Job:

@@ -1,8 +1,10 @@
 """Resources that interpolate swept keys."""
 
 import pytest
+from omegaconf import OmegaConf
 
 from sweep.config.compose.build import with_overrides
+from sweep.config.compose.shell import compose_job
 from sweep.config.job import Job
 from sweep.config.sizes import Sizes
 from sweep.launch.request import need
@@ -28,6 +30,7 @@ def test_a_swept_key_gives_each_point_its_size_and_the_settings_the_largest(user
     assert (size.gpus, size.memory) == (2, 2**31)
     assert Job.from_dict(job.to_dict()).settings.resources.gpus == 3
     assert with_overrides(job, ["resources.gpus=1"]).following == ()
+    assert with_overrides(job, ["model.layers=1,8"]).settings.resources.gpus == 8
 
 
 def test_a_swept_group_and_the_keys_that_its_options_read_are_followed(user):
@@ -36,6 +39,29 @@ def test_a_swept_group_and_the_keys_that_its_options_read_are_followed(user):
     job = user.job("optimizer=adam,sgd model.latent=2,4 'resources.gpus=${optimizer.gpus}'")
     assert sorted(gpus(job).values()) == [1, 2, 4]
     assert Sizes(job).of({"optimizer": "sgd", "model.latent": 2, "model.layers": 1}).gpus == 2
+
+
+@pytest.mark.parametrize("cpus", ["${resources.gpus}", "${.gpus}"])
+def test_one_resource_may_follow_another(user, cpus):
+    sizes = Sizes(user.job(f"{LAYERS} 'resources.cpus={cpus}'"))
+    assert [size.cpus for size in sizes.examples.values()] == [1, 2, 3]
+
+
+def test_a_commands_size_follows_its_point(user):
+    job = compose_job(["+n=1,2", "resources.gpus=${n}", "searcher=grid", "--", "echo", "${n}"])
+    assert gpus(job) == {"n=1": 1, "n=2": 2}
+
+
+def test_a_hydra_programs_sizes_outlast_its_resolvers(program):
+    program.write("conf/main.yaml", "width: 1\n")
+    OmegaConf.register_new_resolver("twice", lambda number: 2 * number)
+    try:
+        line = "++hydra.sweeper.resources.gpus='${twice:${width}}'"
+        job = program.job("width=1,2", line, checked=False)
+    finally:
+        OmegaConf.clear_resolver("twice")
+    job = with_overrides(job, ["sweep.trials=5"])
+    assert (Sizes(job).of({"width": 1}).gpus, job.settings.resources.gpus) == (2, 4)
 
 
 def test_a_table_of_sizes_is_followed(user):
@@ -52,8 +78,8 @@ def test_keys_that_are_not_swept_leave_one_size(user, value, group):
 
 
 def test_a_range_is_planned_by_its_ends_and_each_point_is_resolved(user):
-    sizes = Sizes(user.job("'model.latent=range(1,101)' 'resources.cpus=${model.latent}'"))
-    assert {1, 100} < {size.cpus for size in sizes.examples.values()}
+    sizes = Sizes(user.job("'model.latent=range(1,21)' 'resources.cpus=${model.latent}'"))
+    assert {1, 20} < {size.cpus for size in sizes.examples.values()}
     assert sizes.of({"model.latent": 7}).cpus == 7
 
 

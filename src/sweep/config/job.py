@@ -53,7 +53,8 @@ class Job:
     pickled: str | None = None
     defaulted: list[str] = field(default_factory=list)  # of `INFERRED`, what the user did not give
     defaults: dict[str, Any] = field(default_factory=dict)  # by setting: as the sweep began
-    largest: dict[str, Any] = field(default_factory=dict)  # what `following` comes to at most
+    size_keys: list[str] = field(default_factory=list)  # the dimensions that `following` reads
+    sizes: dict[str, Tree] = field(default_factory=dict)  # what it comes to, by their values
 
     @cached_property
     def settings(self) -> Settings:
@@ -108,10 +109,14 @@ class Job:
             value = tree.lookup(self.raw_settings, f"resources.{name}")
             if not (isinstance(self.raw_settings.get("resources"), dict) and "${" in str(value)):
                 return False
-            read = keys_read(value, self.config, self.spec)
+            read = keys_read(value, self.with_resources(self.config), self.spec)
             return any(self.groups or self._varies(key) for key in read)
 
         return tuple(filter(follows, _SIZE))
+
+    def with_resources(self, config: Tree) -> Tree:
+        """Add the resources as they are written, since one may interpolate another."""
+        return {**config, "hydra": {"sweeper": {"resources": self.raw_settings["resources"]}}}
 
     @property
     def whole_config(self) -> Tree:
@@ -193,10 +198,9 @@ class Job:
         written = deepcopy(self.raw_settings)
         if self.dir and isinstance(written["sweep"], dict):
             written["sweep"]["dir"] = None
+        largest = max(self.sizes.values(), key=_need, default={})
         for name in self.following:
-            written["resources"][name] = self.largest.get(
-                name, SETTINGS[f"resources.{name}"].default
-            )
+            written["resources"][name] = largest.get(name, SETTINGS[f"resources.{name}"].default)
         if "${" in (text := repr(written)) or "???" in text:
             written = self._resolve(written, faults)
         settings = read_settings(written, faults)
@@ -243,6 +247,12 @@ class Job:
                         f"all trials. Give {key} a value of its own."
                     )
         return tree.merged(defaults(), resolve_all(node, written, faults))
+
+
+def _need(size: Tree) -> list[float]:
+    """Put a figure on a trial's GPUs, then on its CPUs and its memory."""
+    given = {name: value for name, value in size.items() if value not in ("auto", None)}
+    return [given.get("workers", 1) * given.get(name, 1) for name in ("gpus", "cpus", "memory")]
 
 
 def changed_data(stored: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:

@@ -14,7 +14,8 @@ from sweep.config.point import trial_config
 from sweep.config.references import keys_read
 from sweep.config.settings import Resources
 from sweep.config.settings.read import read_settings, refuse
-from sweep.space import Dimension, Interval
+from sweep.config.task import with_task
+from sweep.space import Dimension, Interval, Space
 from sweep.space.space import Params
 
 _MOST_POINTS = 64  # that are composed before the sweep; any other is when it is drawn
@@ -25,88 +26,86 @@ class Sizes:
     """The resources that the points of a job ask for."""
 
     def __init__(self, job: Job) -> None:
-        self._job = job
-        self._known: dict[str, Resources] = {}  # by the values that decide them
-        self._keys = self._read_keys() if job.following else []
+        self._job, self._known = job, dict(job.sizes)
         self.examples: dict[str, Resources] = {}  # each size, by values that lead to it
-        for point in self._samples() if job.following else ():
-            if (resources := self.of(point)) not in self.examples.values():
-                self.examples[self._describe(point)] = resources
-        counts = [job.space.dimensions[key].size or math.inf for key in self._keys]
-        self.vary = len(self.examples) > 1 or math.prod(counts) > max(len(self._known), 1)
+        for values, size in job.sizes.items():
+            if (resources := replace(job.settings.resources, **size)) not in self.examples.values():
+                self.examples[values] = resources
+        points = math.prod(job.space.dimensions[key].size or math.inf for key in job.size_keys)
+        self.vary = len(self.examples) > 1 or points > max(len(job.sizes), 1)
 
     def of(self, params: Mapping[str, Any]) -> Resources:
-        if not self._job.following:
-            return self._job.settings.resources
-        if (values := self._describe(params)) not in self._known:
-            self._known[values] = self._resolve(params, values)
-        return self._known[values]
-
-    def largest(self) -> dict[str, Any]:
-        """Give the values of the size that needs most, by which a cluster is sized."""
-
-        def need(size: Resources) -> list[float]:
-            values = size.workers, size.gpus, size.cpus, size.memory or 0
-            workers, *each = (1 if value == "auto" else value for value in values)
-            return [workers * value for value in each]
-
-        size = max(self.examples.values(), key=need, default=self._job.settings.resources)
-        return {name: getattr(size, name) for name in self._job.following}
-
-    def _describe(self, params: Mapping[str, Any]) -> str:
-        return " ".join(f"{key}={spell(params[key])}" for key in self._keys if key in params)
-
-    def _resolve(self, params: Mapping[str, Any], values: str) -> Resources:
-        from omegaconf import open_dict, read_write
-
-        from sweep.config.resolve import resolve_all
-        from sweep.config.snapshot import hydra_errors
-
-        job, faults = self._job, list[str]()
-        written = {name: job.raw_settings["resources"][name] for name in job.following}
-        with hydra_errors():
-            config = trial_config(job, params)
-        with read_write(config), open_dict(config):
-            config.resources_of_point = written
-        found = resolve_all(config.resources_of_point, written, faults, "resources.")
-        read = read_settings({"resources": found}, faults).resources
-        refuse(f"With {values}: {fault}" for fault in faults)
-        return replace(job.settings.resources, **{name: getattr(read, name) for name in written})
-
-    def _read_keys(self) -> list[str]:
-        """List the swept keys that may bear on the resources, with those that switch them on."""
-        job, space = self._job, self._job.space
-        written = [job.raw_settings["resources"][name] for name in job.following]
-        # A group's other options may interpolate other keys.
-        options = [{k: v} for k in job.groups for v in space.dimensions[k].values[1:]]
-        firsts = {key: space.dimensions[key].values[0] for key in job.groups}
-        configs = (tree.plain(trial_config(job, firsts | option)) for option in options)
-        keys = set(job.groups)
-        for config in (job.config, *({**each, "hydra": None} for each in configs)):
-            read = keys_read(written, config, job.spec)
-            keys |= {key for key in job.spec if any(_overlap(key, other) for other in read)}
-        for key in reversed(space.order):
-            keys |= space.conditions.get(key, {}).keys() if key in keys else set()
-        return [key for key in space.order if key in keys]
-
-    def _samples(self) -> Iterator[Params]:
-        """List a point for each combination of the keys' values, or for some of many."""
-        space, pick = self._job.space, random.Random(0).choice
-        values = [_some_values(space.dimensions[key]) for key in self._keys]
-        rows: list[Any] = list(islice(product(*values), _MOST_POINTS + 1))
-        if len(rows) > _MOST_POINTS:
-            rows = [[each[end] for each in values] for end in (0, -1)]
-            rows += [list(map(pick, values)) for _ in range(_MOST_POINTS - 2)]
-        units = random.Random(0)
-        for row in rows:
-            given = dict(zip(self._keys, row, strict=True))
-            draws = ([units.random() for _ in space.dimensions] for _ in range(100))
-            points = (space.from_unit(draw, given) for draw in draws)
-            yield from islice(filter(space.allows, points), 1)
+        job = self._job
+        if not job.following:
+            return job.settings.resources
+        if (values := _describe(job.size_keys, params)) not in self._known:
+            self._known[values] = _resolve(job, params, values)
+        return replace(job.settings.resources, **self._known[values])
 
 
-def _overlap(key: str, other: str) -> bool:
-    return tree.is_under(key, other) or tree.is_under(other, key)
+def with_sizes(job: Job) -> Job:
+    """Give a job its table of sizes, so that a resume has no need of the user's resolvers."""
+    keys = _keys(job)
+    points = {_describe(keys, point): point for point in _samples(job.space, keys)}
+    sizes = {values: _resolve(job, point, values) for values, point in points.items()}
+    return replace(job, size_keys=keys, sizes=sizes)
+
+
+def _describe(keys: list[str], params: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={spell(params[key])}" for key in keys if key in params)
+
+
+def _composed(job: Job, params: Mapping[str, Any]) -> Any:
+    from sweep.config.snapshot import hydra_errors
+
+    with hydra_errors():
+        if job.script:  # which may register schemas and resolvers
+            return with_task(job, lambda _: trial_config(job, params))
+        return trial_config(job, params)
+
+
+def _resolve(job: Job, params: Mapping[str, Any], values: str) -> dict[str, Any]:
+    from omegaconf import open_dict, read_write
+
+    from sweep.config.resolve import resolve_all
+
+    config, written, faults = _composed(job, params), job.raw_settings["resources"], list[str]()
+    if not job.native:
+        with read_write(config.hydra), open_dict(config.hydra):
+            config.hydra.sweeper = {"resources": written}
+    node = config.resources if job.native else config.hydra.sweeper.resources
+    found = resolve_all(node, {name: written[name] for name in job.following}, faults, "resources.")
+    read = read_settings({"resources": found}, faults).resources
+    refuse(f"With {values}: {fault}" for fault in faults)
+    return {name: getattr(read, name) for name in job.following}
+
+
+def _keys(job: Job) -> list[str]:
+    """List the swept keys that may bear on the resources, with those that switch them on."""
+    space, written = job.space, [job.raw_settings["resources"][name] for name in job.following]
+    # A group's other options may interpolate other keys.
+    options = [{key: value} for key in job.groups for value in space.dimensions[key].values[1:]]
+    firsts = {key: space.dimensions[key].values[0] for key in job.groups}
+    keys = set(job.groups)
+    for config in (job.config, *(tree.plain(_composed(job, firsts | each)) for each in options)):
+        for read in keys_read(written, job.with_resources(config), job.spec):
+            keys |= {k for k in job.spec if tree.is_under(k, read) or tree.is_under(read, k)}
+    for key in reversed(space.order):
+        keys |= space.conditions.get(key, {}).keys() if key in keys else set()
+    return [key for key in space.order if key in keys]
+
+
+def _samples(space: Space, keys: list[str]) -> Iterator[Params]:
+    """List an allowed point for each combination of the keys' values, or for some of many."""
+    rng, values = random.Random(0), [_some_values(space.dimensions[key]) for key in keys]
+    rows: list[Any] = list(islice(product(*values), _MOST_POINTS + 1))
+    if len(rows) > _MOST_POINTS:
+        rows = [[each[end] for each in values] for end in (0, -1)]
+        rows += [list(map(rng.choice, values)) for _ in range(_MOST_POINTS - 2)]
+    for row in rows:
+        given = dict(zip(keys, row, strict=True))
+        draws = ([rng.random() for _ in space.dimensions] for _ in range(100))
+        yield from islice(filter(space.allows, (space.from_unit(d, given) for d in draws)), 1)
 
 
 def _some_values(dimension: Dimension) -> list[Any]:

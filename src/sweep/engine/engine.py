@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from sweep.config.job import Job
-from sweep.config.sizes import Sizes
 from sweep.engine.assignments import Assignments
 from sweep.engine.attempts import Attempt
 from sweep.engine.backlog import Backlog, Chosen
@@ -60,7 +59,6 @@ class Engine:
         logical_gpus: bool = False,
         libraries: tuple[str, ...] = (),
         clocks: Clocks | None = None,
-        sizes: Sizes | None = None,
     ) -> None:
         self.settings, self.libraries, self.observer = job.settings, libraries, observer
         self._job = job
@@ -78,7 +76,7 @@ class Engine:
         self._endings = Endings(job, recorder, health, self._settling)
         self._pausing = Pausing(job.settings.pruner, recorder)
         self._runs: dict[int, Attempt] = {}
-        self.planning = planning = Planning(job, sizes or Sizes(job), recorder, plan, logical_gpus)
+        self.planning = planning = Planning(job, recorder, plan, logical_gpus)
         chosen: dict[int, Chosen] = {}
         running: ChainMap[int, Any] = ChainMap(self._runs, chosen)
         self.decisions = decisions = Decisions(

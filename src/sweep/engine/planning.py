@@ -19,11 +19,9 @@ from sweep.record.state import Trial
 
 
 class Planning:
-    def __init__(
-        self, job: Job, sizes: Sizes, recorder: Recorder, plan: Plan, logical_gpus: bool
-    ) -> None:
+    def __init__(self, job: Job, recorder: Recorder, plan: Plan, logical_gpus: bool) -> None:
         self._settings, self._recorder, self._state = job.settings, recorder, recorder.journal.state
-        self._sizes, self._logical_gpus = sizes, logical_gpus
+        self._sizes, self._logical_gpus = Sizes(job), logical_gpus
         self.follows_points = self._sizes.vary
         self.plan, self.capacity = plan, 0  # the last plan that had a slot; the trials at once now
         self.aside: frozenset[Gpu] = frozenset()

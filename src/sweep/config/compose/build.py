@@ -16,7 +16,7 @@ from sweep.config.overrides import Line, read_lines
 from sweep.config.settings.keys import ROOTS
 from sweep.config.settings.read import refuse
 from sweep.config.settings.schema import DEFAULT_TRIALS
-from sweep.config.sizes import Sizes
+from sweep.config.sizes import with_sizes
 from sweep.config.snapshot import ROOT, ConfigSnapshot
 from sweep.config.task import with_task
 
@@ -48,11 +48,17 @@ def with_overrides(job: Job, overrides: list[str], loader: MakeLoader | None = N
     assembler = Assembler(draft, snapshot, (loader or Loader)(snapshot), job.native)
     # A script may register the schemas that its config needs.
     config = assembler.finish() if job.native else with_task(stored, lambda _: assembler.finish())
-    return settled(replace(job, config=config, snapshot=snapshot, groups=assembler.groups), draft)
+    job = replace(job, config=config, snapshot=snapshot, groups=assembler.groups)
+    return settled(replace(job, size_keys=[], sizes={}), draft)
 
 
 def settled(job: Job, draft: Draft) -> Job:
     """Give the job a draft's settings and space, check them, and fix its folder."""
+    if job.spec != draft.spec or any(
+        tree.lookup(job.raw_settings, key) != tree.lookup(draft.raw_settings, key)
+        for key in ("resources", "sweep.constraints")
+    ):
+        job = replace(job, size_keys=[], sizes={})
     job = replace(
         job,
         raw_settings=draft.raw_settings,
@@ -70,7 +76,7 @@ def settled(job: Job, draft: Draft) -> Job:
         whole = settings.searcher.name == "grid" and job.space.size
         tree.assign(job.raw_settings, "sweep.trials", whole or DEFAULT_TRIALS)
     job = replace(job, dir=settings.sweep.dir)
-    return replace(job, largest=Sizes(job).largest()) if job.following else job
+    return with_sizes(job) if job.following and not job.sizes else job
 
 
 def sort_lines(lines: list[Line], faults: list[str], native: bool) -> tuple[list[Line], list[Line]]:

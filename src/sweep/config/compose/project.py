@@ -65,7 +65,9 @@ def project_job(loader: ConfigLoader, function: entry.Task, master: DictConfig) 
         return job
     # `status` and `resume` read the settings without the project's resolvers.
     whole = OmegaConf.create(config | {"hydra": {"sweeper": job.raw_settings}})
-    return replace(job, raw_settings=without_variables(whole)["hydra"]["sweeper"])
+    settings = without_variables(whole)["hydra"]["sweeper"]
+    settings["resources"] |= {name: job.raw_settings["resources"][name] for name in job.following}
+    return replace(job, raw_settings=settings)
 
 
 def _sweep_dir(master: DictConfig) -> str:
