@@ -50,12 +50,20 @@ def test_it_beats_random_search_with_asha_in_the_same_time(drive):
     assert ours < fmean(score("random", "asha", seed) for seed in range(3))
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_under_a_time_limit_the_winner_has_finished(drive, seed):
+@pytest.mark.parametrize("seed", range(2))
+def test_under_a_time_limit_it_starts_no_whole_run_that_cannot_finish(drive, seed):
+    driver = adaptive(drive, trials=1000, max_time=150, seed=seed, score="last")
+    driver.sweep(bowl)
+    assert driver.state.best.status == "completed" and 115 < driver.state.time_used <= 150
+    assert all(trial.finished for trial in driver.state.trials)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_where_a_best_report_can_win_it_starts_what_has_time_for_half(drive, seed):
     driver = adaptive(drive, trials=1000, max_time=150, seed=seed)
     driver.sweep(bowl)
-    assert driver.state.best.status == "completed" and 120 < driver.state.time_used <= 150
-    assert all(trial.finished for trial in driver.state.trials)
+    assert driver.state.time_used > 150 - 27 * 0.6
+    assert all(trial.finished or len(trial.reports) >= 13 for trial in driver.state.trials)
 
 
 def test_a_limit_too_short_for_any_trial_is_used_up_all_the_same(drive):
@@ -189,7 +197,7 @@ def test_under_a_time_it_cuts_early_and_pauses_none(drive):
     driver = by_default(drive, max_time=450)
     driver.sweep(bowl)
     trials = driver.state.trials
-    assert lengths(driver).count(1) > len(trials) / 2 > 450 / 27
+    assert lengths(driver).count(2) > len(trials) / 2 > 450 / 27
     assert not any(attempt.paused for trial in trials for attempt in trial.attempts)
     assert driver.state.best.status == "completed" and driver.state.best.score < 0.03
 

@@ -1,6 +1,7 @@
 """`pruner=adaptive`: follows a model's plans, and spends part of the time on checking them."""
 
 import math
+from dataclasses import dataclass, field
 
 from sweep.config.job import Job
 from sweep.policy.base import (
@@ -31,12 +32,21 @@ _AUDIT_SHARE, _AUDIT_SHARE_IN_DOUBT, _DECIDING_AUDITS = 0.1, 0.5, 2
 _SLACK = 1.3  # times the seconds that the leader is expected to need
 
 
+@dataclass
+class _Allowance:
+    """The trials that run against the model's advice for one reason, and the time that they get."""
+
+    trials: set[int] = field(default_factory=set)
+    seconds: float = 0.0  # to spare
+
+
 class Adaptive(Policy):
     """Judges by limits that were worked out ahead, so that no report waits for the model.
 
     Where it has none, it acts as ASHA does. The model may be wrong about where the good points
-    are, so some points are random. It may be wrong about who will catch up, so some trials that it
-    would cut are audited: they run to their end.
+    are, so some points are random. It may be too strict, so some trials that it would cut are
+    reprieved, for as long as ASHA passes them. Both may be wrong about who will catch up, so some
+    are audited: they run to their end.
     """
 
     def __init__(
@@ -47,9 +57,7 @@ class Adaptive(Policy):
         self._rungs = kind(settings, job.last_step_hint)
         self._promotions = Promotions(self._rungs, settings.factor)
         self._plans = PlanRequests(planner, record, job, self._rungs)
-        self._random: set[int] = set()  # the trials whose points owe nothing to the model
-        self._audits: set[int] = set()
-        self._for_random = self._for_audits = 0.0  # the seconds that are owed to them
+        self._random, self._reprieved, self._audits = _Allowance(), _Allowance(), _Allowance()
         self._since: dict[int, float] = {}  # when each trial's time was last counted
 
     def points_left(self, view: View) -> int:
@@ -70,8 +78,8 @@ class Adaptive(Policy):
         number = len(view.record.trials)
         if leader is not None and leader in view.waiting:
             return self._run(view, Continue(leader))
-        if starts and plan.random_point and self._for_random > 0:
-            self._random.add(number)
+        if starts and plan.random_point and self._random.seconds > 0:
+            self._random.trials.add(number)
             self._plans.limits[number] = plan.random_limits
             return self._run(view, Start(plan.random_point))
         if due := self._due(view, plan):
@@ -84,7 +92,7 @@ class Adaptive(Policy):
     def judge(self, view: View, report: Reported) -> Decision:
         number, record, plan = report.trial, view.record, self._plans.latest()
         self._count_time(view, number, plan)
-        if number in self._audits:
+        if number in self._audits.trials:
             return GoOn()
         if not (standing := self._promotions.standing(view, report)) or standing.spared:
             return GoOn()
@@ -95,8 +103,10 @@ class Adaptive(Policy):
         limit = limits.get(max((step for step in limits if step <= report.step), default=0))
         if limit is not None and _loss(record, number, report) <= limit:
             return GoOn()
-        behind = limit is not None or standing.verdict != GoOn()
-        if behind and self._audit(view, number, standing):
+        passes = standing.verdict == GoOn()
+        if limit is not None and passes and self._reprieve(number):
+            return GoOn()
+        if (limit is not None or not passes) and self._audit(view, number, standing):
             return GoOn()
         if limit is None:
             return self._promotions.judge(standing, closing=not self.points_left(view))
@@ -108,7 +118,7 @@ class Adaptive(Policy):
     def end(self, view: View) -> End:
         if not super().points_left(view):
             return End("budget")
-        # It starts no trial that could not finish in time.
+        # It starts no trial that could not reach a score in time.
         timed, started = view.record.driver.max_time, len(view.record.study.members)
         return End("time" if timed and started != self._size else "space")
 
@@ -132,27 +142,35 @@ class Adaptive(Policy):
         used = max(len(record.study.members) - len(view.running), 0)
         rungs.presumes = left is not None and 1 - left / limit > used / points
         if not rungs.audited:
-            statuses = [record.trials[number].status for number in self._audits]
+            statuses = [record.trials[number].status for number in self._audits.trials]
             rungs.audited = statuses.count("completed") >= _DECIDING_AUDITS
         return rungs if rungs.presumes else None
 
     def _count_time(self, view: View, number: int, plan: Plan | None) -> None:
         seconds, self._since[number] = view.now - self._since.get(number, view.now), view.now
         if plan and plan.hedge:
-            self._for_random += seconds * (plan.hedge - (number in self._random))
+            for each in self._random, self._reprieved:
+                each.seconds += seconds * (plan.hedge - (number in each.trials))
         if (rungs := self._presume(view)) and view.record.completed:
             settled = rungs.audited or rungs.evidence(view.record, rungs.shares[0]).is_earned
-            self._for_audits += seconds * (_AUDIT_SHARE if settled else _AUDIT_SHARE_IN_DOUBT)
+            self._audits.seconds += seconds * (_AUDIT_SHARE if settled else _AUDIT_SHARE_IN_DOUBT)
+
+    def _reprieve(self, number: int) -> bool:
+        """Leave a trial to ASHA from here on, if there is time for that."""
+        if self._reprieved.seconds > 0:
+            self._reprieved.trials.add(number)
+            self._random.trials.discard(number)
+        return number in self._reprieved.trials
 
     def _audit(self, view: View, number: int, standing: Standing) -> bool:
         """Audit a trial if that is due, and if there will be time to act on what it shows."""
-        if self._for_audits <= 0 or not standing.share or not self._presume(view):
+        if self._audits.seconds <= 0 or not standing.share or not self._presume(view):
             return False
         spent = view.record.trials[number].running_seconds(until=view.now)
         if (cost := spent * (1 / standing.share - 1)) > (self._plans.time_left(view) or 0) / 2:
             return False
-        self._audits.add(number)
-        self._for_audits -= cost
+        self._audits.trials.add(number)
+        self._audits.seconds -= cost
         return True
 
     def _due(self, view: View, plan: Plan) -> list[int]:

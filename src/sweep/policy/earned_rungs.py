@@ -112,9 +112,7 @@ class EarnedRungs:
         known = [loss for loss in point.losses if loss is not None]
         return known if point.whole and len(known) == len(point.losses) else None
 
-    def _reached(
-        self, record: SweepState, report: Reported, spare_first: bool = True
-    ) -> Standing | None:
+    def _reached(self, record: SweepState, report: Reported) -> Standing | None:
         """Give a standing with no rivals yet, if a report is the first of its trial at a rung."""
         trial = record.trials[report.trial]
         if not self._longest or record.objective.value(report) is None:
@@ -122,12 +120,10 @@ class EarnedRungs:
         share_of, before = self._position(record, trial), trial.curve.last(report.step - 1)
         share, rung = share_of(report), self._rung(share_of(report))
         # A first report may have been made before any training, and shows no pace.
-        if (spare_first and not before) or report.progress == 0 or share > 0.99:
+        if not before or report.progress == 0 or share > 0.99:
             return None
-        passed = 0
-        if before and not (spare_first and before is trial.curve.whole.values[0]):
-            passed = self._rung(share_of(before.report)) if before.report.progress != 0 else 0
-        if rung <= passed:
+        judged = before is not trial.curve.whole.values[0] and before.report.progress != 0
+        if rung <= (self._rung(share_of(before.report)) if judged else 0):
             return None
         step = max(math.ceil(self.shares[rung - 1] * self._longest - _ROUNDING), 1)
         ahead = self.shares[rung] if rung < len(self.shares) else 1.0

@@ -38,11 +38,9 @@ class PresumedRungs(EarnedRungs):
             standing = super().standing(record, report)
             return standing if standing and (standing.share or 0) > 0.99 * FIRST_RUNG else None
         self._learn(record)
-        guessing = not record.completed and report.progress is None
         if not record.completed:
             self._longest = self._guess_length(record)
-        # While the length is a guess, a first report may be the only one.
-        if not (standing := self._reached(record, report, spare_first=guessing)):
+        if not (standing := self._reached(record, report)):
             return None
         trial, share = record.trials[report.trial].with_report(report), standing.share or 0.0
         if record.objective.constraints and is_hopeless(record, trial.reports):

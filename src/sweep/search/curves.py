@@ -60,7 +60,8 @@ class Curves:
 
     def rungs(self, lengths: np.ndarray) -> np.ndarray:
         """Give the steps of the rungs for each of these lengths. The last is infinite."""
-        steps = np.ceil(np.multiply.outer(lengths, self._rungs) - 1e-9)
+        # A share is never judged at a first report.
+        steps = np.ceil(np.multiply.outer(lengths, self._rungs) - 1e-9).clip(2)
         return np.where(self._rungs < 1, steps, self._rungs)
 
     def next_rung(self, steps: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from sweep.search.targets import Targets
 
 _RUNGS_AHEAD = 8
 _TIME_SAFETY = 1.1  # multiplies a training's expected seconds before they meet the deadline
+_LEAST_SHARE = 0.5  # of its training, that a trial must have time for where a part can win
 # Losses are in standard deviations of those seen so far.
 _MARGIN = 0.6  # early in a sweep only gains above this count, which makes the model explore
 _LEAST_GAIN = 0.02  # a whole training must promise at least this
@@ -19,7 +20,7 @@ _NEW_TRIAL_COST = 0.15  # using up one of `sweep.trials` costs this share of a w
 class Outlook:
     """Prices all work in one unit: the expected improvement of the best loss, for each second.
 
-    Work that cannot finish in the time left has a rate below zero.
+    Work that cannot reach a score in the time left has a rate below zero.
     """
 
     def __init__(
@@ -100,13 +101,18 @@ class Outlook:
         features: np.ndarray,
         trials: np.ndarray,
         done: np.ndarray,
-        ends: np.ndarray,
+        lengths: np.ndarray,
         paces: np.ndarray,
     ) -> np.ndarray:
         curves, restart, price = self._curves, self._question.restart, self._price(paces)
-        question, targets = self._question, self._targets
-        rungs = np.minimum(curves.next_rung(done, ends), ends)
-        progress = curves.progress(np.column_stack([rungs, ends]), ends[:, None])
+        question, targets, ends = self._question, self._targets, lengths
+        needed = question.rounds * lengths
+        if question.partial_wins:  # then what counts is how far it gets in the time left
+            needed = np.maximum(_LEAST_SHARE * lengths, done + 1)
+            reach = np.floor(done + (self._deadline - restart) / paces)
+            ends = np.minimum(lengths, np.maximum(reach, needed))
+        rungs = np.minimum(curves.next_rung(done, lengths), ends)
+        progress = curves.progress(np.column_stack([rungs, ends]), lengths[:, None])
         mean, covariance = self._believed.along(features, trials, progress)
         first, rest = (rungs - done) * price + restart, (ends - rungs) * price
         if question.time_left is None:
@@ -115,9 +121,7 @@ class Outlook:
         losses, chances = targets.losses(self._predicted) - self._margin, targets.within(features)
         rates = gain_rate(mean[:, 1], covariance, self._noise, losses, chances, first, rest)
         rates += 1e-30 * np.exp(-mean[:, 1])  # which orders what promises nothing
-        overrun = (
-            _TIME_SAFETY * (restart + (question.rounds * ends - done) * paces) - self._deadline
-        )
+        overrun = _TIME_SAFETY * (restart + (needed - done) * paces) - self._deadline
         return np.where(overrun > 0, -overrun, rates * targets.feasible(features))
 
     def _price(self, paces: np.ndarray) -> np.ndarray:

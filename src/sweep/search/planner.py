@@ -17,7 +17,7 @@ from sweep.search.targets import Targets
 from sweep.search.tried import Tried, stream
 
 _MOST_FINISHED = 100
-_LEAST_HEDGE, _MOST_HEDGE = 0.15, 0.6
+_LEAST_HEDGE, _MOST_HEDGE = 0.1, 0.3
 _REFIT_AFTER = 1.15  # times as many questions as at the last fit
 
 
@@ -138,10 +138,10 @@ class Planner:
 
 
 def hedge_share(history: list[Observation], best: int) -> float:
-    """Give the share of time for random points, from the place of the best in the history.
+    """Give the share of time for each hedge against the model, from the place of the best in the history.
 
     The model chose each trial since then for a gain that it predicted, and that did not come.
     """
     seconds = [trial.seconds or 0.0 for trial in history]
     in_vain = sum(seconds[best + 1 :]) / (sum(seconds) or 1.0)
-    return min(max(2 * (in_vain - 0.3), _LEAST_HEDGE), _MOST_HEDGE)
+    return min(max(in_vain - 0.3, _LEAST_HEDGE), _MOST_HEDGE)

@@ -32,6 +32,6 @@ class Plan:
     limits: dict[int, Limits] = field(default_factory=dict)
     point_limits: Limits = field(default_factory=dict)
     random_limits: Limits = field(default_factory=dict)
-    hedge: float | None = None  # the share of time that is not to rest on the model; None: all
-    too_late: bool = False  # for a new trial to finish
+    hedge: float | None = None  # the share of time for each hedge; None: there is no model yet
+    too_late: bool = False  # for a new trial to reach a score
     seconds_left: dict[int, float] = field(default_factory=dict)  # that each trial needs to finish
