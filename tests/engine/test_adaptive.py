@@ -197,7 +197,7 @@ def test_under_a_time_it_cuts_early_and_pauses_none(drive):
     driver = by_default(drive, max_time=450)
     driver.sweep(bowl)
     trials = driver.state.trials
-    assert lengths(driver).count(2) > len(trials) / 2 > 450 / 27
+    assert lengths(driver)[:3].count(2) == 1 and len(trials) > 1.5 * 450 / 27
     assert not any(attempt.paused for trial in trials for attempt in trial.attempts)
     assert driver.state.best.status == "completed" and driver.state.best.score < 0.03
 

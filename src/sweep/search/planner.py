@@ -138,7 +138,7 @@ class Planner:
 
 
 def hedge_share(history: list[Observation], best: int) -> float:
-    """Give the share of time for each hedge against the model, from the place of the best in the history.
+    """Give each hedge its share of the time, from the place of the best in the history.
 
     The model chose each trial since then for a gain that it predicted, and that did not come.
     """
