@@ -253,3 +253,9 @@ def test_it_cuts_first_runs_and_gives_its_winner_every_repeat(drive):
     assert [run.status for run in best.runs] == ["completed"] * 3 and best.score < 1.06
     assert len(driver.state.study.members) > 1.3 * 400 / 27
     assert all(trial.finished for trial in driver.state.trials)
+
+
+def test_a_swept_length_tells_it_what_can_finish_in_time(drive):
+    driver = by_default(drive, SPACE | {"epochs": "choice(4, 40)"}, max_time=300, score="last")
+    driver.sweep(lambda params: bowl(params, params["epochs"]))
+    assert driver.state.time_used > 280 and all(t.finished for t in driver.state.trials)

@@ -61,6 +61,10 @@ class EarnedRungs:
     def places(self, record: SweepState) -> list[float]:
         return [share for share in self.shares if self.evidence(record, share).is_earned]
 
+    def length(self, record: SweepState, trial: Trial) -> float | None:
+        self._learn(record)
+        return self._swept_length(trial)
+
     def standing(self, record: SweepState, report: Reported) -> Standing | None:
         """Compare a report with its rivals, if it is the first at a rung that has earned that."""
         self._learn(record)
@@ -157,11 +161,14 @@ class EarnedRungs:
             if all(_is_amount(params.get(key)) for params, _ in ends):
                 self._steps_for = key, median(step / params[key] for params, step in ends)
 
+    def _swept_length(self, trial: Trial) -> float | None:
+        if self._steps_for and _is_amount(amount := trial.params.get(self._steps_for[0])):
+            return float(amount or 0) * self._steps_for[1]
+        return None
+
     def _position(self, record: SweepState, trial: Trial) -> Callable[[Reported], float]:
         """Make the function that gives the share of a trial's training which a report marks."""
-        length: float = self._longest
-        if self._steps_for and _is_amount(trial.params.get(self._steps_for[0])):
-            length = trial.params[self._steps_for[0]] * self._steps_for[1]
+        length = self._swept_length(trial) or self._longest
         if record.most_fits or self._settings.by == "step":
             return lambda report: report.step / length
         cap = self._settings.max_steps or math.inf

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from statistics import median
 
@@ -28,7 +29,7 @@ class PlanRequests:
     ) -> None:
         self._planner, self._record, self._settings = planner, record, job.settings.pruner
         self._last_step, self._rungs = job.last_step_hint, rungs
-        self._history = History(record, _describe)
+        self._history = History(record, partial(_describe, rungs))
         self._plan: Plan | None = None
         self.limits: dict[int, Limits] = {}  # by trial, from the last plan that had them
         self._version = 0  # rises with each change that a plan should know of
@@ -100,7 +101,7 @@ class PlanRequests:
             view.restart,
             left,
             max(share, 0.0),
-            record.objective.rule == "best" and repeats == 1,
+            record.objective.rule == "best" and repeats == 1 and not record.most_fits,
             1 + math.ceil((repeats - 1) / max(view.slots, 1)),
         )
         self._planner.ask(question)
@@ -121,7 +122,7 @@ class PlanRequests:
         return cap if cap < math.inf else furthest * self._settings.factor
 
 
-def _describe(record: SweepState, trial: Trial) -> Observation:
+def _describe(rungs: Rungs, record: SweepState, trial: Trial) -> Observation:
     """Add a trial's planned length, and its seconds without those of its starts."""
     seen = observe(record, trial)
     if not seen.steps:
@@ -141,4 +142,7 @@ def _describe(record: SweepState, trial: Trial) -> Observation:
     elif last.progress and not record.most_fits:
         cap = record.driver.pruner.get("max_steps") or math.inf
         length = min(round(last.step / last.progress), cap)
+    elif swept := rungs.length(record, trial):
+        over = trial.status == "completed"
+        length = seen.steps[-1] if over else max(round(swept), seen.steps[-1] + 1)
     return replace(seen, seconds=seconds, length=length)

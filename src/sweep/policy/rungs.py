@@ -82,6 +82,9 @@ class Rungs(Protocol):
     def places(self, record: SweepState) -> Sequence[float]:
         """List the first rungs, as steps, or as shares of a trial's training."""
 
+    def length(self, record: SweepState, trial: Trial) -> float | None:
+        """Give the steps that a trial will take, if a swept key such as `epochs` tells them."""
+
 
 def place_among(own: list[float], rivals: list[list[float]], factor: float) -> tuple[int, bool]:
     """Count the rivals that are ahead of these losses, and say whether that is too many."""
@@ -113,6 +116,9 @@ class FixedRungs:
 
     def places(self, record: SweepState) -> Sequence[float]:
         return rungs(self._settings, None, MOST_RUNGS)
+
+    def length(self, record: SweepState, trial: Trial) -> float | None:
+        return None
 
     def standing(self, record: SweepState, report: Reported) -> Standing | None:
         objective, trial = record.objective, record.trials[report.trial]
