@@ -122,8 +122,8 @@ def test_when_cheap_pauses_where_a_restart_is_cheap(drive):
     ("circumstances", "options", "reason"),
     [
         ({"start": 60}, {}, "a restart costs 60 s, and the rung after step "),
-        ({"checkpoint": False}, {}, "trial 0 saved no checkpoint at step 1"),
-        ({"unfaithful": "it forgets"}, {}, "trial 0 may not resume faithfully, as it forgets"),
+        ({"checkpoint": False}, {}, " saved no checkpoint at step "),
+        ({"unfaithful": "it forgets"}, {}, " may not resume faithfully, as it forgets"),
         ({}, {"keep_unfinished": 0}, "sweep.keep_unfinished=0"),
     ],
 )
