@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from statistics import median
 
 from sweep.config.job import Job
 from sweep.policy.base import (
@@ -29,6 +30,7 @@ from sweep.search.plans import Plan, Question
 # Shares of the time for audits. The larger holds while the first rung does not order the finished
 # trials as their ends do, until so many audits have completed that this decides.
 _AUDIT_SHARE, _AUDIT_SHARE_IN_DOUBT, _DECIDING_AUDITS = 0.1, 0.5, 2
+_DEAREST_AUDIT = 1.5  # times the seconds of a usual whole trial
 _SLACK = 1.3  # times the seconds that the leader is expected to need
 
 
@@ -163,11 +165,14 @@ class Adaptive(Policy):
         return number in self._reprieved.trials
 
     def _audit(self, view: View, number: int, standing: Standing) -> bool:
-        """Audit a trial if that is due, and if there will be time to act on what it shows."""
-        if self._audits.seconds <= 0 or not standing.share or not self._presume(view):
+        """Audit a trial if that is due and cheap, and there will be time to act on what it shows."""
+        due = self._audits.seconds > 0 and view.record.completed
+        if not (due and standing.share and self._presume(view)):
             return False
-        spent = view.record.trials[number].running_seconds(until=view.now)
-        if (cost := spent * (1 / standing.share - 1)) > (self._plans.time_left(view) or 0) / 2:
+        trials = view.record.trials
+        cost = trials[number].running_seconds(until=view.now) * (1 / standing.share - 1)
+        usual = median(trials[n].running_seconds(view.now) for n in view.record.completed[-30:])
+        if cost > min(_DEAREST_AUDIT * usual, (self._plans.time_left(view) or 0) / 2):
             return False
         self._audits.trials.add(number)
         self._audits.seconds -= cost

@@ -10,7 +10,7 @@ from sweep.policy.feasibility import is_hopeless
 from sweep.policy.rungs import FIRST_RUNG, Standing
 from sweep.record.events import Reported
 from sweep.record.state import SweepState, Trial
-from sweep.study.point import Point
+from sweep.study.point import Point, dominates
 
 FIRST_PRESUMED = 1 / 27  # of the planned training
 
@@ -48,9 +48,11 @@ class PresumedRungs(EarnedRungs):
         evidence, own = self.evidence(record, share), self._losses_at(record, trial, share)
         if own is None or (self.audited and not evidence.is_earned):
             return None
-        # One that only draws level with a leader is likely to end level too.
-        held = (all(map(le, at, own)) for at, _ in evidence.leaders)
-        spared = bool(evidence.leaders) and not any(held)
+        # Spare a trial that is ahead of where the leaders were, unless those have been overtaken.
+        unfinished = (record.study.point(number) for number in record.study.open_points())
+        passing = [point.losses for point in unfinished if point.eligible]
+        marks = [at for at, end in evidence.leaders if not any(dominates(p, end) for p in passing)]
+        spared = bool(marks) and not any(all(map(le, at, own)) for at in marks)
         return self._placed(record, trial, standing, own, spared)
 
     def _guess_length(self, record: SweepState) -> int:
