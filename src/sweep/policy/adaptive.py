@@ -165,7 +165,7 @@ class Adaptive(Policy):
         return number in self._reprieved.trials
 
     def _audit(self, view: View, number: int, standing: Standing) -> bool:
-        """Audit a trial if that is due and cheap, and there will be time to act on what it shows."""
+        """Audit a trial if that is due, cheap, and early enough to act on what it shows."""
         due = self._audits.seconds > 0 and view.record.completed
         if not (due and standing.share and self._presume(view)):
             return False
