@@ -61,6 +61,10 @@ class EarnedRungs:
     def places(self, record: SweepState) -> list[float]:
         return [share for share in self.shares if self.evidence(record, share).is_earned]
 
+    def length(self, record: SweepState, trial: Trial) -> float | None:
+        self._learn(record)
+        return self._swept_length(trial)
+
     def standing(self, record: SweepState, report: Reported) -> Standing | None:
         """Compare a report with its rivals, if it is the first at a rung that has earned that."""
         self._learn(record)
@@ -112,9 +116,7 @@ class EarnedRungs:
         known = [loss for loss in point.losses if loss is not None]
         return known if point.whole and len(known) == len(point.losses) else None
 
-    def _reached(
-        self, record: SweepState, report: Reported, spare_first: bool = True
-    ) -> Standing | None:
+    def _reached(self, record: SweepState, report: Reported) -> Standing | None:
         """Give a standing with no rivals yet, if a report is the first of its trial at a rung."""
         trial = record.trials[report.trial]
         if not self._longest or record.objective.value(report) is None:
@@ -122,12 +124,10 @@ class EarnedRungs:
         share_of, before = self._position(record, trial), trial.curve.last(report.step - 1)
         share, rung = share_of(report), self._rung(share_of(report))
         # A first report may have been made before any training, and shows no pace.
-        if (spare_first and not before) or report.progress == 0 or share > 0.99:
+        if not before or report.progress == 0 or share > 0.99:
             return None
-        passed = 0
-        if before and not (spare_first and before is trial.curve.whole.values[0]):
-            passed = self._rung(share_of(before.report)) if before.report.progress != 0 else 0
-        if rung <= passed:
+        judged = before is not trial.curve.whole.values[0] and before.report.progress != 0
+        if rung <= (self._rung(share_of(before.report)) if judged else 0):
             return None
         step = max(math.ceil(self.shares[rung - 1] * self._longest - _ROUNDING), 1)
         ahead = self.shares[rung] if rung < len(self.shares) else 1.0
@@ -161,11 +161,14 @@ class EarnedRungs:
             if all(_is_amount(params.get(key)) for params, _ in ends):
                 self._steps_for = key, median(step / params[key] for params, step in ends)
 
+    def _swept_length(self, trial: Trial) -> float | None:
+        if self._steps_for and _is_amount(amount := trial.params.get(self._steps_for[0])):
+            return float(amount or 0) * self._steps_for[1]
+        return None
+
     def _position(self, record: SweepState, trial: Trial) -> Callable[[Reported], float]:
         """Make the function that gives the share of a trial's training which a report marks."""
-        length: float = self._longest
-        if self._steps_for and _is_amount(trial.params.get(self._steps_for[0])):
-            length = trial.params[self._steps_for[0]] * self._steps_for[1]
+        length = self._swept_length(trial) or self._longest
         if record.most_fits or self._settings.by == "step":
             return lambda report: report.step / length
         cap = self._settings.max_steps or math.inf
