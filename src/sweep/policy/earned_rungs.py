@@ -76,12 +76,8 @@ class EarnedRungs:
         evidence, own = self.evidence(record, share), self._losses_at(record, trial, share)
         if own is None or not evidence.is_earned:
             return None
-        # Spare a trial that stands as the leader did, or would pass it by gaining as much as it
-        # has since halfway, for each tripling of its training that is left.
-        before = self._position(record, trial)(trial.curve.whole.values[-2].report)
-        halfway = self._losses_at(record, trial, min(share / 2, before)) or own
-        left = math.log(1 / self.shares[self._rung(share) - 1], 3)
-        hoped = [now - left * max(then - now, 0) for then, now in zip(halfway, own, strict=True)]
+        # Spare a trial that stands as the leader did, or may hope to pass it.
+        hoped = self._hoped(record, trial, share, own)
         beaten = any(dominates(at, own) and dominates(end, hoped) for at, end in evidence.leaders)
         return self._placed(record, trial, standing, own, spared=not beaten)
 
@@ -132,6 +128,13 @@ class EarnedRungs:
         step = max(math.ceil(self.shares[rung - 1] * self._longest - _ROUNDING), 1)
         ahead = self.shares[rung] if rung < len(self.shares) else 1.0
         return Standing(step, report.step * (ahead / share - 1), 0, 1, GoOn(), share)
+
+    def _hoped(self, record: SweepState, trial: Trial, share: float, own: Losses) -> Losses:
+        """Give a trial's end, if it gains what it has since halfway for each tripling to come."""
+        before = self._position(record, trial)(trial.curve.whole.values[-2].report)
+        halfway = self._losses_at(record, trial, min(share / 2, before)) or own
+        left = math.log(1 / self.shares[self._rung(share) - 1], 3)
+        return [now - left * max(then - now, 0) for then, now in zip(halfway, own, strict=True)]
 
     def _placed(
         self, record: SweepState, trial: Trial, standing: Standing, own: Losses, spared: bool

@@ -13,6 +13,7 @@ from sweep.record.state import SweepState, Trial
 from sweep.study.point import Point, dominates
 
 FIRST_PRESUMED = 1 / 27  # of the planned training
+_FIRST_HOPE = 0.3  # the share from which a trial's pace says enough of its end
 
 
 class PresumedRungs(EarnedRungs):
@@ -48,11 +49,17 @@ class PresumedRungs(EarnedRungs):
         evidence, own = self.evidence(record, share), self._losses_at(record, trial, share)
         if own is None or (self.audited and not evidence.is_earned):
             return None
-        # Spare a trial that is ahead of where the leaders were, unless those have been overtaken.
+        # Spare a trial that is ahead of where the leaders were, or may hope to pass them, unless
+        # those have been overtaken.
+        hoped = self._hoped(record, trial, share, own) if share > _FIRST_HOPE else own
         unfinished = (record.study.point(number) for number in record.study.open_points())
         passing = [point.losses for point in unfinished if point.eligible]
-        marks = [at for at, end in evidence.leaders if not any(dominates(p, end) for p in passing)]
-        spared = bool(marks) and not any(all(map(le, at, own)) for at in marks)
+        held = [
+            all(map(le, [*at, *end], [*own, *hoped]))
+            for at, end in evidence.leaders
+            if not any(dominates(losses, end) for losses in passing)
+        ]
+        spared = bool(held) and not any(held)
         return self._placed(record, trial, standing, own, spared)
 
     def _guess_length(self, record: SweepState) -> int:
