@@ -32,6 +32,7 @@ class Evidence(NamedTuple):
     finished: int
     agreement: float  # of the objective that agrees least
     leaders: list[tuple[Losses, Losses]]  # the best one, or the front: there, and at its end
+    among_best: float  # the agreement of the first objective, among the better half
 
     @property
     def is_earned(self) -> bool:
@@ -104,7 +105,9 @@ class EarnedRungs:
                 (p, self._losses_at(record, record.trials[p.number], math.inf)) for p in leaders
             )
             known = [(early[point], last) for point, last in lasts if last and point in early]
-            self._evidence[share] = Evidence(len(early), min(agreements), known)
+            best = sorted(ends, key=ends.__getitem__)[: max(len(ends) // 2, FEWEST_FINISHED)]
+            among_best = agreement([(early[point][0], ends[point][0]) for point in best])
+            self._evidence[share] = Evidence(len(early), min(agreements), known, among_best)
         return self._evidence[share]
 
     def _end(self, record: SweepState, point: Point[Trial]) -> Losses | None:

@@ -5,7 +5,7 @@ from operator import le
 
 from sweep.config.settings import PrunerSettings
 from sweep.policy.base import Stop
-from sweep.policy.earned_rungs import EarnedRungs, Losses
+from sweep.policy.earned_rungs import FEWEST_FINISHED, EarnedRungs, Evidence, Losses
 from sweep.policy.feasibility import is_hopeless
 from sweep.policy.rungs import FIRST_RUNG, Standing
 from sweep.record.events import Reported
@@ -13,6 +13,7 @@ from sweep.record.state import SweepState, Trial
 from sweep.study.point import Point, dominates
 
 FIRST_PRESUMED = 1 / 27  # of the planned training
+_REVERSED = -0.9  # an agreement that chance seldom gives
 _FIRST_HOPE = 0.3  # the share from which a trial's pace says enough of its end
 
 
@@ -30,9 +31,9 @@ class PresumedRungs(EarnedRungs):
         self._last_step, self.presumes, self.audited = last_step, False, False
 
     def places(self, record: SweepState) -> list[float]:
-        if self.presumes and not self.audited:
-            return self.shares
-        return [share for share in super().places(record) if self.presumes or share in self.earned]
+        if self.presumes:
+            return [share for share in self.shares if self._may_cut(self.evidence(record, share))]
+        return [share for share in super().places(record) if share in self.earned]
 
     def standing(self, record: SweepState, report: Reported) -> Standing | None:
         if not self.presumes:
@@ -47,7 +48,7 @@ class PresumedRungs(EarnedRungs):
         if record.objective.constraints and is_hopeless(record, trial.reports):
             return standing._replace(ahead=1, verdict=Stop("constraint"))
         evidence, own = self.evidence(record, share), self._losses_at(record, trial, share)
-        if own is None or (self.audited and not evidence.is_earned):
+        if own is None or not self._may_cut(evidence):
             return None
         # Spare a trial that is ahead of where the leaders were, or may hope to pass them, unless
         # those have been overtaken.
@@ -61,6 +62,11 @@ class PresumedRungs(EarnedRungs):
         ]
         spared = bool(held) and not any(held)
         return self._placed(record, trial, standing, own, spared)
+
+    def _may_cut(self, evidence: Evidence) -> bool:
+        """A rung that tells good from bad may still have the good ones the wrong way round."""
+        misleads = evidence.finished >= FEWEST_FINISHED and evidence.among_best < _REVERSED
+        return not misleads and (evidence.is_earned or not self.audited)
 
     def _guess_length(self, record: SweepState) -> int:
         """Guess how many reports a trial makes: what the config says, or well over any so far."""
