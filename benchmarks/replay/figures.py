@@ -27,16 +27,16 @@ def time_to(runs: list[Run], regret: float) -> float:
 
 def final(runs: list[Run]) -> tuple[float, float]:
     """The mean regret at the end, and its standard error."""
-    return _with_error(np.array([run.regrets[-1] if run.regrets else np.inf for run in runs]))
+    return with_error(np.array([run.regrets[-1] if run.regrets else np.inf for run in runs]))
 
 
 def mean_regret(runs: list[Run], budget: float) -> tuple[float, float]:
     """The regret over the budget, less its first twelfth, and its standard error."""
     curves = regrets(runs, np.linspace(budget / 12, budget, 111))
-    return _with_error(np.minimum(curves, 1).mean(1))
+    return with_error(np.minimum(curves, 1).mean(1))
 
 
-def _with_error(values: np.ndarray) -> tuple[float, float]:
+def with_error(values: np.ndarray) -> tuple[float, float]:
     error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
     return values.mean(), error
 
@@ -63,10 +63,10 @@ def speed_up_range(ours: list[Run], theirs: list[Run], budget: float | None) -> 
     return np.quantile([draw() for _ in range(_RESAMPLES)], [0.16, 0.84]).tolist()
 
 
-def _ratio(ours: list[Run], theirs: list[Run], budget: float | None) -> str:
-    if not (ratio := speed_up(ours, theirs, budget)):
+def ratio(ours: list[Run], theirs: list[Run], budget: float | None) -> str:
+    if not (times := speed_up(ours, theirs, budget)):
         return "not reached"
-    return "{:.1f} ({:.1f} to {:.1f})".format(ratio, *speed_up_range(ours, theirs, budget))
+    return "{:.1f} ({:.1f} to {:.1f})".format(times, *speed_up_range(ours, theirs, budget))
 
 
 def table(results: Results, baselines: list[str], budget: float | None) -> str:
@@ -91,10 +91,10 @@ def table(results: Results, baselines: list[str], budget: float | None) -> str:
         ]
         trained = np.array([run.trained for run in runs])
         row.append(
-            "{:.3f} ± {:.3f}".format(*mean_regret(runs, budget) if budget else _with_error(trained))
+            "{:.3f} ± {:.3f}".format(*mean_regret(runs, budget) if budget else with_error(trained))
         )
         for baseline in baselines:
-            row.append("1" if baseline == name else _ratio(runs, results[baseline], budget))
+            row.append("1" if baseline == name else ratio(runs, results[baseline], budget))
         rows.append(row)
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 

@@ -49,16 +49,16 @@ class Peer(Policy):
         return standing.verdict if standing else GoOn()
 
 
-def _domains(space: Space, library, integer_end: int) -> dict:
+def domains(space: Space, library, integer_end: int) -> dict:
     """The space in the vocabulary that Ray Tune and Syne Tune share."""
-    domains = {}
+    found = {}
     for key, d in space.dimensions.items():
         if isinstance(d, Choice):
-            domains[key] = library.choice(list(d.values))
+            found[key] = library.choice(list(d.values))
             continue
         make = getattr(library, "log" * d.log + ("randint" if d.integer else "uniform"))
-        domains[key] = make(d.low, d.high + integer_end * d.integer)
-    return domains
+        found[key] = make(d.low, d.high + integer_end * d.integer)
+    return found
 
 
 class StockHebo(Peer):
@@ -70,7 +70,7 @@ class StockHebo(Peer):
 
         super().__init__()
         self._search = HEBOSearch(
-            HEBOSearch.convert_search_space(_domains(task.space, tune, integer_end=1)),
+            HEBOSearch.convert_search_space(domains(task.space, tune, integer_end=1)),
             metric="loss",
             mode="min",
             random_state_seed=seed,
@@ -177,7 +177,7 @@ class SyneCqr(Peer):
         np.random.seed(seed)
         self._trials = []
         self._scheduler = ASHACQR(
-            _domains(task.space, config_space, integer_end=0),
+            domains(task.space, config_space, integer_end=0),
             metric="loss",
             time_attr="step",
             max_t=task.steps or 1000,
@@ -211,7 +211,7 @@ class SynePromoting(Policy):
         logging.getLogger("syne_tune").setLevel(logging.ERROR)
         kind = legacy_baselines.MOBSTER if name == "syne-mobster" else legacy_baselines.HyperTune
         self._scheduler = kind(
-            _domains(task.space, config_space, integer_end=0),
+            domains(task.space, config_space, integer_end=0),
             metric="loss",
             resource_attr="step",
             mode="min",

@@ -22,6 +22,7 @@ from sweep.engine.recorder import Clocks
 from sweep.placement.planner import plan
 from sweep.policy.base import Policy, Start, View, Wait, Work, Wrapper
 from sweep.policy.build import async_searcher_factory, make_policy, wrapped
+from sweep.policy.earlier import by_sweep
 from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import SweepState
@@ -119,6 +120,8 @@ def simulate(
     trials: int | None = None,
     question: Question | None = None,
     progress: bool = True,
+    opening: Callable[[Job], list[ev.Event]] = lambda job: [],
+    ended: Callable[[SweepState], None] = lambda state: None,
 ) -> Run:
     """Replay one sweep, ours or a peer's, within a `budget` of time or a number of `trials`."""
     seconds = budget and budget * task.reference[2]
@@ -138,19 +141,22 @@ def simulate(
     config["sweep"] = options | {"stall_timeout": None}
     job, watcher = job_from_dict(config), _Watcher(question)
     cluster = Workers(task, workers, question and question.measure)
-    thinking = _Thinking(cluster, None if peer else async_searcher_factory(job)())
+    first = opening(job)
+    make = async_searcher_factory(job, earlier=by_sweep(first))
+    thinking = _Thinking(cluster, None if peer else make())
     cluster.starts_wait = peer is not None
     cluster.tells_progress = progress and not peer and task.planned
     with tempfile.TemporaryDirectory() as folder, Journal(WithoutCheckpoints(folder)) as journal:
         started = driver_started(job)
         started.time = cluster.now
-        journal.append(started)
+        journal.append(started, *first)
         policy = wrapped(peer, job) if peer else make_policy(job, thinking, journal.state)
         policy = _InTask(policy, job, task, thinking if peer else None)
         slots = plan(cluster.nodes(), job.settings)
         clocks = Clocks(lambda: cluster.now, lambda: cluster.now)
         engine = Engine(job, journal, slots, policy, watcher, clocks=clocks)
         cluster.serve(Dispatcher(engine, cluster), seconds or math.inf)
+    ended(journal.state)
     end = seconds or cluster.now
     return _results(journal.state, task, workers, end, thinking.seconds, watcher.regrets)
 
