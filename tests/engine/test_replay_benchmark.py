@@ -153,3 +153,17 @@ def test_a_fronts_regret_is_the_share_of_volume_missed(replay):
     points = [SimpleNamespace(losses=[1, 2]), SimpleNamespace(losses=[9, 0])]
     state = SimpleNamespace(study=SimpleNamespace(front_points=lambda: points))
     assert replay("questions").Front(task, 0).regret(state) == pytest.approx(1 / 7)
+
+
+def test_a_replayed_warm_start_runs_the_earlier_sweeps_best_point_first(replay, monkeypatch):
+    transfer, rows = replay("transfer"), np.linspace(0, 1, 12)[:, None]
+    monkeypatch.setattr(transfer, "TRIALS", 12)
+
+    def pool(name, offset):
+        curves = [(np.array([9, offset + abs(x - 0.3)]), np.array([1.0, 2.0])) for x in rows[:, 0]]
+        return replay("tasks").Pool(name, rows, np.array([False]), curves)
+
+    chosen = {name: transfer.ROWS[name] for name in ("cold", "gp-1")}
+    results = transfer.replay([pool("new", 5)], [pool("old", 0)], chosen, 2, None)
+    assert [run.regrets for run in results["gp-1"]] == [[0.0], [0.0]]
+    assert "| gp-1 | 2 | 0.000 ± 0.000 |" in transfer.table(results)

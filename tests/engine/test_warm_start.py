@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sweep.config.compose.build import job_from_dict
+from sweep.config.compose.build import job_from_dict, with_overrides
 from sweep.driver.neighbours import suggest_warm_start
 from sweep.driver.warm_start import read_earlier, warm_start
 from sweep.errors import UsageError
@@ -167,6 +167,12 @@ def test_last_weeks_best_wins_unpruned_and_a_resume_needs_no_earlier_folder(
     tried = [trial.params["x"] for trial in driver.state.trials]
     assert driver.state.best.params == {"x": 0.3} and len(set(tried)) == 4
     assert driver.state.trials[1].status == "completed"
+
+
+@pytest.mark.parametrize("text", ["a,b/007", "[a,b/007]"])
+def test_several_folders_are_typed_with_commas(text):
+    job = with_overrides(job_from_dict({}, "/project"), [f"sweep.warm_start={text}"])
+    assert job.settings.sweep.warm_start == ["/project/a", "/project/b/007"]
 
 
 def test_a_folder_without_a_sweep_is_refused(tmp_path):

@@ -72,6 +72,8 @@ def read_line(line: str) -> Line:
             f"Cannot read the override {line}: {reason}. "
             f"If the value is text, quote it for Hydra as well as for the shell: \"{key}='...'\""
         ) from None
+    if key == "sweep.warm_start" and override.is_choice_sweep():
+        return Line(prefix, key, text, [each.strip("'\" ") for each in (text or "").split(",")])
     if override.is_sweep_override():
         return Line(prefix, key, text, text, swept=True)
     value = override.value()

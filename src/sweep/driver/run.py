@@ -108,7 +108,8 @@ def _shown_plan(job: Job) -> Plan:
     with TaskHost() as host:
         libraries = _check_task(job, state, host)
     fingerprints, code = inputs.fingerprints(job, state, folder), freeze(job)
-    start = _warm_start(job, {} if state.drivers else read_earlier(job), code, fingerprints, state)
+    earlier = {} if state.drivers else read_earlier(job)
+    start = _warm_start(job, earlier, code, fingerprints, not state.drivers)
 
     with _logs(None) as logs, _connect(job, logs, ExitStack(), Signals()) as cluster:
         _show_plan(job, cluster, code, plan := _plan(job, cluster, code, libraries), start)
@@ -186,7 +187,7 @@ def _run(
             if not earlier_code:
                 host.run_hook(job, "prepare")
         fingerprints, code = inputs.fingerprints(job, state, folder), frozen()
-        start = _warm_start(job, earlier, code, fingerprints, state)
+        start = _warm_start(job, earlier, code, fingerprints, not (state.drivers or opening))
         earlier.clear()  # whole sweeps, of which the events hold all that is needed
         prior = by_sweep(state.prior or start.events)
 
@@ -322,11 +323,11 @@ def _plan(job: Job, cluster: "Cluster", code: Code, libraries: tuple[str, ...]) 
 
 
 def _warm_start(
-    job: Job, earlier: dict[str, SweepState], code: Code, named: dict[str, str], state: SweepState
+    job: Job, earlier: dict[str, SweepState], code: Code, named: dict[str, str], searches_anew: bool
 ) -> WarmStart:
     if earlier:
         return warm_start(job, earlier, code.snapshot.fingerprints, named, time.time())
-    return WarmStart([], [] if state.drivers else suggest_warm_start(job))
+    return WarmStart([], suggest_warm_start(job) if searches_anew else [])
 
 
 def _show_plan(job: Job, cluster: "Cluster", code: Code, plan: Plan, start: WarmStart) -> None:
