@@ -31,6 +31,8 @@ KINDS = (
     *("worker", "driver", "move", "damage", "zeroes", "node", "raylet", "cut", "head"),
     *("freeze", "clock", "environment", *ORDERS, "outage"),
 )
+# Ray takes over a minute to give up a host that is cut off.
+QUICK_HEALTH_CHECKS = {"RAY_health_check_timeout_ms": "3000", "RAY_health_check_period_ms": "1000"}
 # The driver, with a wall clock that SIGUSR2 turns a day forward, then two back, and so on.
 DRIVER = """
 import itertools, runpy, signal, time
@@ -159,7 +161,7 @@ class OnHosts(Run):
 
     def form(self) -> None:
         self.lan.address = None
-        self.head = self.lan.add(cpus=0)
+        self.head = self.lan.add(cpus=0, env=QUICK_HEALTH_CHECKS)
         for slots in (1, 2):
             self.add(slots)
 
@@ -281,10 +283,11 @@ class OnHosts(Run):
             return [len(trial.attempts) for trial in self.state().trials]
 
         self.send(signal.SIGSTOP)
-        working, before = {name for name in alive(self.home) if "trial" in name}, attempts()
+        # By their processes, as the fault before this one may just have killed one.
+        latest = {work["trial"]: work for work in notes(self.log, "working")[-20:]}
+        numbers, before = [n for n, work in latest.items() if self.process_of(work)], attempts()
         time.sleep(self.stall * self.rng.uniform(1.2, 2.5))
         self.driver.resume()  # nsenter stops and goes on with its child
-        numbers = [int(name.split()[1]) for name in working]
         self.wait(lambda: all(self.state().trials[number].finished for number in numbers))
         if any(attempts()[number] > before[number] for number in numbers):
             self.found.append(f"A frozen driver lost one of the trials {numbers}")
