@@ -10,7 +10,7 @@ from sweep.policy.feasibility import is_hopeless
 from sweep.policy.rungs import FIRST_RUNG, Standing
 from sweep.record.events import Reported
 from sweep.record.state import SweepState, Trial
-from sweep.study.point import Point
+from sweep.study.point import Point, dominates
 
 FIRST_PRESUMED = 1 / 27  # of the planned training
 
@@ -38,11 +38,9 @@ class PresumedRungs(EarnedRungs):
             standing = super().standing(record, report)
             return standing if standing and (standing.share or 0) > 0.99 * FIRST_RUNG else None
         self._learn(record)
-        guessing = not record.completed and report.progress is None
         if not record.completed:
             self._longest = self._guess_length(record)
-        # While the length is a guess, a first report may be the only one.
-        if not (standing := self._reached(record, report, spare_first=guessing)):
+        if not (standing := self._reached(record, report)):
             return None
         trial, share = record.trials[report.trial].with_report(report), standing.share or 0.0
         if record.objective.constraints and is_hopeless(record, trial.reports):
@@ -50,9 +48,11 @@ class PresumedRungs(EarnedRungs):
         evidence, own = self.evidence(record, share), self._losses_at(record, trial, share)
         if own is None or (self.audited and not evidence.is_earned):
             return None
-        # One that only draws level with a leader is likely to end level too.
-        held = (all(map(le, at, own)) for at, _ in evidence.leaders)
-        spared = bool(evidence.leaders) and not any(held)
+        # Spare a trial that is ahead of where the leaders were, unless those have been overtaken.
+        unfinished = (record.study.point(number) for number in record.study.open_points())
+        passing = [point.losses for point in unfinished if point.eligible]
+        marks = [at for at, end in evidence.leaders if not any(dominates(p, end) for p in passing)]
+        spared = bool(marks) and not any(all(map(le, at, own)) for at in marks)
         return self._placed(record, trial, standing, own, spared)
 
     def _guess_length(self, record: SweepState) -> int:
