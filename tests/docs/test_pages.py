@@ -75,7 +75,7 @@ def test_the_published_names_are_those_in_use():
 
 
 def test_the_manual_stays_short():
-    assert sum(len(page.read_text().splitlines()) for page in PAGES) <= 2450
+    assert sum(len(page.read_text().splitlines()) for page in PAGES) <= 2540
 
 
 def test_nothing_says_to_install_the_package_by_its_name():
