@@ -32,6 +32,7 @@ class Evidence(NamedTuple):
     finished: int
     agreement: float  # of the objective that agrees least
     leaders: list[tuple[Losses, Losses]]  # the best one, or the front: there, and at its end
+    among_best: float  # the agreement of the first objective, among the better half
 
     @property
     def is_earned(self) -> bool:
@@ -76,12 +77,8 @@ class EarnedRungs:
         evidence, own = self.evidence(record, share), self._losses_at(record, trial, share)
         if own is None or not evidence.is_earned:
             return None
-        # Spare a trial that stands as the leader did, or would pass it by gaining as much as it
-        # has since halfway, for each tripling of its training that is left.
-        before = self._position(record, trial)(trial.curve.whole.values[-2].report)
-        halfway = self._losses_at(record, trial, min(share / 2, before)) or own
-        left = math.log(1 / self.shares[self._rung(share) - 1], 3)
-        hoped = [now - left * max(then - now, 0) for then, now in zip(halfway, own, strict=True)]
+        # Spare a trial that stands as the leader did, or may hope to pass it.
+        hoped = self._hoped(record, trial, share, own)
         beaten = any(dominates(at, own) and dominates(end, hoped) for at, end in evidence.leaders)
         return self._placed(record, trial, standing, own, spared=not beaten)
 
@@ -108,7 +105,9 @@ class EarnedRungs:
                 (p, self._losses_at(record, record.trials[p.number], math.inf)) for p in leaders
             )
             known = [(early[point], last) for point, last in lasts if last and point in early]
-            self._evidence[share] = Evidence(len(early), min(agreements), known)
+            best = sorted(ends, key=ends.__getitem__)[: max(len(ends) // 2, FEWEST_FINISHED)]
+            among_best = agreement([(early[point][0], ends[point][0]) for point in best])
+            self._evidence[share] = Evidence(len(early), min(agreements), known, among_best)
         return self._evidence[share]
 
     def _end(self, record: SweepState, point: Point[Trial]) -> Losses | None:
@@ -132,6 +131,13 @@ class EarnedRungs:
         step = max(math.ceil(self.shares[rung - 1] * self._longest - _ROUNDING), 1)
         ahead = self.shares[rung] if rung < len(self.shares) else 1.0
         return Standing(step, report.step * (ahead / share - 1), 0, 1, GoOn(), share)
+
+    def _hoped(self, record: SweepState, trial: Trial, share: float, own: Losses) -> Losses:
+        """Give a trial's end, if it gains what it has since halfway for each tripling to come."""
+        before = self._position(record, trial)(trial.curve.whole.values[-2].report)
+        halfway = self._losses_at(record, trial, min(share / 2, before)) or own
+        left = math.log(1 / self.shares[self._rung(share) - 1], 3)
+        return [now - left * max(then - now, 0) for then, now in zip(halfway, own, strict=True)]
 
     def _placed(
         self, record: SweepState, trial: Trial, standing: Standing, own: Losses, spared: bool
