@@ -55,3 +55,9 @@ def test_a_faulty_engine_is_caught(schedule, folder, monkeypatch, module, name, 
     with pytest.raises(schedule.Violation, match=violation):
         for seed in range(1000):
             schedule.Schedule(seed, folder).play()
+
+
+def test_the_packing_benchmark_fills_gaps_and_starves_nobody(schedule, folder):
+    packing = importlib.import_module("benchmarks.simulation.packing")
+    state = packing.mixed(folder, 0, [1, 1, 4], trials=20, hosts=1, gpus=4, seconds=3)
+    assert 0 < packing.most_overtaken(state) <= 3
