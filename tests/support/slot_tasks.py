@@ -1,8 +1,10 @@
 """Tasks that note which GPUs they were given, and that fail on some of them."""
 
 import os
+import time
 
 import sweep
+from support import fake_nvml
 from support.tasks import logged, node_of_this_process, note, wait_for
 
 
@@ -21,3 +23,16 @@ def fit(cfg):
         sweep.report({"val/loss": cfg.x})
     finally:
         note(cfg, "end")
+
+
+def measured(cfg):
+    """Takes a tenth of a played GPU's memory and a quarter of its time, if there is that much."""
+    gpu = os.environ["CUDA_VISIBLE_DEVICES"]
+    note(cfg, "start", gpus=[gpu])
+    if fake_nvml.nvmlDeviceGetMemoryInfo(f"GPU-{gpu}").free < 8 * fake_nvml.GIB:
+        raise RuntimeError("CUDA out of memory. Tried to allocate 8.00 GiB")
+    fake_nvml.hold(8 * fake_nvml.GIB, utilisation=25)
+    time.sleep(1)  # its work, which NVML samples
+    if sweep.current_trial().number >= 4:
+        wait_for(lambda: any(line["trial"] == 6 for line in logged(cfg, "start")))
+    sweep.report({"val/loss": cfg.x})
