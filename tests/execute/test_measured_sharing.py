@@ -17,6 +17,6 @@ def test_a_filled_gpu_is_set_aside_and_the_other_is_shared_as_measured(tmp_path,
     with local_cluster({"cpus": 8, "gpus": 2, "resources": {"accelerator_type:A100": 1}}) as ray:
         output = project.run(f"cluster.address={ray.address}", "isolation=shared")
     assert "GPU 0 of node-0 has 95% of its memory taken by other processes" in output
-    assert "held up to 8 GiB of 80 GiB. Each GPU now runs 3 trials at once." in output
+    assert "held up to 20 GiB of 80 GiB. Each GPU now runs 3 trials at once." in output
     assert project.statuses() == ["completed"] * 7
     assert sum(line["gpus"] == ["0"] for line in project.side("start")) == 1

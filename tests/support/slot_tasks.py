@@ -26,12 +26,12 @@ def fit(cfg):
 
 
 def measured(cfg):
-    """Takes a tenth of a played GPU's memory and a quarter of its time, if there is that much."""
+    """Takes a quarter of a played GPU's memory and little of its time, if there is that much."""
     gpu = os.environ["CUDA_VISIBLE_DEVICES"]
     note(cfg, "start", gpus=[gpu])
-    if fake_nvml.nvmlDeviceGetMemoryInfo(f"GPU-{gpu}").free < 8 * fake_nvml.GIB:
-        raise RuntimeError("CUDA out of memory. Tried to allocate 8.00 GiB")
-    fake_nvml.hold(8 * fake_nvml.GIB, utilisation=25)
+    if fake_nvml.nvmlDeviceGetMemoryInfo(f"GPU-{gpu}").free < 20 * fake_nvml.GIB:
+        raise RuntimeError("CUDA out of memory. Tried to allocate 20.00 GiB")
+    fake_nvml.hold(20 * fake_nvml.GIB, utilisation=5)
     time.sleep(1)  # its work, which NVML samples
     if sweep.current_trial().number >= 4:
         wait_for(lambda: any(line["trial"] == 6 for line in logged(cfg, "start")))
