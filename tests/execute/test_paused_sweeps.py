@@ -55,14 +55,15 @@ def test_adaptive_pauses_on_a_real_ray(tmp_path):
     output = project.run("sweep.trials=10", "cluster.cpus=2")
     trials = check_each_step_ran_once(project)
     assert trials[project.status()["best"]["number"]]["status"] == "completed"
-    assert any(len(trial["attempts"]) > 1 for trial in trials) and "Paused " in output
+    assert any(trial["attempts"][0]["paused"] for trial in trials) and "Paused " in output
 
 
 @pytest.mark.ray
 @pytest.mark.cluster
 @pytest.mark.long
 def test_two_workers_under_train_are_paused_and_go_on_with_a_node_to_themselves(tmp_path):
-    project = Project(tmp_path, **GRID | {"steps": 2, "space": {"x": [0.1, 0.3]}})
+    acts = {"0:2": "all_reduce"}  # as in training, no rank reports before all have loaded
+    project = Project(tmp_path, **GRID | {"steps": 2, "space": {"x": [0.1, 0.3]}, "acts": acts})
     project.run("mode=torch_trainer", "resources.workers=2", "isolation=node", "cluster.cpus=2")
     winner, _ = check_each_step_ran_once(project)
     assert [attempt["step"] for attempt in winner["attempts"]] == [0, 1]

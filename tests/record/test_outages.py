@@ -76,7 +76,7 @@ def test_a_first_request_that_is_throttled_without_a_word_is_repeated(s3, bucket
 
 
 def test_a_trial_that_starts_during_an_outage_waits(s3, bucket):
-    work = SimpleNamespace(location=bucket.location, probe=False, number=0, key=0)
+    work = SimpleNamespace(location=bucket.location, probe=False, number=0, key=0, attempt=1)
     failing, workspace = s3.fail(how="reset", times=3), Workspace(work)
     workspace.open(rank=0)
     workspace.close()

@@ -21,9 +21,9 @@ usage: sweep [COMMAND] [--config-dir DIR] [--config-name NAME] [KEY=VALUE ...]
   sweep status|best DIR        a sweep's state; its winner, config or checkpoint
   sweep logs DIR TRIAL [-f]    a trial's output, by --rank and --attempt
   sweep replay DIR [TRIAL]     run one trial again, in this process
-  sweep report DIR...          write report.html; with several, compare them
-  sweep export DIR             write tables
-  sweep doctor | launch KIND   check a cluster or --gpus; a file for slurm, aws or kuberay
+  sweep report|export DIR...   write report.html, also of several; write tables
+  sweep doctor [--gpus]        check a cluster, or this machine's GPUs
+  sweep launch KIND ...        write a file for slurm, aws or kuberay
 
 {experiments}
 Overrides are Hydra's. `sweep help settings` lists ours; `--cfg job` shows all.

@@ -1,7 +1,6 @@
 """Journals and applies a policy's decisions, and turns the trials' news into records."""
 
 import math
-import shlex
 from collections import ChainMap
 from dataclasses import replace
 from typing import Any
@@ -23,7 +22,7 @@ from sweep.engine.settling import Settling
 from sweep.engine.timeouts import Timeouts, longest_gap
 from sweep.engine.verdicts import Verdicts
 from sweep.engine.warning_log import WarningLog
-from sweep.errors import Question, SweepError
+from sweep.errors import Question, SweepError, resume_command
 from sweep.placement.model import Plan, Shape
 from sweep.placement.verify import violation
 from sweep.placement.wording import size
@@ -169,7 +168,7 @@ class Engine:
         if state.best is None and not self._options.unranked:
             check_names(self._job, state)
             error, words = why_no_winner(state), way_to_a_winner(state)
-            resume = shlex.join(["python", "-m", "sweep", "resume", self._job.dir, *words])
+            resume = resume_command(self._job.dir, *words)
             error.way_on = f"To try further: {resume}" if words else ""
             raise error
 

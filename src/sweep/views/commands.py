@@ -116,7 +116,9 @@ def export(argv: Sequence[str]) -> int:
     if args.track is not None:
         from sweep.views.trackers import catch_up
 
-        return 0 if catch_up(folder, state, args.track) else 1
+        if caught_up := catch_up(folder, state, args.track):
+            print("The tracker has all results.", file=sys.stderr)
+        return 0 if caught_up else 1
 
     from sweep.views.export import write_exports
 
