@@ -4,12 +4,13 @@ import sys
 import pytest
 
 PROGRAM = """
-import signal, socket, sys
+import os, signal, socket, sys, threading
 from contextlib import ExitStack
 from sweep.driver.head_watch import exiting_without_head
 from sweep.driver.signals import Interrupted, Signals
 from sweep.processes.tree import Lease
 
+WAIT = "exec tail --pid=$PPID -f /dev/null >/dev/null 2>&1"
 head = socket.create_server(("127.0.0.1", 0))
 lease = Lease(*head.getsockname(), 0)
 try:
@@ -17,6 +18,12 @@ try:
         closers.push(lambda kind, *_: print(kind.__name__, flush=True))
         with exiting_without_head(lease, closers, signals):
             signals.defer()
+            if "stuck" in sys.argv:  # in C code, where Python handles no signal
+                sent, send = os.pipe()
+                os.set_inheritable(send, True)
+                then = lambda: os.read(sent, 1) and head.shutdown(socket.SHUT_RDWR)
+                threading.Thread(target=then).start()
+                os.system(f"kill $PPID; echo >/dev/fd/{send}; {WAIT}")
             if "signal" in sys.argv:
                 signal.raise_signal(signal.SIGTERM)
             if "death" in sys.argv:
@@ -33,6 +40,7 @@ except Interrupted as interruption:
         (["death"], 1, "SweepError", "The head of the Ray cluster"),
         (["signal"], 75, "Interrupted", ""),
         (["signal", "death"], 75, "Interrupted", ""),
+        pytest.param(["stuck"], 75, "Interrupted", "", marks=pytest.mark.slow),
         ([], 1, "RuntimeError", "Traceback"),
     ],
 )

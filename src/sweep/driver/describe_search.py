@@ -55,7 +55,7 @@ def _describe_budget(job: Job) -> str:
     if size is not None and size <= options.trials and (grid or options.trials < ALL):
         amounts.append(f"all {size} points of the space" if size > 1 else "the space's one point")
     elif options.trials < ALL:
-        amounts.append(f"{options.trials} {'points' if options.runs > 1 else 'trials'}")
+        amounts.append(count(options.trials, "point" if options.runs > 1 else "trial"))
         if size is not None and grid:
             left = size - options.trials
             amounts[0] += f", which leaves out {left:,} of the grid's {size:,} points"

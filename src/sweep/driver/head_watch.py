@@ -19,7 +19,7 @@ def exiting_without_head(lease: Lease, closers: ExitStack, signals: Signals) -> 
 
     def leave() -> None:
         # A signal to a whole job, as from `scancel`, ends the head too.
-        error = signals.interruption or SweepError(
+        error = signals.arrived() or SweepError(
             f"The head of the Ray cluster, at {lease.host}:{lease.port}, no longer answers. "
             "All that trials have reported is kept.\nStart the cluster again, if it is your own; "
             "a new address goes in cluster.address."

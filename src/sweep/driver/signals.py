@@ -1,7 +1,9 @@
 """Turns the signals that stop a sweep into one exception, raised where that is safe."""
 
+import os
 import signal
 import threading
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from sweep.record import outage
@@ -35,18 +37,26 @@ class Signals:
         self._received: int | None = None
         self.deferred = False
         self._before: dict[signal.Signals, Any] = {}
+        self._arrivals, self._closers = -1, ExitStack()
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             self._before = {number: signal.getsignal(number) for number in _EXIT_STATUS}
             if self._before[signal.SIGHUP] == signal.SIG_IGN:  # under nohup
                 del self._before[signal.SIGHUP]
+            self._arrivals, writer = os.pipe()
+            for end in self._arrivals, writer:
+                os.set_blocking(end, False)
+                self._closers.callback(os.close, end)
+            earlier = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+            self._closers.callback(signal.set_wakeup_fd, earlier)
             self.check()
         return self
 
     def __exit__(self, *exception: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, handler or signal.SIG_DFL)
+        self._closers.close()
         if self._received is not None:
             outage.calm()
 
@@ -63,6 +73,15 @@ class Signals:
     @property
     def interruption(self) -> Interrupted | None:
         return None if self._received is None else Interrupted(self._received)
+
+    def arrived(self) -> Interrupted | None:
+        """Also find a signal that the main thread, stuck in C code, has not handled."""
+        numbers = b""
+        with suppress(OSError):
+            numbers = os.read(self._arrivals, 2**16)
+        return self.interruption or next(
+            (Interrupted(n) for n in numbers if n in self._before), None
+        )
 
     def _handle(self, number: int, frame: object) -> None:
         first, self._received = self._received is None, self._received or number
