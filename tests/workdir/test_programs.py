@@ -33,6 +33,8 @@ def swept(launch, program, *arguments, kill_at):
         wait_for(
             lambda: driver.poll() is not None or (journal.exists() and mark in journal.read_text()),
         )
+        if "--checkpointing_steps" in arguments:  # it saves after it reports, and this file last
+            wait_for(lambda: any(launch.dir.rglob(f"epoch_{kill_at - 1}/random_states_0.pkl")))
         driver.send_signal(signal.SIGKILL)
         assert driver.wait() == -signal.SIGKILL, driver.stdout.read()
     launch.dir = launch.dir.rename(launch.dir.with_name("moved"))
