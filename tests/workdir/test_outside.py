@@ -105,7 +105,7 @@ def test_caches_locks_logs_databases_and_own_names_are_no_harm(launch):
 
         def fit(cfg):
             os.chdir("{launch.outside}")
-            for name in ("cache/x", "data/set", "train.log", f"run-{{cfg.x}}/model") * 2:
+            for name in ("cache/x", "data/set", "train.log", "a.pyc", f"run-{{cfg.x}}/model") * 2:
                 pathlib.Path(name).parent.mkdir(exist_ok=True)
                 pathlib.Path(name).write_text("1")
             with filelock.FileLock("rows.arrow.lock"):

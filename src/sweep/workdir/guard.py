@@ -28,6 +28,7 @@ _A_COPY = re.compile(r"/trials/\d+/work/")
 _HARMLESS = re.compile(
     r"(?i)cache[^/]*$|caches?(?![a-z])|(^|[/._-])lock(file)?$|(^|/)\.?locks/|\.(log|pid)$"
     r"|-(journal|wal|shm)$|(^|/)(triton|torchinductor\w*|torch_extensions|ray|site-packages)/"
+    r"|\.pyc(\.\d+)?$"  # under PYTHONPYCACHEPREFIX, no folder's name says that it is a cache
 )
 
 
