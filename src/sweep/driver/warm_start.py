@@ -1,6 +1,5 @@
 """Decides what a new sweep takes from the earlier ones that `sweep.warm_start` names."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
@@ -12,7 +11,7 @@ from sweep.config.job import Job
 from sweep.config.settings.schema import RETURNED
 from sweep.driver.inputs import written_since
 from sweep.engine.decisions import created_event
-from sweep.errors import UsageError
+from sweep.errors import UsageError, resume_command
 from sweep.policy import earlier
 from sweep.policy.base import Start
 from sweep.record import events as ev
@@ -50,7 +49,7 @@ def read_earlier(job: Job) -> dict[str, SweepState]:
         if states[location].questions:
             raise UsageError(
                 f"The sweep in {location} has stopped to ask, so its trials have no ranking to "
-                f"learn from.\nAnswer it first:  {shlex.join(['sweep', 'resume', location])}"
+                f"learn from.\nAnswer it first:  {resume_command(location)}"
             )
     return states
 
