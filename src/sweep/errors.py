@@ -1,6 +1,5 @@
 """Errors that reach the user as a message and an exit status, without a traceback."""
 
-import shlex
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
@@ -19,10 +18,6 @@ class UsageError(SweepError):
     """Bad input, or a plan that cannot fit."""
 
     exit_status = 2
-
-
-def resume_command(location: str, *overrides: str) -> str:
-    return shlex.join(["python", "-m", "sweep", "resume", location, *overrides])
 
 
 def did_you_mean(name: str, valid: Iterable[str]) -> str:

@@ -84,6 +84,16 @@ CASES = {
         0,
         1,
     ),
+    "the patience is used up": (
+        {"space": {"x": list(range(9))}, "sweep": {"patience": 2, "concurrency": 1}},
+        0,
+        1,
+    ),
+    "the search is still gaining": (
+        {"space": {"x": list(range(40, 0, -1))}, "sweep": {"trials": 20, "concurrency": 1}},
+        0,
+        1,
+    ),
     "the winner is at a bound": (
         {"searcher": "random", "space": {"x": "interval(1, 2)"}, "sweep": {"trials": 12}},
         0,

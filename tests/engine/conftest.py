@@ -7,9 +7,9 @@ import pytest
 
 from sweep.config.compose.build import job_from_dict, with_overrides
 from sweep.config.job import Job
+from sweep.driver.checks import check_resumable
 from sweep.driver.opening import opening_events
 from sweep.driver.provenance import driver_started
-from sweep.driver.run import check_resumable
 from sweep.driver.warm_start import read_earlier, warm_start
 from sweep.engine.engine import Engine
 from sweep.engine.recorder import Clocks

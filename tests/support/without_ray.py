@@ -16,7 +16,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sweep.driver import run
+from sweep.driver import connecting, run
 from sweep.driver.library_guess import Guess
 from sweep.execute.attempt import Attempt
 from sweep.execute.fork_server import ForkServer
@@ -126,7 +126,8 @@ def ray_replaced(pool):
     tuner = SimpleNamespace(run_tuner=partial(serve, pool=pool))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_ENABLE_AUTO_CONNECT", "0")  # or a task could start an unguarded Ray
-        patch.setattr(run, "_connect", lambda *_: nullcontext(FakeCluster([NODE], embedded=True)))
+        cluster = partial(FakeCluster, [NODE], embedded=True)
+        patch.setattr(connecting, "connected", lambda *_: nullcontext(cluster()))
         patch.setattr(run, "guess_libraries", lambda job: Guess())  # the pool's servers have them
         patch.setattr(run, "_preloader", lambda *_: None)
         patch.setitem(sys.modules, "sweep.execute.tuner", tuner)

@@ -8,10 +8,10 @@ from rich.cells import cell_len
 
 from support.sweeps import recording
 from sweep.record import events as ev
+from sweep.text import echoed, shell_words
 from sweep.views.display import Display
 from sweep.views.frame import frame
 from sweep.views.progress import Progress
-from sweep.views.text import echoed, shell_words
 
 HOSTILE = "[bold]x[/oops] \x1b]0;title\x07 :smile:"
 

@@ -7,7 +7,7 @@ import pytest
 from support.project import Project, finish
 from support.tasks import wait_for
 from support.without_ray import FakeCluster
-from sweep.driver import run
+from sweep.driver import connecting
 from sweep.placement.model import Node
 from sweep.trial.messages import RankLocation
 
@@ -72,7 +72,9 @@ def two_nodes(without_ray, fork_servers, monkeypatch):
         return server
 
     monkeypatch.setattr(fork_servers, "take", take_on_a_free_node)
-    monkeypatch.setattr(run, "_connect", lambda *_: nullcontext(FakeCluster(nodes, embedded=True)))
+    monkeypatch.setattr(
+        connecting, "connected", lambda *_: nullcontext(FakeCluster(nodes, embedded=True))
+    )
 
 
 def test_a_timeline_of_two_nodes_with_pauses_and_a_resume(tmp_path, two_nodes, report):

@@ -14,7 +14,7 @@ def plan(argv: list[str]) -> int:
     argv, limit = _without_probe(argv)
     if not (job := _job_or_config(argv)):
         return 0
-    from sweep.driver.run import plan_job
+    from sweep.driver.plan import plan_job
 
     if limit is None:
         return plan_job(job)

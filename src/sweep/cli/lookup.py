@@ -10,9 +10,9 @@ from dataclasses import asdict
 from sweep.errors import UsageError
 from sweep.record.journal import load_state, to_stderr
 from sweep.record.location import open_folder
+from sweep.text import command, printable, status_text
 from sweep.views.listing import UNREADABLE, entries, table
 from sweep.views.logs import chosen_trial, log_lines, ranks
-from sweep.views.text import command, printable, status_text
 
 _USUAL_PLACES = ("sweeps", "multirun")
 

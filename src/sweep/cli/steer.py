@@ -13,8 +13,8 @@ from sweep.record.location import open_folder
 from sweep.record.lock import is_held
 from sweep.record.requests import Request
 from sweep.record.state import SweepState
+from sweep.text import command, params_text, resume_command, status_text
 from sweep.views.commands import folder_parser
-from sweep.views.text import command, params_text, status_text
 
 _FOR_A_STOP, _FOR_A_POINT = 120.0, 5.0  # seconds to wait for the driver's answer
 
@@ -45,7 +45,7 @@ def add(argv: Sequence[str]) -> int:
     if same := next((trial for trial in state.trials if trial.params == params), None):
         print(f"Trial {same.number} has that point too.")
     if not (_wait(folder, lambda now: name in now.requests, _FOR_A_POINT) or is_held(folder)):
-        print(f"It runs first when you go on:  {command('resume', folder.location)}")
+        print(f"It runs first when you go on:  {resume_command(folder.location)}")
     return 0
 
 
@@ -56,7 +56,7 @@ def _stop_sweep(folder: Folder, state: SweepState) -> str:
     print("Waiting for the driver to end...", flush=True)
     _wait(folder, lambda _: False, _FOR_A_STOP)
     _check_answered(folder)
-    return f"The sweep has stopped. Continue it with: {command('resume', folder.location)}"
+    return f"The sweep has stopped. Continue it with: {resume_command(folder.location)}"
 
 
 def _stop_trial(folder: Folder, state: SweepState, number: int) -> str:
@@ -112,7 +112,7 @@ def _point(folder: Folder, state: SweepState, overrides: list[str]) -> dict[str,
     faults = faults or space.faults(point | given, partial=True)
     faults += [f"It breaks {text}." for text in space.broken(point)]
     if faults:
-        widen = command("resume", folder.location, "KEY=interval(LOW,HIGH)")
+        widen = resume_command(folder.location, "KEY=interval(LOW,HIGH)")
         listed = "\n  ".join(["That point cannot be added:", *faults])
         raise UsageError(f"{listed}\nTo change the space first:  {widen}")
     return point

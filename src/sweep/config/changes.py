@@ -10,8 +10,9 @@ from sweep.config.job import Job
 from sweep.config.secrets.mask import Mask
 from sweep.config.settings.keys import SETTINGS, defaults
 from sweep.config.settings.read import show
-from sweep.errors import UsageError, resume_command
+from sweep.errors import UsageError
 from sweep.space import Choice
+from sweep.text import resume_command
 
 _SHOWN = 20
 _UNRECORDED = ("sweep.dir", "sweep.retry_failed")

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 
 from sweep.config.job import Job
-from sweep.placement.wording import count, size
-from sweep.views.text import printable
+from sweep.placement.wording import size
+from sweep.text import count, printable
 from sweep.workdir.snapshot import Snapshot
 
 _MOST_NAMES = 5

@@ -10,7 +10,7 @@ from sweep.driver.forecast import Range, Workload
 from sweep.driver.samples import Sample, length, unseen
 from sweep.errors import did_you_mean
 from sweep.record.objective import planned_objective
-from sweep.views.text import clip, count, duration, params_text, printable
+from sweep.text import clip, count, duration, params_text, printable
 
 _MOST_NAMES = 40
 

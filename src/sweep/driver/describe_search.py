@@ -14,7 +14,7 @@ from sweep.record.objective import planned_objective
 from sweep.study.names import listed_direction, pattern_name
 from sweep.study.objective import Objective
 from sweep.study.scores import kind_of_score
-from sweep.views.text import count
+from sweep.text import count
 
 _RUNGS_SHOWN = 6
 

@@ -15,9 +15,10 @@ from sweep.config.job import Job
 from sweep.config.secrets.mask import mask_of
 from sweep.config.secrets.names import is_secret
 from sweep.config.secrets.places import VARIABLE
-from sweep.errors import UsageError, resume_command
+from sweep.errors import UsageError
 from sweep.record.folder import Folder
 from sweep.record.state import SweepState
+from sweep.text import resume_command
 from sweep.workdir.claims import claims_of
 from sweep.workdir.snapshot import is_below
 

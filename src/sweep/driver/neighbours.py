@@ -9,7 +9,7 @@ from sweep.config.overrides import spell
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
 from sweep.record.storage import JOURNAL
-from sweep.views.text import count, printable
+from sweep.text import count, printable
 
 # So that a plan is never slow for it.
 _MOST_FOLDERS, _MOST_BYTES = 10, 8 * 2**20

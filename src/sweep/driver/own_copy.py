@@ -15,7 +15,7 @@ from sweep.errors import SweepError, UsageError
 from sweep.processes.private import clear_exit_handlers, run_exit_handlers
 from sweep.processes.tree import ProcessTree, join_tree
 from sweep.record.state import SweepState
-from sweep.views.text import printable
+from sweep.text import printable
 from sweep.workdir import python_calls
 from sweep.workdir.claims import Claims
 from sweep.workdir.copy import WorkingCopy

@@ -33,8 +33,8 @@ from sweep.record.location import open_folder
 from sweep.record.state import SweepState
 from sweep.search.registry import resolve_name
 from sweep.space.space import Params
+from sweep.text import count
 from sweep.views.logs import log_lines
-from sweep.views.text import count
 
 STEPS = 4  # the first comes with the start, and the others are timed
 _THINKING = {"gp": 0.5, "hebo": 3.0}  # the most seconds for a suggestion, on a small sweep

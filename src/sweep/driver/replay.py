@@ -33,12 +33,12 @@ from sweep.record.objective import objective_of
 from sweep.record.state import SweepState, Trial
 from sweep.record.vault import check_revealed
 from sweep.study.completion import completion
+from sweep.text import params_text, printable
 from sweep.trial import environment
 from sweep.trial.messages import OWN, Outcome
 from sweep.trial.metrics import plain_result
 from sweep.trial.reporting import step_of, with_findings
 from sweep.trial.session import CurrentTrial, Session, TrialStopped, set_session
-from sweep.views.text import params_text, printable
 from sweep.workdir.guard import Guard
 from sweep.workdir.scan import freeze
 from sweep.workdir.snapshot import Code

@@ -11,7 +11,7 @@ from sweep.config.job import Job
 from sweep.config.settings.schema import RETURNED
 from sweep.driver.inputs import written_since
 from sweep.engine.decisions import created_event
-from sweep.errors import UsageError, resume_command
+from sweep.errors import UsageError
 from sweep.policy import earlier
 from sweep.policy.base import Start
 from sweep.record import events as ev
@@ -21,7 +21,7 @@ from sweep.record.state import SweepState
 from sweep.search.base import Params
 from sweep.search.checked import completed_points
 from sweep.study.curve import DENSE
-from sweep.views.text import count, printable
+from sweep.text import count, printable, resume_command
 from sweep.workdir.snapshot import is_below
 
 MOST_LEADERS = 5

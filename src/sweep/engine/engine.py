@@ -22,7 +22,7 @@ from sweep.engine.settling import Settling
 from sweep.engine.timeouts import Timeouts, longest_gap
 from sweep.engine.verdicts import Verdicts
 from sweep.engine.warning_log import WarningLog
-from sweep.errors import Question, SweepError, resume_command
+from sweep.errors import Question, SweepError
 from sweep.placement.model import Plan, Shape
 from sweep.placement.verify import violation
 from sweep.placement.wording import size
@@ -34,6 +34,7 @@ from sweep.record import events as ev
 from sweep.record.journal import Journal
 from sweep.record.state import Trial
 from sweep.study.contenders import is_ahead
+from sweep.text import resume_command
 from sweep.trial import messages as m
 
 _SAY_SILENT_AFTER = 1800.0

@@ -13,9 +13,10 @@ from sweep.placement import planner, sharing
 from sweep.placement.model import Gpu, Node, Plan, Refusal, Shape
 from sweep.placement.packing import eligible, pack
 from sweep.placement.sizing import resolve
-from sweep.placement.wording import count, size
+from sweep.placement.wording import size
 from sweep.record import events as ev
 from sweep.record.state import Trial
+from sweep.text import count
 
 
 class Planning:

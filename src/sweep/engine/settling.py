@@ -7,7 +7,7 @@ from sweep.config.job import Job
 from sweep.config.settings import Direction
 from sweep.engine.equal_repeats import EqualRepeats
 from sweep.engine.recorder import Recorder
-from sweep.errors import Question, resume_command
+from sweep.errors import Question
 from sweep.record import events as ev
 from sweep.record.objective import auto_directions
 from sweep.record.state import Trial
@@ -15,6 +15,7 @@ from sweep.study import rules
 from sweep.study.completion import sources
 from sweep.study.curve import DENSE
 from sweep.study.names import listed_direction, pattern_name
+from sweep.text import resume_command
 from sweep.trial.messages import DirectionHint, Step
 
 _ALIKE = 3  # trials that return one exit code before the sweep asks

@@ -9,7 +9,7 @@ from sweep.errors import SweepError, UsageError
 from sweep.placement.backfill import LOOKAHEAD, Waiting, first_seat
 from sweep.placement.model import Node, Shape, Slot
 from sweep.placement.room import Room, Seat
-from sweep.placement.wording import count
+from sweep.text import count
 
 ANYWHERE = Slot(())
 _SAY_AFTER = 5.0  # longer than Ray takes to reserve what is free

@@ -14,7 +14,8 @@ from sweep.launch.install import PROJECT, own_package, searcher_commands
 from sweep.launch.request import Launch, LaunchFile, Need, need, shell_lines
 from sweep.placement.model import ACCELERATOR_LABEL, Node, Shape
 from sweep.placement.packing import capacity, required_labels
-from sweep.placement.wording import count, describe_shape
+from sweep.placement.wording import describe_shape
+from sweep.text import count
 
 REMOTE_SCRIPT = "~/run-sweep.sh"
 _HEAD_ROLE = "ray-autoscaler-v1"  # and its profile: `ray up` creates both, with access to S3

@@ -21,7 +21,7 @@ from sweep.launch.aws import pass_role_command
 from sweep.launch.instances import instance
 from sweep.placement.model import ACCELERATOR_LABEL, Node, Refusal
 from sweep.placement.planner import plan
-from sweep.placement.wording import count
+from sweep.text import count
 
 _DEFAULT_MAX_WORKERS = 2  # Ray's
 _UNITS = {"m": 1e-3, "": 1} | {

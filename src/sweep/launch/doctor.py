@@ -12,7 +12,8 @@ from sweep.config.job import Job
 from sweep.errors import UsageError
 from sweep.placement.model import Plan, Refusal
 from sweep.placement.planner import plan as make_plan
-from sweep.placement.wording import amount, count, listing, size
+from sweep.placement.wording import amount, listing, size
+from sweep.text import count
 from sweep.workdir.scan import freeze
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from sweep.errors import UsageError
 from sweep.launch.cloud import as_yaml, image
 from sweep.launch.request import Launch, LaunchFile, need
 from sweep.placement.packing import required_labels
-from sweep.placement.wording import count
+from sweep.text import count
 
 _OLDEST = "1.5.1"  # the first KubeRay with authOptions
 _GIB_FOR_A_CPU = 4

@@ -12,7 +12,8 @@ from sweep.config.tree import literal
 from sweep.errors import UsageError
 from sweep.placement.model import Shape
 from sweep.placement.policy import conflict
-from sweep.placement.wording import count, describe_shape, fix_lines
+from sweep.placement.wording import describe_shape, fix_lines
+from sweep.text import count
 
 DEFAULT_CONCURRENCY = 2
 CPUS_FOR_A_GPU = 4

@@ -13,7 +13,7 @@ from sweep.errors import SweepError, UsageError
 from sweep.launch import partition
 from sweep.launch.request import Launch, LaunchFile, Need, need, shell_lines
 from sweep.placement.model import Shape
-from sweep.placement.wording import count
+from sweep.text import count
 
 _RAY_MEGABYTES = 4096  # for Ray's own processes and the driver
 _MEGABYTES_FOR_A_CPU = 4096

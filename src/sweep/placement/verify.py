@@ -6,7 +6,8 @@ from typing import Protocol
 
 from sweep.placement.model import Plan, Shape
 from sweep.placement.packing import UNIT
-from sweep.placement.wording import count, listing
+from sweep.placement.wording import listing
+from sweep.text import count
 
 
 class Placed(Protocol):

@@ -1,4 +1,4 @@
-"""Counts, tables and lists of fixes, as plans and refusals print them."""
+"""Sizes, tables and lists of fixes, as plans and refusals print them."""
 
 import shlex
 from collections import defaultdict
@@ -6,12 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from sweep.placement.model import Node, Shape
 from sweep.placement.policy import Change
+from sweep.text import count
 
 MOST_ROWS = 8
-
-
-def count(number: float, noun: str) -> str:
-    return f"{amount(number)} {noun}{'' if 0 < number <= 1 else 's'}"
 
 
 def amount(number: float) -> str:

@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
 
-from sweep.errors import SweepError, UsageError, resume_command
+from sweep.errors import SweepError, UsageError
+from sweep.text import resume_command
 
 Names = list[str]
 _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}

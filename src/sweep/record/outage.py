@@ -12,8 +12,9 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TypeVar
 
-from sweep.errors import SweepError, resume_command
+from sweep.errors import SweepError
 from sweep.record.folder import StorageStopped
+from sweep.text import resume_command
 
 T = TypeVar("T")
 PATIENCE = 600.0  # seconds

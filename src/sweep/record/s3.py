@@ -5,10 +5,11 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from sweep.errors import SweepError, UsageError, resume_command
+from sweep.errors import SweepError, UsageError
 from sweep.record.bucket import Bucket
 from sweep.record.folder import DiskFull
 from sweep.record.outage import Unavailable
+from sweep.text import resume_command
 
 _PART = 10 * 2**20  # pyarrow uploads a larger object in parts
 _MOST_PARTS = 10_000

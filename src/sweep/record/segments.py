@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from sweep.errors import SweepError, resume_command
+from sweep.errors import SweepError
 from sweep.record.folder import Folder, StorageStopped
 from sweep.record.outage import briefly
+from sweep.text import resume_command
 
 SEGMENTS = "journal"
 MERGE = 16  # this many segments of one generation become one of the next

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from sweep.record.budget import extension
 from sweep.record.state import SweepState, Trial
 from sweep.space import Dimension, Interval, Space
+from sweep.text import clip, count, printable, status_text, value_text
 from sweep.views import lines, ranges, usage
 from sweep.views.gpu_use import room_to_share, sharing_override
 from sweep.views.regions import Condition, find_region
 from sweep.views.sampling import evenly
-from sweep.views.text import clip, count, printable, status_text, value_text
 
 FEWEST_TRIALS = 8
 

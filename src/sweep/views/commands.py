@@ -10,11 +10,11 @@ from sweep.record.folder import Folder
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState, Trial
+from sweep.text import command, printable
 from sweep.views import lines, standings
 from sweep.views.failed_ahead import failed_ahead
 from sweep.views.html.command import report as report
 from sweep.views.status import status_json, status_lines, watch
-from sweep.views.text import command, printable
 
 FORMATS = ("csv", "parquet", "optuna")
 

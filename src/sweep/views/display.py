@@ -13,11 +13,11 @@ from rich.text import Text
 from sweep.record import events as ev
 from sweep.record.folder import Folder
 from sweep.record.state import SweepState
+from sweep.text import echoed, params_text, printable
 from sweep.views import lines
 from sweep.views.frame import frame
 from sweep.views.notebook import output_area
 from sweep.views.progress import Progress
-from sweep.views.text import echoed, params_text, printable
 
 FRAME_SECONDS = 0.25
 PLAIN_PROGRESS_SECONDS = 60

@@ -5,7 +5,7 @@ import math
 from sweep.record.folder import Folder
 from sweep.record.state import SweepState
 from sweep.study.contenders import is_ahead
-from sweep.views.text import clip, command, printable
+from sweep.text import clip, printable, resume_command
 
 _MOST = 3
 _LIMITS = ("sweep.trial_timeout", "sweep.stall_timeout")
@@ -28,4 +28,4 @@ def failed_ahead(folder: Folder, state: SweepState) -> list[str]:
     for limit in _LIMITS:
         if ran := [t.running_seconds(state.updated) for t in ahead if limit in (t.cause or "")]:
             overrides.append(f"{limit}={math.ceil(_MORE_TIME * max(ran))}s")
-    return [*lines, f"Retry with: {command('resume', folder.location, *overrides)}"]
+    return [*lines, f"Retry with: {resume_command(folder.location, *overrides)}"]

@@ -6,10 +6,10 @@ from rich.text import Text
 from sweep.record.budget import points_without_gain
 from sweep.record.state import Trial
 from sweep.study.objective import Objective
+from sweep.text import duration, number, params_text, printable
 from sweep.views import lines
 from sweep.views.progress import Progress
 from sweep.views.table import short_keys
-from sweep.views.text import duration, number, params_text, printable
 
 BAR = 24
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sweep.record.budget import out_of_patience, points_without_gain
 from sweep.record.state import SweepState
-from sweep.views.text import count, number, printable
+from sweep.text import count, number, printable
 
 FEWEST_POINTS = 3
 _SLIGHT = 0.1  # of the distance from the best score to the edge of the best quarter

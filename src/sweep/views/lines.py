@@ -9,9 +9,9 @@ from sweep.record.events import Ending, Worker
 from sweep.record.folder import Folder, log_path
 from sweep.record.state import SweepState, Trial
 from sweep.study.scores import kind_of_score
+from sweep.text import clip, count, duration, number, printable, status_text
 from sweep.views.gpu_use import room_to_share, sharing_override
 from sweep.views.progress import Progress
-from sweep.views.text import clip, count, duration, number, printable, status_text
 
 STATUSES = (*get_args(Ending), "running", "paused", "interrupted", "pending")
 LAST_CHECKPOINT = "No kept checkpoint has that score, so the checkpoint is the last one."

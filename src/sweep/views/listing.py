@@ -11,8 +11,8 @@ from sweep.record.journal import load_state
 from sweep.record.location import open_folder
 from sweep.record.segments import SEGMENTS
 from sweep.record.storage import JOURNAL
+from sweep.text import count, number, printable
 from sweep.views.progress import Progress
-from sweep.views.text import count, number, printable
 
 DEPTH = 4  # folders below the one named; Hydra's layouts have two or three
 UNREADABLE = "unreadable"

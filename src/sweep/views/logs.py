@@ -10,9 +10,9 @@ from sweep.record.folder import Folder, log_path
 from sweep.record.journal import Follower
 from sweep.record.lock import is_held
 from sweep.record.state import SweepState, Trial
+from sweep.text import count, echoed
 from sweep.trial.failure import ATTEMPT_RULE
 from sweep.trial.log import KEPT
-from sweep.views.text import count, echoed
 
 # Anywhere in a line, since a killed attempt may have left one unfinished.
 _ATTEMPT = re.compile(rf"{ATTEMPT_RULE} trial \d+, attempt (\d+), ")

@@ -15,7 +15,7 @@ from sweep.errors import SweepError, UsageError
 from sweep.record.checkpoints import damage_in_content
 from sweep.record.folder import Folder, trial_path
 from sweep.record.state import SweepState, Trial
-from sweep.views.text import command
+from sweep.text import command
 from sweep.workdir import own_files
 
 ABOUT = "sweep"  # the folder of the copy that has the trial's config and scores

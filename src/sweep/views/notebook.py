@@ -4,8 +4,9 @@ import sys
 from collections.abc import Callable
 from importlib.resources import files
 
+from sweep import text
 from sweep.record.state import SweepState
-from sweep.views import lines, text
+from sweep.views import lines
 from sweep.views.progress import Progress
 from sweep.views.sampling import evenly
 

@@ -5,7 +5,7 @@ from statistics import median
 from sweep.config.settings import PrunerSettings
 from sweep.policy.earned_rungs import FEWEST_FINISHED, EarnedRungs
 from sweep.record.state import SweepState, Trial
-from sweep.views.text import count
+from sweep.text import count
 
 
 def pruning_notes(state: SweepState) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sweep.record.state import Trial
 from sweep.space import Choice, Dimension, Space
 from sweep.space.dimensions import is_number, spell
-from sweep.views.text import printable, value_text
+from sweep.text import printable, value_text
 
 # Twice the log likelihood ratio. Chance reaches it in under 1% of sweeps of ten parameters.
 _CLEAR = 17

@@ -5,9 +5,9 @@ from itertools import islice
 
 from sweep.record.state import SweepState, Trial
 from sweep.study.point import Point
+from sweep.text import count, number, printable, status_text
 from sweep.views import lines
 from sweep.views.table import table
-from sweep.views.text import count, number, printable, status_text
 
 NEAREST = 3
 

@@ -15,13 +15,13 @@ from sweep.record.folder import Folder, log_path
 from sweep.record.journal import Follower, holds_sweep, load_state
 from sweep.record.lock import is_held
 from sweep.record.state import SweepState, Trial
+from sweep.text import command, count, params_text, printable, resume_command
 from sweep.views import lines, standings
 from sweep.views.failed_ahead import failed_ahead
 from sweep.views.gaining import recent_gain
 from sweep.views.model import files_of
 from sweep.views.progress import Progress
 from sweep.views.pruning import pruning_notes
-from sweep.views.text import command, count, params_text, printable
 
 LEADERS = 10
 FAILURES = 5
@@ -178,7 +178,7 @@ def status_lines(folder: Folder, state: SweepState, everything: bool = False) ->
         for line in map(printable, question.splitlines())
     ]
     if state.state == "interrupted":
-        text += ["", f"Continue it with: {command('resume', folder.location)}"]
+        text += ["", f"Continue it with: {resume_command(folder.location)}"]
     return text
 
 

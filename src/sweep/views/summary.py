@@ -7,6 +7,7 @@ from sweep.record import budget
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder, trial_path
 from sweep.record.state import SweepState
+from sweep.text import printable, resume_command
 from sweep.views import lines, standings
 from sweep.views.advice import advise
 from sweep.views.failed_ahead import failed_ahead
@@ -14,7 +15,6 @@ from sweep.views.gaining import recent_gain
 from sweep.views.model import files_of
 from sweep.views.progress import Progress
 from sweep.views.pruning import pruning_notes
-from sweep.views.text import command, printable
 from sweep.views.winner import command_text, overrides_line
 
 
@@ -52,7 +52,7 @@ def summary(folder: Folder, state: SweepState) -> str:
         job = Job.from_dict(state.driver.job)
         text += _gain_lines(folder, state, job) + _ways_on(folder, state, job)
     if state.state == "interrupted":
-        text.append(f"Continue it with: {command('resume', folder.location)}")
+        text.append(f"Continue it with: {resume_command(folder.location)}")
     return "\n".join(text)
 
 
@@ -63,7 +63,7 @@ def _gain_lines(folder: Folder, state: SweepState, job: Job) -> list[str]:
         return []
     if not gain.gaining:
         return [f"The search was no longer gaining: {gain.text}."]
-    resume = command("resume", folder.location, *budget.extension(state))
+    resume = resume_command(folder.location, *budget.extension(state))
     return [f"The search was still gaining: {gain.text}. To extend it:\n  {resume}"]
 
 
@@ -71,7 +71,7 @@ def _ways_on(folder: Folder, state: SweepState, job: Job) -> list[str]:
     """Give the advice that a resume can follow. The report has the rest."""
     return [
         f"{each.title} To go on with another range:\n  "
-        + command("resume", folder.location, *each.resume)
+        + resume_command(folder.location, *each.resume)
         for each in advise(state, job.space, job.settings.sweep.concurrency)
         if each.resume
     ]

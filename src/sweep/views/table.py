@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.cells import cell_len, chop_cells
 
-from sweep.views.text import params_text, printable
+from sweep.text import params_text, printable
 
 _WIDEST_TITLE = 18
 _LEAST_ROOM = 30  # for parameters beside the other columns

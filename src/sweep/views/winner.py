@@ -24,8 +24,8 @@ from sweep.integrations import wandb
 from sweep.record.arguments import forms_of
 from sweep.record.folder import Folder, trial_path
 from sweep.record.state import SweepState, Trial
+from sweep.text import shell_words
 from sweep.views.lines import score_text
-from sweep.views.text import shell_words
 
 
 def overrides_line(state: SweepState, trial: Trial) -> str:

@@ -14,8 +14,8 @@ from sweep.launch.gpu_doctor import isolation
 from sweep.launch.gpu_doctor.isolation import Result, Status
 from sweep.launch.gpu_doctor.machine import Machine
 from sweep.launch.gpu_doctor.run import Failure, Run, is_gone, wait
-from sweep.placement.wording import count
 from sweep.record.trial import Trial
+from sweep.text import count
 
 Results = Iterator[Result]
 _NO_GPU = Result(Status.UNCHECKED, "the GPUs are logical")

@@ -12,7 +12,8 @@ from sweep.cluster.embedded import local_size
 from sweep.config.settings import ClusterSettings
 from sweep.errors import UsageError
 from sweep.execute.gpu_meter import handle_of
-from sweep.placement.wording import count, size
+from sweep.placement.wording import size
+from sweep.text import count
 
 LEAST_FREE = 3 * 2**30  # bytes: two contexts, and room for whoever else is there
 _PACKAGES = ("hydra-ray-sweep", "torch", "pytorch-lightning", "ray")

@@ -5,7 +5,7 @@ from typing import Any
 
 from sweep.space import Choice, Dimension
 from sweep.space.dimensions import is_number, spell
-from sweep.views.text import printable, value_text
+from sweep.text import printable, value_text
 
 MOST_CATEGORIES = 12
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from sweep.errors import UsageError
 from sweep.record.journal import load_state
 from sweep.record.location import open_folder
+from sweep.text import printable
 from sweep.views.html import write_report
-from sweep.views.text import printable
 
 COMPARISON = "comparison.html"
 

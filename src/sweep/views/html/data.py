@@ -11,13 +11,13 @@ from sweep.policy.rungs import rungs
 from sweep.record.folder import Folder
 from sweep.record.state import Attempt, SweepState, Trial
 from sweep.study.names import listed_direction
+from sweep.text import clip, command, printable, shell_words
 from sweep.views import lines
 from sweep.views.html.axes import Axis
 from sweep.views.html.repeats import Lead, repeat_fields, runner_up
 from sweep.views.html.timeline import Clock, timeline
 from sweep.views.html.trial_files import trial_files
 from sweep.views.sampling import evenly
-from sweep.views.text import clip, command, printable, shell_words
 
 CURVE_POINTS = 150_000  # for the objectives, and as many for all other metrics
 SHORT_CURVE, FULL_CURVE = 8, 500

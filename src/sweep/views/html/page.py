@@ -11,12 +11,13 @@ from typing import Any
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sweep import text
 from sweep.config import tree
 from sweep.config.job import Job
 from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder, trial_path
 from sweep.record.state import SweepState
-from sweep.views import lines, text
+from sweep.views import lines
 from sweep.views.advice import advise
 from sweep.views.html.data import Sweep, page_data
 from sweep.views.html.repeats import leads, runner_up

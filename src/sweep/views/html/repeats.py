@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sweep.config.job import Job
 from sweep.record.state import SweepState, Trial
 from sweep.study.statistics import can_be_told_apart, differences, scatter
-from sweep.views.text import count, printable
+from sweep.text import count, printable
 
 
 class Lead(NamedTuple):

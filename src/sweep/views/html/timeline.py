@@ -6,9 +6,9 @@ from collections import defaultdict
 from typing import Any
 
 from sweep.record.state import SweepState
+from sweep.text import printable
 from sweep.views import lines, usage
 from sweep.views.progress import Progress
-from sweep.views.text import printable
 
 # Start, end, trial, 1 if it ends in a pause, and the seconds of its lead and of `usage.PARTS`.
 Bar = tuple[float, float, int, int, list[float]]

@@ -14,7 +14,7 @@ from sweep.record.checkpoints import best_checkpoint
 from sweep.record.folder import Folder, log_path, trial_path
 from sweep.record.state import SweepState, Trial
 from sweep.space.dimensions import spell
-from sweep.views.text import clip, echoed, printable
+from sweep.text import clip, echoed, printable
 
 MOST_TRIALS, MOST_IN_A_BUCKET = 500, 20
 LOG_LINES, LOG_BYTES = 30, 4000

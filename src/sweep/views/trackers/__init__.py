@@ -16,7 +16,7 @@ from sweep.errors import UsageError
 from sweep.record.folder import Folder
 from sweep.record.journal import load_state, to_stderr
 from sweep.record.state import SweepState
-from sweep.views.text import command
+from sweep.text import command
 from sweep.views.trackers.options import DEFAULT_WAIT, check_tracker, local_dir
 
 __all__ = ["Trackers", "catch_up", "check_tracker"]

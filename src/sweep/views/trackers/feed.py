@@ -23,8 +23,8 @@ from sweep.record.folder import Folder
 from sweep.record.journal import Follower
 from sweep.record.location import open_folder
 from sweep.record.state import SweepState, Trial
+from sweep.text import clip, printable
 from sweep.views.lines import sweep_name
-from sweep.views.text import clip, printable
 from sweep.views.trackers.base import Run, Source, Tracker
 from sweep.views.trackers.options import local_dir
 

@@ -45,8 +45,8 @@ def status_text(status: str) -> str:
     return status.replace("_", " ")
 
 
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+def count(amount: float, noun: str) -> str:
+    return f"{round(amount, 4):,.15g} {noun}{'' if 0 < amount <= 1 else 's'}"
 
 
 def duration(seconds: float) -> str:
@@ -64,6 +64,10 @@ def shell_words(words: Iterable[str]) -> str:
 
 def command(*words: str) -> str:
     return f"python -m sweep {shell_words(words)}"
+
+
+def resume_command(location: str, *overrides: str) -> str:
+    return command("resume", location, *overrides)
 
 
 def _shell_word(word: str) -> str:
