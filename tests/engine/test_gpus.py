@@ -44,10 +44,10 @@ class Rig:
                     self._hear(name, holding)
         return {work.key: "".join(self.gpus[name]) for name, work in self.work.items()}
 
-    def end(self, key, outcome=DONE, **usage):
+    def end(self, key, outcome=DONE, seconds=1, **usage):
         name = next(name for name, work in self.work.items() if work.key == key)
         del self.work[name]
-        self._hear(name, [m.Usage(1, 0, {"busy": 1}, **usage), outcome, m.Released()])
+        self._hear(name, [m.Usage(seconds, 0, {"busy": 1}, **usage), outcome, m.Released()])
         return self.settle()
 
     def finish(self, outcome_of=lambda work, gpus: DONE, **usage):
@@ -131,6 +131,22 @@ def test_the_repeats_of_a_point_that_met_a_bad_gpu_all_run(rig):
     assert sweep.finish(failing_on("1", BUG)) == ["completed"] * 6
 
 
+@pytest.mark.parametrize(
+    ("seconds", "fails", "status", "started"),
+    [
+        (1, failing_on("1", BUG), "completed", [0, 1, 1]),
+        (1, lambda work, _: BUG if work.key == 1 else DONE, "failed", [0, 1, 1]),
+        (3600, failing_on("1", BUG), "failed", [0, 1]),
+    ],
+)
+def test_a_gpus_only_trial_gets_one_short_try_elsewhere(rig, seconds, fails, status, started):
+    sweep = rig(2, trials=2)
+    sweep.settle()
+    sweep.end(1, BUG, seconds=seconds)
+    assert (sweep.finish(fails), sweep.started) == (["completed", status], started)
+    assert bool(sweep.state.warned) == (status == "completed")
+
+
 def test_failures_that_other_gpus_share_are_the_points(rig):
     sweep = rig(2, trials=12)
     statuses = sweep.finish(lambda work, _: BUG if work.key in (1, 3, 5, 7) else DONE)
@@ -142,7 +158,7 @@ def test_failures_that_other_gpus_share_are_the_points(rig):
 def test_running_out_of_memory_is_not_the_points_fault_on_a_filled_gpu(rig, taken, status):
     sweep = rig(2, trials=2)
     sweep.settle()
-    sweep.end(1, FULL, gpu_states={("host", "1"): m.GpuState(taken)})
+    sweep.end(1, FULL, seconds=3600, gpu_states={("host", "1"): m.GpuState(taken)})
     assert sweep.finish() == ["completed", status]
     assert any("90% of its memory taken" in text for text in sweep.notices) == (taken > 0.5)
 

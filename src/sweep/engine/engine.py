@@ -450,7 +450,7 @@ class Engine:
         self._record(ev.AttemptEnded(key, lost, cause, worked, spent, time=self._now()))
         self.decisions.take_back(self._state.trials[key])
         self._gpus.reset_wronged()
-        if not (self._health.scored or self.slots_wanted):
+        if not self.slots_wanted:
             self._gpus.try_another()
         self.planning.measure()
         self._check_target()

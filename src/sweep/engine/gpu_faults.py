@@ -67,7 +67,7 @@ class GpuFaults:
 
     def note_failure(self, run: Attempt, cause: str) -> None:
         self._shapes[run.assignment.key] = run.shape
-        self._gpus.note_failure(run.assignment.key, run.gpus, cause)
+        self._gpus.note_failure(run.assignment.key, run.gpus, cause, run.worked)
         self._review()
 
     def note_working(self, run: Attempt) -> None:
@@ -86,7 +86,7 @@ class GpuFaults:
         self._bring_back(rested, blameless=False)
 
     def try_another(self) -> None:
-        """Before a sweep ends in which nothing has worked, see that it is not for one GPU."""
+        """Before a sweep ends, see that its failures are not those of a GPU that never worked."""
         self._review(last_resort=True)
         self.reset_wronged()
 
@@ -153,7 +153,7 @@ class GpuFaults:
 
     def _review(self, last_resort: bool = False) -> None:
         self._bring_back(self._gpus.cleared(), blameless=True)
-        seen = "is the only one that has been tried" if last_resort else "fails its trials"
+        seen = "has only failed so far" if last_resort else "fails its trials"
         for (key, cause), gpus in self._gpus.suspects(last_resort).items():
             if self._planning.fits(self._shapes[key], {*self._gpus.aside, *gpus}):
                 for gpu in gpus:
@@ -162,7 +162,7 @@ class GpuFaults:
     def _set_aside(self, gpu: Gpu, key: int, cause: str, seen: str, evident: bool) -> None:
         trials = self._gpus.set_aside(gpu, key, cause, evident, self._recorder.awake())
         self._planning.set_aside(self._gpus.aside)
-        self._health.forgive(0)
+        self._health.forget_checks()
         self._wronged |= trials - {CHECK}
         self._notice(
             f"{self._planning.name(gpu)} {seen}, and is set aside: {cause}\n"

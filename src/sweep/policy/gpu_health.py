@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from sweep.policy.health import CHECK
-from sweep.policy.retrying import error_pattern
+from sweep.policy.retrying import SHORT, error_pattern
 
 Gpu = tuple[str, str]  # its node's id, and its own
 FIRST_REST = 600.0  # seconds until it is tried again; twice as long each further time
@@ -23,6 +23,7 @@ _STRIKES_ALONE = 3  # where no other GPU has been tried
 class _Record:
     worked: bool = False
     strikes: dict[int, str] = field(default_factory=dict)  # errors since it worked, by trial
+    longest: float = 0  # seconds that a trial has run there before it failed
     rests: int = 0
     on_probation: bool = False
 
@@ -48,10 +49,10 @@ class GpuHealth:
                 self._innocent.update(map(error_pattern, record.strikes.values()))
             record.worked, record.strikes, record.on_probation = True, {}, False
 
-    def note_failure(self, trial: int, gpus: Collection[Gpu], cause: str) -> None:
+    def note_failure(self, trial: int, gpus: Collection[Gpu], cause: str, seconds: float) -> None:
         """Note an attempt that failed before its first report."""
-        for gpu in gpus:
-            self._records[gpu].strikes[trial] = cause
+        for record in (self._records[gpu] for gpu in gpus):
+            record.strikes[trial], record.longest = cause, max(record.longest, seconds)
         if self.moved_from(trial, cause) and all(self._records[gpu].worked for gpu in gpus):
             self._innocent.add(error_pattern(cause))
 
@@ -67,7 +68,8 @@ class GpuHealth:
     def suspects(self, last_resort: bool) -> dict[tuple[int, str], list[Gpu]]:
         """List the GPUs that have failed too often, by the last trial that did and its error.
 
-        As a `last_resort`, it is enough that no other GPU has been tried.
+        As a `last_resort`, it is enough that a GPU has never worked and its failures were quick,
+        or that no other GPU has been tried.
         """
         found = defaultdict(list)
         for gpu, record in self._records.items():
@@ -112,6 +114,8 @@ class GpuHealth:
         others = {g: r for g, r in self._records.items() if r.strikes != record.strikes}
         sound = (r for g, r in others.items() if r.worked and g not in self.aside)
         if any(pattern not in map(error_pattern, other.strikes.values()) for other in sound):
+            if last_resort and not record.worked and record.longest <= SHORT:
+                return True
             enough = _STRIKES if record.worked and CHECK not in strikes else _STRIKES_IF_UNTRIED
             return len(strikes) >= enough
         return last_resort and not others and len(strikes) >= _STRIKES_ALONE

@@ -124,7 +124,11 @@ class Health:
 
     def forgive(self, failures: int) -> None:
         """Forget so many failures, and the failed checks: a bad GPU has caused them."""
-        self.failures, self._failed_checks = max(self.failures - failures, 0), []
+        self.failures = max(self.failures - failures, 0)
+        self.forget_checks()
+
+    def forget_checks(self) -> None:
+        self._failed_checks = []
 
     def note_missing_metric(self, trial: Trial, cause: str) -> None:
         if trial.number not in self.tried:
