@@ -317,7 +317,7 @@ def main() -> None:
     rng, kinds = random.Random(args.seed), args.kinds
     rounds = ((kind, mode) for mode in cycle(args.modes) for kind in rng.sample(kinds, len(kinds)))
     drawn, found, trials = list(islice(rounds, args.faults)), [], 0
-    for swept, place in product(("command", "task"), (OnHosts, InBucket)):
+    for swept, place in product(("task", "command"), (OnHosts, InBucket)):
         name, sweep = f"{place.__name__}-{swept}", (place is InBucket, swept == "command")
         faults = [
             (kind, mode) for kind, mode in drawn if (kind == "outage", mode == "command") == sweep

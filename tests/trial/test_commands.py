@@ -196,6 +196,31 @@ for step in range(int(os.environ["SWEEP_STEP"]), 2):
     assert curves(project) == [[2, 1]]
 
 
+CHILD = "[sys.executable, 'train.py']"
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        ["sh", "-c", f"{sys.executable} train.py; exit"],
+        [sys.executable, "-c", f"import subprocess, sys; sys.exit(subprocess.call({CHILD}))"],
+        [sys.executable, "-c", f"import subprocess, sys; subprocess.check_call({CHILD})"],
+    ],
+    ids=["a shell", "its status", "an exception"],
+)
+def test_a_wrapped_program_that_is_killed_before_it_reports_is_retried(
+    tmp_path, without_ray, wrapper
+):
+    script = """
+import signal, sweep
+if not os.path.exists(mark := os.environ["SWEEP_TRIAL_DIR"] + "/killed"):
+    open(mark, "w").close()
+    os.kill(os.getpid(), signal.SIGKILL)
+sweep.report({"val/loss": 1})
+"""
+    assert curves(sweep(tmp_path, script, "+x=choice(1)", command=wrapper)) == [[1]]
+
+
 @pytest.mark.parametrize(
     ("script", "arguments", "told"),
     [

@@ -43,7 +43,7 @@ class Best(Score):
         return _one(curve.best())
 
     def describe(self, objective: Objective) -> str:
-        return f"the {objective.extreme} {objective.metric} that the trial reported"
+        return f"the {objective.extreme} {_name(objective)} that the trial reported"
 
     def candidates(self, curve: Curve, until: float) -> list[Value | None]:
         return [curve.best(until)]
@@ -54,7 +54,7 @@ class Last(Score):
         return _one(curve.last())
 
     def describe(self, objective: Objective) -> str:
-        return f"the last {objective.metric} that the trial reported"
+        return f"the last {_name(objective)} that the trial reported"
 
 
 class Mean(Score):
@@ -69,7 +69,7 @@ class Mean(Score):
 
     def describe(self, objective: Objective) -> str:
         which = "last" if objective.summary == "last" else objective.extreme
-        return f"the mean, over the trial's folds, of the {which} {objective.metric} in each"
+        return f"the mean, over the trial's folds, of the {which} {_name(objective)} in each"
 
     def candidates(self, curve: Curve, until: float) -> list[Value | None]:
         if curve.objective.summary == "last":
@@ -93,6 +93,10 @@ class FromReturn(Score):
 
     def candidates(self, curve: Curve, until: float) -> list[Value | None]:
         return [curve.best(until), curve.best_of_last_fit(until)]
+
+
+def _name(objective: Objective) -> str:
+    return "value" if objective.metric == "score" else objective.metric
 
 
 @cache

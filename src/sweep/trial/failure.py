@@ -20,6 +20,11 @@ _PEER_GONE = re.compile(
     r"gloo.*(Connection (closed|reset) by peer|Broken pipe)|NCCL.*remote process exited",
     re.IGNORECASE | re.DOTALL,
 )
+# As `subprocess`, torch's `spawn` and a DataLoader say it.
+_CHILD_KILLED = re.compile(
+    r"(died with <Signals\.|terminated with signal )SIG(KILL|TERM)"
+    r"|returned non-zero exit status (137|143)\.|is killed by signal: (Killed|Terminated)"
+)
 _UNUSED_PARAMETERS = re.compile(
     "parameters that were not used in producing|Expected to have finished reduction"
 )
@@ -69,7 +74,7 @@ def from_exception(error: BaseException, trial_dir: Path) -> Outcome:
         kind = "disk_full"
     elif isinstance(error, MemoryError) or full:
         cause = f"Out of memory: {cause}"
-    elif _PEER_GONE.search(text):
+    elif _PEER_GONE.search(text) or _CHILD_KILLED.search(text):
         kind = "lost"
     elif _UNUSED_PARAMETERS.search(text) and not getattr(error, "sweep_explicit", False):
         kind = "unused_parameters"

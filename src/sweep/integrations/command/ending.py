@@ -17,8 +17,11 @@ _LAST_LINES, _MOST_PATTERNS = 12, 8
 _RELAYED = re.compile(r"ChildFailedError|Process(Raised|Exited)Exception|CalledProcessError")
 _ERROR = re.compile(r"(?:\[\w+\]: ?)*(?:\w+\.)*(\w*(?:Error|Exception))(?:: (.*)|$)")
 _KILLED = re.compile(
-    r"Root Cause.*?exitcode *: -(\d+)|terminated with signal (SIG[A-Z]+)", re.DOTALL
+    r"Root Cause.*?exitcode *: -(\d+)|(?:terminated with signal |died with <Signals\.)(SIG[A-Z]+)",
+    re.DOTALL,
 )
+# A shell passes on its child's signal as 128 + n, and `sys.exit(child.returncode)` as 256 - n.
+_PASSED_ON = {status: n for n in (signal.SIGKILL, signal.SIGTERM) for status in (128 + n, 256 - n)}
 _METRIC = re.compile(
     r"((?:(?:val|valid|validation|test|eval|dev|train|training) )?[a-z][\w/@.-]*)"
     r"""(['"]?[ \t]*[:=][ \t]*['"]?|[ \t]+)[-+]?\d*\.\d+(?:e[-+]?\d+)?(?![\w.])""",
@@ -52,6 +55,8 @@ def ending(status: int, metric: str | None, log: Path) -> Outcome:
     if status == 0:
         advice = [shown, _suggestions(lines), _WAYS.format(metric)]
         return Outcome("returned", advice="\n".join(filter(None, advice)))
+    if status in _PASSED_ON:
+        status = -_PASSED_ON[status]
     if (killed := _rank_killed(text)) and killed.kind == "lost":
         return killed
     if known := _rank_error(lines, log.parent) or failure.silent_peer(text) or killed:
