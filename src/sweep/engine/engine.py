@@ -438,22 +438,25 @@ class Engine:
         self._ports.released(run)
         if run.assignment.probe:
             self._health.checking = False
-            self._gpus.reset_wronged()
-            return self._memory.released(key, finished=False)
-        retry = not self._state.trials[key].finished
-        self._memory.released(key, finished=not retry)
-        self.warnings.released()
-        lost = retry and not run.paused and run.outcome is not None and run.outcome.kind == "lost"
-        cause = run.outcome.cause if run.outcome and retry else None
-        worked = round(run.worked, 1) if retry else 0
-        spent = run.spent(self.awake())
-        self._record(ev.AttemptEnded(key, lost, cause, worked, spent, time=self._now()))
-        self.decisions.take_back(self._state.trials[key])
+            self._memory.released(key, finished=False)
+        else:
+            self._end_attempt(run, self._state.trials[key])
         self._gpus.reset_wronged()
         if not self.slots_wanted:
             self._gpus.try_another()
         self.planning.measure()
         self._check_target()
+
+    def _end_attempt(self, run: Attempt, trial: Trial) -> None:
+        retry = not trial.finished
+        self._memory.released(trial.number, finished=not retry)
+        self.warnings.released()
+        lost = retry and not run.paused and run.outcome is not None and run.outcome.kind == "lost"
+        cause = run.outcome.cause if run.outcome and retry else None
+        worked = round(run.worked, 1) if retry else 0
+        spent = run.spent(self.awake())
+        self._record(ev.AttemptEnded(trial.number, lost, cause, worked, spent, time=self._now()))
+        self.decisions.take_back(trial)
 
     def _review_ending(self, trial: Trial) -> None:
         if trial.status == "completed":
