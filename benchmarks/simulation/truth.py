@@ -179,7 +179,7 @@ class Truth:
                 if trial.failed and not event.keep:
                     whole = trial.newest and self._is_whole(trial.newest.checkpoint)
                     require(not whole, f"trial {event.trial} starts over, and has a checkpoint")
-                reports = trial.reports if event.keep else []
+                reports, trial.wronged = trial.reports if event.keep else [], False
                 self.trials[event.trial] = Trial(trial.x, trial.point, trial.repeat, reports)
                 self.decisions.append(("reset", event.trial, event.keep))
 
@@ -342,7 +342,8 @@ class Truth:
         self.decisions.append((status, number, len(trial.reports)))
         trained = bool(trial.reports) and trial.reports[-1].step == self._setup.steps
         if status == "completed":
-            self._cut_off.update(() if last.returned or self._setup.marks_last else trial.reports)
+            all_heard = (last.returned and not last.lost) or self._setup.marks_last
+            self._cut_off.update(() if all_heard else trial.reports)
             peers = any(t.ending == "completed" for t in self.trials if t is not trial)
             fair = trained and (last.returned or self._setup.marks_last or peers)
         elif status == "pruned":
@@ -355,7 +356,7 @@ class Truth:
         elif status == "timed_out":
             # Steps that are done again after a loss are the trial's own time too.
             worked = sum(attempt.worked for attempt in trial.attempts)
-            fair = last.flaw == "hangs" or worked > (options.trial_timeout or worked)
+            fair = last.flaw in ("hangs", "hogs") or worked > (options.trial_timeout or worked)
         else:
             fair = last.flaw in ("raises", "refuses", "hogs", "outgrows") or last.starved
             fair = fair or self._may_blame_point(last)

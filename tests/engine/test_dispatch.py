@@ -59,7 +59,7 @@ def rig(drive):
 def test_it_asks_for_as_many_slots_as_fit_and_are_needed(rig, limits, slots):
     sweep = rig(A, B, C, sweep=limits)
     requests = sweep.requests()
-    assert len(requests) == sweep.dispatcher.pending == slots
+    assert len(requests) == slots
     assert {(r.shape.cpus, r.shape.gpus, r.nodes) for r in requests.values()} == {(2, 1, ())}
 
 
@@ -67,7 +67,7 @@ def test_the_trial_goes_to_the_slot_that_comes_first(rig):
     sweep = rig(A, B)
     _, second = sweep.requests()
     assert sweep.state.trials == []
-    assert (sweep.start(second).number, sweep.dispatcher.pending) == (0, 1)
+    assert sweep.start(second).number == 0 and sweep.dispatcher.wants_idle_slots
 
 
 def test_a_request_has_the_labels_and_the_libraries_that_trials_have_imported(rig):
@@ -126,7 +126,7 @@ def test_the_newest_requests_are_withdrawn_once_no_trial_is_left_for_them(rig):
     sweep.wait()
     assert sweep.dispatcher.withdraw({}) == []  # Tune does not know of them yet
     assert sweep.dispatcher.withdraw(waiting) == [third]
-    assert sweep.dispatcher.pending == 1
+    assert sweep.dispatcher.withdraw({second: False}) == []
 
 
 def test_a_slot_that_is_there_is_used_before_one_that_is_awaited(rig):

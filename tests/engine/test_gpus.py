@@ -147,6 +147,34 @@ def test_a_gpus_only_trial_gets_one_short_try_elsewhere(rig, seconds, fails, sta
     assert bool(sweep.state.warned) == (status == "completed")
 
 
+def test_a_sound_gpu_does_not_vouch_for_the_one_that_it_failed_with(rig):
+    sweep = rig(4, sizes=[2, *[1] * 10])
+    assert sweep.finish(failing_on("0", BUG)) == ["completed"] * 11
+
+
+def test_a_gpu_that_goes_bad_near_the_end_costs_no_trial(rig):
+    sweep = rig(2, trials=6)
+    statuses = sweep.finish(lambda work, gpus: BUG if gpus == "1" and work.key > 1 else DONE)
+    assert statuses == ["completed"] * 6 and len(sweep.started) == 8
+
+
+def test_a_bad_point_is_not_tried_on_every_idle_gpu(rig):
+    sweep = rig(4, trials=2)
+    sweep.settle()
+    sweep.end(0)
+    sweep._left[0] = 0  # other work takes the one GPU that has worked
+    assert (sweep.finish(lambda *_: BUG), sweep.started) == (["completed", "failed"], [0, 1, 1])
+
+
+def test_the_slot_of_a_gpu_that_is_set_aside_goes_to_no_waiting_request(rig):
+    sweep = rig(3, sweep={"concurrency": 2})
+    sweep.settle()
+    sweep._hear(next(iter(sweep.work)), [DONE, m.Released()])
+    assert sweep.dispatcher.request("waiting") and sweep.dispatcher.wants_idle_slots
+    sweep._hear(list(sweep.work)[1], [ECC, m.Released()])
+    assert not sweep.dispatcher.wants_idle_slots
+
+
 def test_failures_that_other_gpus_share_are_the_points(rig):
     sweep = rig(2, trials=12)
     statuses = sweep.finish(lambda work, _: BUG if work.key in (1, 3, 5, 7) else DONE)
@@ -262,6 +290,16 @@ def test_as_many_share_a_gpu_as_fit_and_pay_and_a_resume_knows(rig, use, config,
     sweep = rig(1, trials=20, **SHARED, **config)
     sweep.driver.now += 60
     assert len(sweep.settle()) == at_once
+
+
+def test_a_check_that_outgrows_its_share_is_no_sign_of_a_broken_task(rig):
+    sweep = rig(1, trials=6, resources={"gpus": 0.5}, **SHARED)
+
+    def outcome_of(work, gpus):
+        return (FULL if work.gpus < 1 else DONE) if work.probe else BUG if work.key else DONE
+
+    assert sweep.finish(outcome_of) == ["completed", *["failed"] * 5]
+    sweep.driver.engine.conclude()
 
 
 def test_a_trial_out_of_memory_gets_more_room_and_fails_only_on_a_whole_gpu(rig):

@@ -189,6 +189,7 @@ def test_repeats_that_were_stopped_for_a_failure_run_again_with_its_retry(drive)
     config = {"slots": 2, "pruner": "none", "sweep": {"trials": 1, "repeats": 2}}
     driver = drive(**config)
     driver.begin(), driver.begin()
+    driver.work(0, 100)  # too long for a try on the other GPU
     driver.end(0, "failed")
     assert not driver.report(1, 1, 0.5)
     driver.end(1, "stopped")

@@ -75,9 +75,12 @@ class Dispatcher:
         return self._engine.over
 
     @property
-    def pending(self) -> int:
-        """The number of requests whose supervisor has not been heard yet."""
-        return self._starting + self._holds.pending
+    def wants_idle_slots(self) -> bool:
+        """Whether a slot that was given back may go to a request that has none yet.
+
+        Not while a GPU that is set aside is unheld: each request would get that slot in turn.
+        """
+        return bool(self._starting) and not self._unheld()
 
     @property
     def keeps_slots(self) -> bool:

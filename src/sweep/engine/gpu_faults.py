@@ -55,7 +55,7 @@ class GpuFaults:
                     self._set_aside(gpu, key, cause, seen, evident=True)
                 return None
             self._bring_back(self._gpus.moved_from(key, cause), blameless=True)
-        if outcome.out_of_memory and run.assignment.gpus < 1 and key != CHECK:
+        if outcome.out_of_memory and run.assignment.gpus < 1:
             self._give_more_room(run)
             return None
         if outcome.kind == "failed" and (evidence or not run.reported):
@@ -86,7 +86,7 @@ class GpuFaults:
         self._bring_back(rested, blameless=False)
 
     def try_another(self) -> None:
-        """Before a sweep ends, see that its failures are not those of a GPU that never worked."""
+        """Before a sweep ends, see that its failures are not those of one GPU."""
         self._review(last_resort=True)
         self.reset_wronged()
 
@@ -108,6 +108,8 @@ class GpuFaults:
         fits = self._planning.fits
         if not shapes or any(fits(shape) or not fits(shape, without=()) for shape in shapes):
             return
+        if doubtful := self._gpus.doubtful():
+            return self._bring_back(doubtful, blameless=False)
         causes = [f"  {self._planning.name(g)}: {a.cause}" for g, a in self._gpus.aside.items()]
         raise SweepError(
             f"The trials that are left need {describe_shape(shapes[0])}, which is more than there "
@@ -153,7 +155,7 @@ class GpuFaults:
 
     def _review(self, last_resort: bool = False) -> None:
         self._bring_back(self._gpus.cleared(), blameless=True)
-        seen = "has only failed so far" if last_resort else "fails its trials"
+        seen = "has failed its last trials" if last_resort else "fails its trials"
         for (key, cause), gpus in self._gpus.suspects(last_resort).items():
             if self._planning.fits(self._shapes[key], {*self._gpus.aside, *gpus}):
                 for gpu in gpus:

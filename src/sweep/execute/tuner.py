@@ -106,7 +106,7 @@ class _Scheduler(FIFOScheduler):
                 private_tune.withdraw(tune_controller, trials[name])
             for name in dispatcher.unresponsive():
                 ray.kill(private_tune.actor_of(trials[name]))
-            if not dispatcher.pending:
+            if not dispatcher.wants_idle_slots:
                 private_tune.release_idle_actors(tune_controller)
 
 

@@ -42,15 +42,20 @@ class GpuHealth:
         self.aside: dict[Gpu, Aside] = {}
         self._records: dict[Gpu, _Record] = defaultdict(_Record)
         self._innocent: set[str] = set()  # errors that GPUs which work have met too
+        self._failed_on: dict[int, Collection[Gpu]] = {}  # by trial, the last time
+        self._moved: set[int] = set()  # trials that have had their try elsewhere
 
     def note_working(self, gpus: Collection[Gpu]) -> None:
         for record in (self._records[gpu] for gpu in gpus if gpu not in self.aside):
-            if not record.on_probation:
-                self._innocent.update(map(error_pattern, record.strikes.values()))
+            strikes, cleared = record.strikes, not record.on_probation
             record.worked, record.strikes, record.on_probation = True, {}, False
+            record.longest = 0
+            if cleared:
+                self._innocent |= {error_pattern(e) for n, e in strikes.items() if self._is_own(n)}
 
     def note_failure(self, trial: int, gpus: Collection[Gpu], cause: str, seconds: float) -> None:
         """Note an attempt that failed before its first report."""
+        self._failed_on[trial] = gpus
         for record in (self._records[gpu] for gpu in gpus):
             record.strikes[trial], record.longest = cause, max(record.longest, seconds)
         if self.moved_from(trial, cause) and all(self._records[gpu].worked for gpu in gpus):
@@ -68,8 +73,8 @@ class GpuHealth:
     def suspects(self, last_resort: bool) -> dict[tuple[int, str], list[Gpu]]:
         """List the GPUs that have failed too often, by the last trial that did and its error.
 
-        As a `last_resort`, it is enough that a GPU has never worked and its failures were quick,
-        or that no other GPU has been tried.
+        As a `last_resort`, half as many quick failures are enough, or that no other GPU has
+        been tried.
         """
         found = defaultdict(list)
         for gpu, record in self._records.items():
@@ -85,6 +90,7 @@ class GpuHealth:
         """Set a GPU aside for this trial's failure. Gives all that have failed there of late."""
         record = self._records[gpu]
         trials = {trial, *self._telling(record)}
+        self._moved |= trials
         self.aside[gpu] = Aside(cause, now + FIRST_REST * 2**record.rests, trials, evident)
         record.strikes, record.rests, record.on_probation = {}, record.rests + 1, True
         return trials
@@ -101,6 +107,11 @@ class GpuHealth:
         del self.aside[gpu]
         self._records[gpu].on_probation = not blameless
 
+    def _is_own(self, trial: int) -> bool:
+        """Say whether all the GPUs on which a trial has failed have worked since."""
+        gpus = self._failed_on[trial]
+        return not any(gpu in self.aside or trial in self._records[gpu].strikes for gpu in gpus)
+
     def _telling(self, record: _Record) -> dict[int, str]:
         return {n: e for n, e in record.strikes.items() if error_pattern(e) not in self._innocent}
 
@@ -114,8 +125,8 @@ class GpuHealth:
         others = {g: r for g, r in self._records.items() if r.strikes != record.strikes}
         sound = (r for g, r in others.items() if r.worked and g not in self.aside)
         if any(pattern not in map(error_pattern, other.strikes.values()) for other in sound):
-            if last_resort and not record.worked and record.longest <= SHORT:
-                return True
             enough = _STRIKES if record.worked and CHECK not in strikes else _STRIKES_IF_UNTRIED
+            if last_resort and record.longest <= SHORT and strikes.keys() - self._moved:
+                enough //= 2
             return len(strikes) >= enough
         return last_resort and not others and len(strikes) >= _STRIKES_ALONE
