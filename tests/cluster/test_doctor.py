@@ -5,10 +5,11 @@ import re
 import shutil
 
 import pytest
+import ray
 
 from support.cluster import local_cluster
 from support.project import TESTS, Project, python_path
-from sweep.cluster import checks
+from sweep.cluster import checks, private
 from sweep.cluster.connection import connect, on_node
 from sweep.cluster.embedded import environment
 from sweep.config.compose.build import job_from_dict
@@ -85,12 +86,15 @@ def test_a_node_without_the_launch_folder_gets_the_code(cluster, tmp_path, monke
     assert {(f.probe.shipped, f.probe.task_tried, *f.faults) for f in findings} == {(True, True)}
 
 
-def test_a_node_that_has_died_since_it_was_listed_stops_nothing(cluster, tmp_path):
+def test_a_node_that_has_died_since_it_was_listed_stops_nothing(cluster, tmp_path, monkeypatch):
     config = {"task": "support.tasks.curve", "cluster": {"address": cluster.address}}
     job, notices = job_from_dict(config | {"sweep": {"dir": str(tmp_path / "out")}}, TESTS), []
     with connect(job.settings, tmp_path / "logs") as joined:
         dead = Node("ab" * 28, "dead", 1, 0)
         checks.preflight(job, joined, [*joined.nodes(), dead], freeze(job), notices.append)
+        live = ray.nodes()[0] | {"Resources": {"GPU": 1}}
+        monkeypatch.setattr(ray, "nodes", lambda: [live | {"NodeID": dead.id}, live])
+        assert joined.logical_gpus != bool(private.installed_gpus()[0])
     assert "On dead: the node has left the cluster, and is not used." in notices
 
 

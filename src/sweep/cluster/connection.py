@@ -95,10 +95,12 @@ class Cluster:
     @cached_property
     def logical_gpus(self) -> bool:
         """Whether the GPUs are only declared, so that training is on the CPU."""
-        for entry in ray.nodes():
-            if entry["Alive"] and entry["Resources"].get("GPU"):
-                detected = any(name.startswith("accelerator_type:") for name in entry["Resources"])
-                return not detected and not on_node(entry["NodeID"], private.installed_gpus)[0]
+        entries = [e for e in ray.nodes() if e["Alive"] and e["Resources"].get("GPU")]
+        if any(name.startswith("accelerator_type:") for e in entries for name in e["Resources"]):
+            return False
+        for entry in entries:
+            with suppress(ray.exceptions.RayError):  # Ray lists a dead node for some seconds more
+                return not on_node(entry["NodeID"], private.installed_gpus)[0]
         return False
 
 
