@@ -78,7 +78,8 @@ class Driver:
 
     def begin(self, gpu=None, host="", work=None):
         work = work or self.engine.assign()
-        gpu = gpu or next(g for g in "0123" if g not in [g for _, g in self.running.values()])
+        taken = {g for _, g in (*self.running.values(), *self.engine.planning.aside)}
+        gpu = gpu or next(g for g in "01234567" if g not in taken)
         self.running[work.key] = work, gpu
         assert self.engine.hear(work.key, m.Started([Worker(0, "n", [gpu], host)])).go_on
         return work
