@@ -71,6 +71,13 @@ def required(report):
     return report
 
 
+@pytest.fixture(autouse=True)
+def fresh_accelerate():
+    """Accelerate keeps its devices for the whole process, and so for the next test's forks."""
+    if state := sys.modules.get("accelerate.state"):
+        state.AcceleratorState._reset_state(reset_partial_state=True)
+
+
 @pytest.fixture(scope="session")
 def fork_servers():
     from support.without_ray import ForkServers

@@ -27,10 +27,9 @@ SESSION = {"metric": "eval_loss", "source": "transformers"}
 
 
 @pytest.fixture(autouse=True)
-def fresh_accelerate():
+def own_environment():
     with mock.patch.dict(os.environ):
         yield
-    accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
 
 
 def train(folder, *callbacks, kind=hf.Trainer, saves="no"):
