@@ -33,9 +33,10 @@ def pip_arguments(file):
 
 
 def installed(monkeypatch, origin, packages=()):
-    read_text = metadata.PathDistribution.read_text
+    kind = type(metadata.distribution("ray"))  # the backport's, once something has imported it
+    read_text = kind.read_text
     monkeypatch.setattr(
-        metadata.PathDistribution,
+        kind,
         "read_text",
         lambda self, name: json.dumps(origin) if "direct_url" in name else read_text(self, name),
     )
