@@ -114,6 +114,26 @@ def test_gpu_share_counts_a_shared_gpu_once_and_no_time_between_drivers(tmp_path
     assert Progress().update(sweep.state).share_in_use(sweep.now + 1000) == 0.5
 
 
+@pytest.mark.parametrize("jump", [86400, -86400])
+@pytest.mark.parametrize("during_a_trial", [True, False])
+def test_sleep_or_a_jump_of_the_clock_is_neither_busy_nor_idle_time(tmp_path, jump, during_a_trial):
+    def away():
+        sweep.now += jump
+        sweep.add(ev.Away, seconds=jump)
+
+    with recording(tmp_path, [("a", "0")]) as sweep:
+        number = sweep.start()
+        sweep.now += 90
+        if during_a_trial:
+            away()
+        sweep.end(number)
+        sweep.now += 10
+        if not during_a_trial:
+            away()
+        sweep.stop()
+    assert Progress().update(sweep.state).share_in_use(sweep.now) == pytest.approx(0.9)
+
+
 def test_a_shell_reads_printed_words_back(tmp_path):
     words = ["a b", "$(touch made)", "it's", "x=[1,2]", "two\nlines\x1b!'\\", "é\u202e", ""]
     line = shell_words(words)

@@ -20,6 +20,8 @@ __all__ = ["Attempt", "SweepState", "Trial"]
 class SweepState:
     drivers: list[ev.DriverStarted] = field(default_factory=list)
     clusters: list[ev.ClusterSeen] = field(default_factory=list)
+    # For each of those, which driver saw it, and at what `time_used`.
+    cluster_starts: list[tuple[int, float]] = field(default_factory=list)
     study: Study[Trial] = field(default_factory=Study)
     settled: ev.Settled = field(default_factory=lambda: ev.Settled(time=0))  # all, merged
     questions: dict[str, str] = field(default_factory=dict)  # that are open, by setting
@@ -121,6 +123,7 @@ class SweepState:
                 trial.status, trial.afresh, self.left_on = "running", False, set()
                 attempt = Attempt(event.time, event.step, event.workers, lead=event.lead)
                 attempt.run, attempt.cpus = len(self.drivers) - 1, event.cpus
+                attempt.since = self.time_used
                 trial.attempts.append(attempt)
             case ev.AttemptEnded():
                 trial = self.trials[event.trial]
@@ -166,6 +169,7 @@ class SweepState:
                 self.state, self.cause = event.state, event.cause
             case ev.ClusterSeen():
                 self.clusters.append(event)
+                self.cluster_starts.append((len(self.drivers) - 1, self.time_used))
             case ev.WarmStarted():
                 self.warm.append(event)
             case ev.PriorAdded():
@@ -251,7 +255,7 @@ class SweepState:
 
     def _close_attempt(self, trial: Trial, cause: str | None) -> None:
         if trial.attempts and (attempt := trial.attempts[-1]).ended is None:
-            attempt.ended, attempt.cause = self.updated, cause
+            attempt.ended, attempt.until, attempt.cause = self.updated, self.time_used, cause
         if trial.status == "running":
             self._changing(trial.number).status = "interrupted"
 

@@ -1,5 +1,6 @@
 """What the journal says of one trial."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,8 @@ class Attempt:
     spent: ev.Spent | None = None
     run: int = 0  # which of the sweep's drivers started it, from 0
     cpus: float = 0  # of each worker; 0 in the journals of earlier releases
+    since: float = 0.0  # its start and end in the sweep's `time_used`, which never jumps
+    until: float = math.inf
 
 
 @dataclass(slots=True)

@@ -193,7 +193,7 @@ def _rank_correlation(first: Sequence[float], second: Sequence[float]) -> float 
 def _idle_gpus(state: SweepState, concurrency: object) -> Iterator[Advice]:
     """Split idle GPU time in three: out of the plan's reach, at the end, and between trials."""
     attempts = [attempt for trial in state.trials for attempt in trial.attempts]
-    run_ends = [*usage.earlier_run_ends(state), state.updated]
+    run_ends = [*usage.earlier_run_ends(state), state.time_used]
     spans = usage.spans(state, run_ends)
     offered = usage.offered_seconds(spans, gpus=True)
     if not attempts or not offered:
@@ -201,7 +201,7 @@ def _idle_gpus(state: SweepState, concurrency: object) -> Iterator[Advice]:
     if not usage.uses_gpus(state):
         yield Advice("GPUs sat idle.", "The trials asked for none of them.", "resources.gpus=auto")
         return
-    idle = 1 - usage.held_seconds(attempts, 0, state.updated, gpus=True) / offered
+    idle = 1 - usage.held_seconds(attempts, 0, state.time_used, gpus=True) / offered
     if idle < 0.2:
         return
     each = max(len(usage.devices(attempt)) for attempt in attempts)
@@ -213,10 +213,10 @@ def _idle_gpus(state: SweepState, concurrency: object) -> Iterator[Advice]:
             for s in spans
         )
 
-    unreachable = 1 - reachable(0, state.updated) / offered
+    unreachable = 1 - reachable(0, state.time_used) / offered
     tail = 0.0
     for end in _budget_ends(state, run_ends):
-        since = max((a.started for a in attempts if a.started <= end), default=end)
+        since = max((a.since for a in attempts if a.since <= end), default=end)
         busy = usage.held_seconds(attempts, since, end, gpus=True)
         tail += (reachable(since, end) - busy) / offered
     limit, override = _what_limits(spans[-1], each, state, concurrency)
@@ -249,8 +249,8 @@ def _roomy_gpus(state: SweepState) -> Iterator[Advice]:
 def _budget_ends(state: SweepState, run_ends: list[float]) -> Iterator[float]:
     """List the ends of the drivers that had started every trial of their budget."""
     for driver, end in zip(state.drivers, run_ends, strict=True):
-        started = sum(bool(t.attempts) and t.attempts[0].started <= end for t in state.trials)
-        if started >= driver.trials or (end == state.updated and state.state == "finished"):
+        started = sum(bool(t.attempts) and t.attempts[0].since <= end for t in state.trials)
+        if started >= driver.trials or (end == state.time_used and state.state == "finished"):
             yield end
 
 

@@ -38,12 +38,13 @@ class Progress:
         self._open += state.trials[self._known :]
         self._known = len(state.trials)
         self.gpus = self.gpus or any(map(usage.devices, self._attempts()))
-        self._held += self._held_since_update(state.updated)
-        self._held_until = state.updated
+        self._held += self._held_since_update(state.time_used)
+        self._held_until = state.time_used
         settled = [trial for trial in self._open if _settled(trial)]
         self._open = [trial for trial in self._open if not _settled(trial)]
         self._ended.update(trial.status for trial in settled)
-        self._spent.update(usage.spent_seconds((a for t in settled for a in t.attempts), 0))
+        attempts = (attempt for trial in settled for attempt in trial.attempts)
+        self._spent.update(usage.spent_seconds(attempts, state.time_used))
         return self
 
     @property
@@ -75,7 +76,8 @@ class Progress:
         return self._ended.total() + sum(t.finished or t.status == "paused" for t in self._open)
 
     def time_used(self, now: float) -> float:
-        return self.state.time_used + self._horizon(now) - self.state.updated
+        state = self.state
+        return state.time_used + (max(now - state.updated, 0) if state.state == "running" else 0)
 
     def time_left(self, now: float) -> float | None:
         """Estimate the time left, from the pace so far or the time budget if that is less."""
@@ -93,7 +95,7 @@ class Progress:
 
     def shares(self, now: float) -> dict[str, float]:
         """Split the offered time into `usage.PARTS` and `idle`. Empty until a trial has run."""
-        until = self._horizon(now)
+        until = self.time_used(now)
         periods = usage.spans(self.state, [*(self._run_ends or ()), until])
         offered = usage.offered_seconds(periods, self.gpus)
         spent = usage.spent_seconds(self._attempts(), until)
@@ -105,10 +107,6 @@ class Progress:
         held = (self._held + self._held_since_update(until)) * whole / (whole - spent["leads"])
         share = min(held / offered, 1.0)
         return {part: share * spent[part] / whole for part in usage.PARTS} | {"idle": 1 - share}
-
-    def _horizon(self, now: float) -> float:
-        state = self.state
-        return max(now, state.updated) if state.state == "running" else state.updated
 
     def _attempts(self) -> list[Attempt]:
         return [attempt for trial in self._open for attempt in trial.attempts]

@@ -1,8 +1,12 @@
-"""How much of the cluster's time went to trials: in GPUs, or in trial slots where it has none."""
+"""How much of the cluster's time went to trials: in GPUs, or in trial slots where it has none.
 
-from bisect import bisect_right
+All times here are in the sweep's `time_used`, which stands still while no driver runs or it sleeps.
+"""
+
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from sweep.record.events import ClusterSeen
@@ -35,25 +39,21 @@ def uses_gpus(state: SweepState) -> bool:
 
 def earlier_run_ends(state: SweepState) -> list[float]:
     """Say when each driver but the latest ended its last attempt."""
-    starts = [driver.time for driver in state.drivers]
-    ends = starts[:-1]
+    ends = [0.0] * (len(state.drivers) - 1)
     for trial in state.trials if ends else ():
         for attempt in trial.attempts:
-            run = bisect_right(starts, attempt.started) - 1
-            if 0 <= run < len(ends):
-                ends[run] = max(ends[run], attempt.ended or attempt.started)
+            if attempt.run < len(ends):
+                ends[attempt.run] = max(ends[attempt.run], attempt.until)
     return ends
 
 
 def spans(state: SweepState, run_ends: list[float]) -> list[Span]:
-    found = []
-    for driver, end in zip(state.drivers, run_ends, strict=True):
-        seen = [(c.time, c) for c in state.clusters if driver.time <= c.time <= end]
-        if not seen:
-            seen = [(driver.time, c) for c in state.clusters if c.time < driver.time][-1:]
-        stops = [*(start for start, _ in seen[1:]), end]
-        found += [Span(start, stop, c) for (start, c), stop in zip(seen, stops, strict=False)]
-    return found
+    changes = pairwise([*state.cluster_starts, (0, math.inf)])
+    return [
+        Span(start, min(following, run_ends[run]), cluster)
+        for cluster, ((run, start), (_, following)) in zip(state.clusters, changes, strict=True)
+        if start <= run_ends[run]
+    ]
 
 
 def offered_seconds(periods: Iterable[Span], gpus: bool) -> float:
@@ -64,7 +64,7 @@ def spent_seconds(attempts: Iterable[Attempt], until: float) -> Counter[str]:
     """Add up the `PARTS` and the `leads`, once for each GPU. Unmeasured time counts as busy."""
     sums: Counter[str] = Counter()
     for attempt in attempts:
-        lasted = max((attempt.ended or until) - attempt.started, 0)
+        lasted = min(attempt.until, until) - attempt.since
         parts = {p: getattr(attempt.spent, p) for p in PARTS} if attempt.spent else {"busy": 1}
         whole, units = sum(parts.values()) or 1, len(devices(attempt)) or 1
         # A running attempt's parts are those of its last heartbeat.
@@ -78,7 +78,7 @@ def held_seconds(attempts: Iterable[Attempt], since: float, until: float, gpus: 
     held: dict[object, list[tuple[float, float]]] = defaultdict(list)
     for index, attempt in enumerate(attempts):
         for unit in devices(attempt) if gpus else (index,):
-            held[unit].append((attempt.started, min(attempt.ended or until, until)))
+            held[unit].append((attempt.since, min(attempt.until, until)))
     total = 0.0
     for intervals in held.values():
         reached = since

@@ -31,7 +31,7 @@ def timeline(state: SweepState, clock: Clock) -> dict[str, Any]:
     held: dict[str, dict[str, list[Bar]]] = defaultdict(lambda: defaultdict(list))
     for trial in state.trials:
         for attempt in trial.attempts:
-            times = clock(attempt.started), clock(attempt.ended or state.updated)
+            times = round(attempt.since, 3), round(min(attempt.until, state.time_used), 3)
             parts = [getattr(attempt.spent, part) for part in usage.PARTS if attempt.spent]
             bar = (*times, trial.number, int(attempt.paused), parts and [attempt.lead, *parts])
             for node, gpu in usage.devices(attempt) or {(w.node, "") for w in attempt.workers}:
@@ -39,9 +39,9 @@ def timeline(state: SweepState, clock: Clock) -> dict[str, Any]:
 
     offered: dict[str, list[tuple[float, float]]] = defaultdict(list)
     sizes: dict[str, int] = {}
-    for span in usage.spans(state, [*usage.earlier_run_ends(state), state.updated]):
+    for span in usage.spans(state, [*usage.earlier_run_ends(state), state.time_used]):
         for seen in span.cluster.nodes:
-            offered[seen.id].append((clock(span.start), clock(span.end)))
+            offered[seen.id].append((round(span.start, 3), round(span.end, 3)))
             sizes[seen.id] = max(sizes.get(seen.id, 0), math.ceil(seen.gpus) if gpus else 1)
 
     lanes = []
