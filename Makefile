@@ -26,16 +26,16 @@ run: install
 	$(BIN)/python -m sweep +experiment=wav2vec $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest $(BESIDE_RAY) -m "not cluster" $(ARGS)
+	$(BIN)/python -m pytest $(BESIDE_RAY) -m "not (cluster or long)" $(ARGS)
 
 test-fast: install
-	$(BIN)/python -m pytest -m "not (ray or slow or cluster)" $(ARGS)
+	$(BIN)/python -m pytest -m "not (ray or slow or cluster or long)" $(ARGS)
 
 test-cluster: install
 	$(BIN)/python -m pytest $(BESIDE_RAY) -m "cluster and not long" $(ARGS)
 
 test-long: install
-	$(BIN)/python -m pytest -m long $(ARGS)
+	$(BIN)/python -m pytest $(BESIDE_RAY) -m long $(ARGS)
 
 # Every lower bound of pyproject.toml at once, on Python 3.11, with the rest as near to the lock as
 # they allow. `lightning` is the tests' second copy of pytorch-lightning.
@@ -73,7 +73,7 @@ test-hydra-next: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(HYDRA_NEXT) --no-deps \
 		hydra-core==1.4.0rc3 omegaconf==2.4.1rc2
 	$(BIN)/python -c 'import hydra; assert hydra.__version__.startswith("1.4.")'
-	$(BIN)/python -m pytest tests/config tests/space tests/formats -m "not (ray or cluster)" $(ARGS)
+	$(BIN)/python -m pytest tests/config tests/space tests/formats -m "not (ray or cluster or long)" $(ARGS)
 
 # The report's scripts share one scope, so they are checked as one text.
 lint: export DENO_NO_UPDATE_CHECK := 1

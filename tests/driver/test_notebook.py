@@ -37,6 +37,7 @@ def kernel(folder):
 
 
 @pytest.mark.ray
+@pytest.mark.long
 def test_a_large_closure_runs_is_interrupted_resumes_and_is_shown(tmp_path):
     with kernel(tmp_path) as (manager, client):
         heard = []

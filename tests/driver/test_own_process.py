@@ -69,6 +69,7 @@ for _ in range(2):
 
 @pytest.mark.ray
 @pytest.mark.cluster
+@pytest.mark.long
 def test_the_heads_death_raises_in_the_caller_which_can_go_on(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

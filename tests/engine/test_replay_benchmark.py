@@ -76,6 +76,7 @@ def test_the_benchmark_runs_and_keeps_its_results(replay, suite, tmp_path, capsy
 
 @pytest.mark.slow
 @pytest.mark.parametrize("question", ["front", "limit", "folds"])
+@pytest.mark.long
 def test_a_question_is_put_to_both_sides(replay, question, tmp_path):
     need("lcbench")
     argv = [str(DATA), "--question", question, "--cache", str(tmp_path), "--tasks", "1"]

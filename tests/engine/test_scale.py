@@ -16,7 +16,7 @@ import pytest
         ("Reports that offer checkpoints", 50),
         # With fewer trials, the rungs' bounded sets of rivals and of evidence are still filling.
         ("Trials with a constraint", 200),
-        ("Trials with two objectives", 200),
+        pytest.param("Trials with two objectives", 200, marks=pytest.mark.long),
     ],
 )
 def test_three_times_the_job_costs_three_times_the_calls(workload, size, tmp_path, monkeypatch):

@@ -50,6 +50,7 @@ def test_a_repeat_keeps_its_checkpoint_while_a_broken_environment_fails_another(
         (keeping, "in_use", lambda *_: set(), "a needed checkpoint is deleted"),
     ],
 )
+@pytest.mark.long
 def test_a_faulty_engine_is_caught(schedule, folder, monkeypatch, module, name, value, violation):
     monkeypatch.setattr(module, name, value)
     with pytest.raises(schedule.Violation, match=violation):

@@ -54,6 +54,7 @@ def test_a_trial_does_not_outlive_its_raylet_nor_a_sweep_its_head(tmp_path, lan)
     assert [r["step"] for r in project.status()["trials"][0]["reports"]] == [1, 2]
 
 
+@pytest.mark.long
 def test_ddp_forms_across_hosts_whose_own_names_are_loopback(tmp_path, lan):
     project = Project(tmp_path, acts={"0:1": "all_reduce"})
     spread = ("mode=torch_trainer", "resources.workers=2", "isolation=spread")

@@ -72,6 +72,7 @@ def test_two_workers_wait_for_one_node_and_give_everything_back_when_pruned(clus
     assert all(not psutil.pid_exists(pid) or is_gone(psutil.Process(pid)) for pid in pids)
 
 
+@pytest.mark.long
 def test_node_isolation_holds_between_two_sweeps(cluster, tmp_path):
     second = Project(tmp_path / "b", sweep={"trials": 4})
     first = Project(

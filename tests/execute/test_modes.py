@@ -52,6 +52,7 @@ def test_single_mode_prunes_at_the_step_and_ignores_edits(tmp_path):
 
 
 @pytest.mark.cluster
+@pytest.mark.long
 def test_tasks_written_for_ray_train_run_on_two_workers(tmp_path):
     project = Project(tmp_path, task="support.torch_tasks.ray_train_style", steps=2)
     project.run(*DDP, "sweep.trials=2", "sweep.concurrency=1")
@@ -61,6 +62,7 @@ def test_tasks_written_for_ray_train_run_on_two_workers(tmp_path):
     assert status["best"]["checkpoint"]
 
 
+@pytest.mark.long
 def test_each_trainer_forks_new_ranks_from_servers_that_imported_once(tmp_path):
     project = Project(tmp_path, task="support.torch_tasks.train_calls", acts={})
     with project.started(*project.arguments(*DDP, "sweep.trials=2")) as driver:
@@ -80,6 +82,7 @@ def test_each_trainer_forks_new_ranks_from_servers_that_imported_once(tmp_path):
 
 
 @pytest.mark.cluster
+@pytest.mark.long
 def test_bad_workers_are_told_apart_under_train(tmp_path):
     acts = ("killed_once", "hard_exit", "segfault", "raise_error", "sleep_for_ever")
     project = Project(tmp_path, acts={f"{n}:2": act for n, act in enumerate(acts)})

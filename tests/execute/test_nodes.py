@@ -15,7 +15,7 @@ def on(cluster):
     return f"cluster.address={cluster.address}"
 
 
-@pytest.mark.parametrize("mode", ["single", "torch_trainer"])
+@pytest.mark.parametrize("mode", [pytest.param("single", marks=pytest.mark.long), "torch_trainer"])
 def test_two_one_gpu_nodes_run_two_trials_at_once(tmp_path, mode):
     project = Project(tmp_path, together=2)
     with local_cluster({"cpus": 0}, *[{"cpus": 1, "gpus": 1}] * 2) as cluster:
@@ -48,7 +48,8 @@ def test_spread_owns_unequal_nodes_and_uses_the_interface(tmp_path):
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("mode", ["single", pytest.param("torch_trainer", marks=pytest.mark.long)])
+@pytest.mark.parametrize("mode", ["single", "torch_trainer"])
+@pytest.mark.long
 def test_a_lost_node_costs_one_step_and_a_later_node_is_used(tmp_path, mode):
     project = Project(tmp_path, acts={"0:3": "pause_once"})
     with local_cluster({"cpus": 0}, {"cpus": 1, "gpus": 1}) as cluster:

@@ -49,6 +49,7 @@ def test_a_task_that_never_reads_its_checkpoint_is_not_paused(tmp_path):
 
 
 @pytest.mark.ray
+@pytest.mark.long
 def test_adaptive_pauses_on_a_real_ray(tmp_path):
     pruner = {"name": "adaptive", "grace": 1, "pause": True}
     project = Project(tmp_path, pruner=pruner, searcher="gp", steps=9, sweep={"baseline": False})

@@ -81,6 +81,7 @@ def test_each_point_gets_its_own_number_of_gpus(run, mode, key):
     assert not any(set(a["gpus"]) & set(b["gpus"]) for a, b in overlapping(project))
 
 
+@pytest.mark.long
 def test_a_trial_that_outgrows_its_share_gets_a_whole_gpu_and_slots_stay_warm(run):
     sweep = {"trials": 6, "concurrency": 2}
     project, output = run("isolation=shared", "resources.gpus=0.25", outgrows=2, sweep=sweep)

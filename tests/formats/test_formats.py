@@ -54,6 +54,7 @@ def test_it_resumes_in_another_launch_folder(folder, tmp_path):
 
 
 @pytest.mark.parametrize("folder", [1], indirect=True)
+@pytest.mark.long
 def test_it_is_widened_steered_and_confirmed(folder, tmp_path, without_ray):
     shutil.copy(HERE / "small_task.py", tmp_path)
     project = Project(tmp_path)
@@ -67,6 +68,7 @@ def test_it_is_widened_steered_and_confirmed(folder, tmp_path, without_ray):
 
 
 @pytest.mark.parametrize("folder", [1], indirect=True)
+@pytest.mark.long
 def test_a_task_that_ignores_its_checkpoint_starts_again(folder, tmp_path, without_ray):
     (tmp_path / "small_task.py").write_text(
         "import sweep\ndef fit(cfg):\n    sweep.report({'val/loss': cfg.x})"

@@ -99,7 +99,7 @@ class Runs:
 @pytest.mark.parametrize(
     "recipe",
     [
-        pytest.param(recipe, id=name, marks=[pytest.mark.cluster] if recipe.slow else [])
+        pytest.param(recipe, id=name, marks=[pytest.mark.long] if recipe.slow else [])
         for name, recipe in RECIPES.items()
     ],
 )

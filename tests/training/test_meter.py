@@ -143,6 +143,7 @@ def test_a_task_offers_them_in_a_sweep_and_in_a_replay(tmp_path, without_ray):
 
 @pytest.mark.slow
 @pytest.mark.cluster
+@pytest.mark.long
 def test_so_does_a_transformers_script_that_a_command_starts(tmp_path, without_ray):
     project = Project(tmp_path)
     (tmp_path / "train.py").write_text(

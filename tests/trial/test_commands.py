@@ -284,6 +284,7 @@ def test_a_script_forms_its_own_group(tmp_path, without_ray, monkeypatch, mode, 
 
 
 @pytest.mark.cluster
+@pytest.mark.long
 def test_a_trainer_under_accelerate_launch_has_its_ranks_and_checkpoint(tmp_path, without_ray):
     script = """
 from omegaconf import OmegaConf
@@ -299,6 +300,7 @@ loops.transformers(OmegaConf.create({"x": x, "acts": {}, "side_log": side}))
 
 
 @pytest.mark.cluster
+@pytest.mark.long
 def test_lightning_with_a_wandb_logger_counts_each_step_once(tmp_path, without_ray):
     script = """
 import pytorch_lightning as pl

@@ -55,6 +55,7 @@ def test_writers_that_share_a_tag_are_told_apart(tmp_path, without_ray):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_batch_of_mlflow_metrics_gives_each_step_once(tmp_path, without_ray):
     script = """
 import mlflow

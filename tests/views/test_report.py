@@ -481,6 +481,7 @@ def test_sweeps_are_compared(tmp_path, report, monkeypatch):
     assert report.column("val/loss") == ["3", "2"]
 
 
+@pytest.mark.long
 def test_ten_thousand_trials_are_all_there_but_not_all_drawn(tmp_path, report):
     with recording(tmp_path, [("a", "0"), ("a", "1")], pruner="none") as sweep:
         sweep.simulate(10_000, 3, lambda params, step: params["x"] + 1 / step)
