@@ -15,7 +15,7 @@ class Recipe:
     run: Callable[[], object]  # returns models, tensors and numbers, to be compared
     draws_differ: bool = False  # whether a resume goes on with other random numbers
     starts_again: str = ""  # a part of the reason, if its last checkpoint cannot be resumed
-    slow: bool = False  # left to `make test-cluster`
+    slow: bool = False  # left to `make test-long`
     cpu_only: bool = False  # it needs more of a GPU than the played one has
 
 
