@@ -1,8 +1,12 @@
 """Real trial processes under a real fork server, with the test in the driver's place."""
 
 import json
+import signal
 import socket
+import threading
+import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -67,6 +71,19 @@ def supervise(launcher, work, answer=lambda step: m.Verdict(True)):
 def side(tmp_path, event):
     lines = map(json.loads, (tmp_path / "side").read_text().splitlines())
     return [line for line in lines if line["event"] == event]
+
+
+@pytest.mark.timeout(30)
+def test_a_poll_of_a_silent_trial_ends_if_a_signal_holds_it_past_its_timeout(tmp_path, request):
+    silent = SimpleNamespace(host="127.0.0.1", mark=1, launch=lambda *_: 0, finish=lambda **_: 0)
+    attempt = Attempt(assignment(tmp_path), silent, call_here)
+    before = signal.signal(signal.SIGUSR1, lambda *_: time.sleep(0.3))
+    request.addfinalizer(lambda: signal.signal(signal.SIGUSR1, before))
+    sender = threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR1))
+    request.addfinalizer(sender.join)
+    sender.start()
+    assert [type(news) for news in attempt.poll(0.2)] == [m.Usage]
+    assert attempt.release()
 
 
 def test_each_trial_is_a_fresh_seeded_process(server, tmp_path):

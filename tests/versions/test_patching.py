@@ -2,7 +2,7 @@ import os
 import platform
 import re
 import sys
-from queue import SimpleQueue
+from queue import Queue
 from types import ModuleType, SimpleNamespace
 
 import pytest
@@ -83,7 +83,7 @@ def test_a_train_that_cannot_be_patched_stops_the_sweep_and_is_not_retried(monke
     monkeypatch.setattr(ray.util, "get_current_placement_group", lambda: None)
     monkeypatch.setattr("sweep.execute.torch_trainer.TRAIN_VARIABLES", {})
     monkeypatch.setattr("sweep.execute.torch_trainer.own_lease", lambda: None)
-    launcher, outcomes = TrainLauncher({"CPU": 1}, False, None), SimpleQueue()
+    launcher, outcomes = TrainLauncher({"CPU": 1}, False, None), Queue()
     launcher.launch(SimpleNamespace(workers=1, gpus=0, number=0), None, None, outcomes.put)
     outcome = outcomes.get(timeout=120)
     launcher.close()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import Any, Protocol
 
 from sweep.errors import SweepError
@@ -69,7 +69,7 @@ class Attempt:
         self._assignment, self._launcher, self._on_node = assignment, launcher, on_node
         self._lines: deque[str] = deque(maxlen=_MAX_LINES)
         self._meter = Meter()
-        self._inbox: SimpleQueue[tuple[Link | None, Any]] = SimpleQueue()
+        self._inbox: Queue[tuple[Link | None, Any]] = Queue()
         self._server = LinkServer(launcher.host, self._receive)
         self._ranks: dict[Link, m.Hello] = {}
         self._guests: dict[Link, m.Outcome | None] = {}  # processes of a command, and their ends
