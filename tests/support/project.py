@@ -5,7 +5,7 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 import psutil
@@ -102,9 +102,24 @@ class Project:
 
 
 def finish(process, status=0):
-    output = process.communicate(timeout=400)[0]
+    try:
+        output = process.communicate(timeout=400)[0]
+    except subprocess.TimeoutExpired as late:
+        stacks, printed = writers_stacks(process.stdout), (late.output or b"").decode()
+        raise AssertionError(f"It hangs, status {process.poll()}.\n{printed}\n{stacks}") from None
     assert process.returncode == status, output
     return output
+
+
+def writers_stacks(pipe):
+    """Say where the processes that keep a pipe open are stuck. They may be orphans."""
+    name, pids = os.readlink(f"/proc/self/fd/{pipe.fileno()}"), []
+    for pid in psutil.pids():
+        with suppress(OSError):
+            pids += [pid] * (name in map(os.readlink, Path(f"/proc/{pid}/fd").iterdir()))
+    spy = [Path(sys.executable).with_name("py-spy"), "dump", "--nonblocking", "--pid"]
+    dumps = (subprocess.run([*spy, str(pid)], capture_output=True) for pid in pids)
+    return "\n".join(dump.stdout.decode() for dump in dumps)
 
 
 def read_until(process, text):
