@@ -6,6 +6,8 @@ from statistics import fmean
 
 import pytest
 
+from sweep.policy.history import observe
+
 SPACE = {"x": "interval(0, 1)", "y": "interval(0, 1)"}
 
 
@@ -98,9 +100,8 @@ def test_curves_that_teach_nothing_do_no_harm(drive, losses):
     assert len(driver.state.trials) == 14 and driver.state.best.score == min(losses)
 
 
-@pytest.mark.filterwarnings("error")
 def test_a_clock_that_jumps_back_gives_no_trial_a_negative_pace(drive):
-    driver = adaptive(drive, trials=14)
+    driver = adaptive(drive, trials=14, max_time=10**5)
 
     def pace(params):
         driver.slept -= 1000 * (len(driver.state.trials) < 4)
@@ -108,6 +109,7 @@ def test_a_clock_that_jumps_back_gives_no_trial_a_negative_pace(drive):
 
     driver.sweep(bowl, pace=pace)
     assert driver.state.best.status == "completed"
+    assert min(observe(driver.state, trial).seconds for trial in driver.state.trials) >= 0
 
 
 @pytest.mark.parametrize("score", ["last", "returned"])
