@@ -27,7 +27,7 @@ class Rig:
     def __init__(self, driver, node):
         self.driver, self.state, self.notices = driver, driver.state, driver.notices
         self.dispatcher = Dispatcher(driver.engine, FakeCluster([node]))
-        self._left, self._names = [1.0] * node.gpus, map(str, count())
+        self._node, self._left, self._names = node.id, [1.0] * node.gpus, map(str, count())
         self.requests, self.gpus, self.work, self.started = {}, {}, {}, []
 
     def settle(self):
@@ -40,7 +40,7 @@ class Rig:
                 self._give_back(name)
             for name, request in list(self.requests.items()):
                 if name not in self.work and self._grant(name, request.shape):
-                    holding = [m.Holding(("n", self.gpus[name][0]))] * request.holder
+                    holding = [m.Holding((self._node, self.gpus[name][0]))] * request.holder
                     self._hear(name, holding)
         return {work.key: "".join(self.gpus[name]) for name, work in self.work.items()}
 
@@ -64,7 +64,7 @@ class Rig:
         for work in orders:
             gpus, each = self.gpus[name], len(self.gpus[name]) // work.workers
             ranks = range(work.workers)
-            workers = [Worker(r, "n", gpus[r * each :][:each], "host") for r in ranks]
+            workers = [Worker(r, self._node, gpus[r * each :][:each], "host") for r in ranks]
             if self.dispatcher.hear(name, [m.Started(workers)]) == [m.Verdict(True)]:
                 self.work[name] = work
                 self.started.append(work.key)
@@ -91,8 +91,8 @@ class Rig:
 
 @pytest.fixture
 def rig(drive):
-    def start(gpus, cpus=None, trials=8, sizes=(), sweep=None, **config):
-        node = Node("n", "host", cpus or 8 * gpus, gpus)
+    def start(gpus, cpus=None, trials=8, sizes=(), sweep=None, node_id="n", **config):
+        node = Node(node_id, "host", cpus or 8 * gpus, gpus)
         sweep = {"trials": len(sizes) or trials, "direction": "min", **(sweep or {})}
         if sizes:
             config["space"] = {"x": "interval(0, 1)", "n": sorted(set(sizes))}
@@ -145,6 +145,44 @@ def test_a_gpus_only_trial_gets_one_short_try_elsewhere(rig, seconds, fails, sta
     sweep.end(1, BUG, seconds=seconds)
     assert (sweep.finish(fails), sweep.started) == (["completed", status], started)
     assert bool(sweep.state.warned) == (status == "completed")
+
+
+@pytest.mark.parametrize("trials", [3, 8])
+@pytest.mark.parametrize(
+    ("fails", "status"),
+    [
+        (failing_on("1", BUG), "completed"),
+        (lambda work, _: BUG if work.key == 1 else DONE, "failed"),
+    ],
+)
+def test_a_resume_knows_what_failed_on_a_gpu_before(rig, trials, fails, status):
+    sweep = rig(2, trials=trials)
+    sweep.settle(), sweep.end(1, BUG), sweep.end(0), sweep.driver.kill()
+    sweep = rig(2, trials=trials, node_id="restarted")
+    sweep.driver.now += 60
+    assert sweep.finish(fails) == ["completed", status, *["completed"] * (trials - 2)]
+
+
+def test_a_gpu_that_worked_before_a_resume_is_suspected_as_soon_as_a_new_one(rig):
+    sweep = rig(2, trials=12)
+    sweep.settle(), sweep.end(0), sweep.end(1), sweep.driver.kill()
+    sweep = rig(2, trials=12)
+    sweep.driver.now += 60
+    for gpu, outcome in ("0", DONE), ("1", BUG), ("1", BUG):
+        sweep.end(next(key for key, gpus in sweep.settle().items() if gpus == gpu), outcome)
+    assert sweep.driver.engine.planning.aside == {("n", "1")}
+
+
+def test_a_sweep_resumes_where_a_failed_trial_no_longer_fits(rig):
+    class Large(Policy):
+        def next(self, view):
+            return Start({"x": 0.5}, resources={} if view.record.trials else {"gpus": 3})
+
+    sweep = rig(3, trials=3, policy=Large())
+    sweep.finish(lambda work, _: DONE if work.key else BUG), sweep.driver.kill()
+    sweep = rig(2, trials=4)
+    sweep.driver.now += 60
+    assert sweep.finish() == ["failed", *["completed"] * 3]
 
 
 def test_a_sound_gpu_does_not_vouch_for_the_one_that_it_failed_with(rig):
@@ -222,6 +260,25 @@ def test_trials_that_need_the_bad_gpu_are_left_for_a_resume(rig):
     with pytest.raises(SweepError, match="(?s)need 2 GPUs.*GPU 1 of host: RuntimeError"):
         sweep.finish(failing_on("1", ECC))
     assert [t.status for t in sweep.state.trials] == [*["completed"] * 2, "pending", "completed"]
+
+
+def test_a_task_that_breaks_is_not_sent_round_the_gpus_for_ever(rig):
+    def outcome_of(work, gpus):
+        assert len(sweep.started) < 30
+        return DONE if work.key in range(3) else BUG
+
+    sweep = rig(3, sizes=[1, 2, 1, 2, 2], sweep={"concurrency": 1})
+    sweep.finish(outcome_of)
+    with pytest.raises(SweepError, match="the task or its environment is broken"):
+        sweep.driver.engine.conclude()
+
+
+def test_two_unlike_errors_do_not_set_a_gpu_aside(rig):
+    sweep = rig(2, trials=12)
+    sweep.settle()
+    for gpu, outcome in ("0", DONE), ("1", BUG), ("1", m.Outcome("failed", "OSError: stale")):
+        sweep.end(next(key for key, gpus in sweep.settle().items() if gpus == gpu), outcome)
+    assert not sweep.driver.engine.planning.aside
 
 
 def test_small_trials_fill_the_gap_and_then_let_a_large_one_in(rig):

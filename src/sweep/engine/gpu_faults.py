@@ -1,13 +1,14 @@
 """Spares a trial the failures that are its GPU's: a bad one, or too small a share of one."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from sweep.engine.attempts import Attempt
 from sweep.engine.decisions import Decisions
 from sweep.engine.planning import Planning
 from sweep.engine.recorder import Recorder
-from sweep.errors import SweepError
+from sweep.errors import SweepError, UsageError
 from sweep.placement.model import Gpu, Shape
 from sweep.placement.sharing import larger_share
 from sweep.placement.wording import amount, describe_shape, listing
@@ -36,6 +37,7 @@ class GpuFaults:
         self._gpus = GpuHealth()
         self._shapes: dict[int, Shape] = {}  # of the attempts that have failed
         self._wronged: set[int] = set()  # failed trials that are yet to be reset
+        self._recall()
 
     def is_aside(self, workers: Collection[ev.Worker]) -> bool:
         return any((each.node, gpu) in self._gpus.aside for each in workers for gpu in each.gpus)
@@ -109,12 +111,30 @@ class GpuFaults:
         if not shapes or any(fits(shape) or not fits(shape, without=()) for shape in shapes):
             return
         if doubtful := self._gpus.doubtful():
+            self._gpus.drop_suspicion(doubtful)
             return self._bring_back(doubtful, blameless=False)
         causes = [f"  {self._planning.name(g)}: {a.cause}" for g, a in self._gpus.aside.items()]
         raise SweepError(
             f"The trials that are left need {describe_shape(shapes[0])}, which is more than there "
             "is without what was set aside:\n" + "\n".join(causes) + "\nThey have cost no budget."
         )
+
+    def _recall(self) -> None:
+        """Note where trials have worked and failed in earlier runs, whose nodes had other ids."""
+        state, ids = self._state, {node.name: node.id for node in self._planning.plan.nodes}
+        today = {node.id: ids.get(node.name) for seen in state.clusters for node in seen.nodes}
+        tried = (trial for trial in state.trials if trial.attempts)
+        for trial in sorted(tried, key=lambda trial: trial.attempts[-1].since):
+            last = trial.attempts[-1]
+            gpus = [(n, gpu) for w in last.workers if (n := today.get(w.node)) for gpu in w.gpus]
+            if trial.reported_in == len(trial.attempts):
+                self._gpus.note_working(gpus)
+            elif gpus and trial.can_be_retried:
+                with suppress(UsageError):  # it fits nowhere now, so it cannot run again
+                    self._shapes[trial.number] = self._planning.shape_of(trial)
+                    seconds = last.until - last.since
+                    self._gpus.note_failure(trial.number, gpus, trial.cause or "", seconds)
+        self._gpus.begin_run()
 
     def _evidence(self, run: Attempt, outcome: Outcome) -> dict[Gpu, str]:
         """List the GPUs that NVML or CUDA's error blames, with what is said of each."""

@@ -22,6 +22,7 @@ _STRIKES_ALONE = 3  # where no other GPU has been tried
 @dataclass
 class _Record:
     worked: bool = False
+    trusted: bool = False  # it has worked in this run
     strikes: dict[int, str] = field(default_factory=dict)  # errors since it worked, by trial
     longest: float = 0  # seconds that a trial has run there before it failed
     rests: int = 0
@@ -49,7 +50,7 @@ class GpuHealth:
         for record in (self._records[gpu] for gpu in gpus if gpu not in self.aside):
             strikes, cleared = record.strikes, not record.on_probation
             record.worked, record.strikes, record.on_probation = True, {}, False
-            record.longest = 0
+            record.longest, record.trusted = 0, True
             if cleared:
                 self._innocent |= {error_pattern(e) for n, e in strikes.items() if self._is_own(n)}
 
@@ -60,6 +61,11 @@ class GpuHealth:
             record.strikes[trial], record.longest = cause, max(record.longest, seconds)
         if self.moved_from(trial, cause) and all(self._records[gpu].worked for gpu in gpus):
             self._innocent.add(error_pattern(cause))
+
+    def begin_run(self) -> None:
+        """Suspect each GPU as soon as an untried one, since any may have gone bad meanwhile."""
+        for record in self._records.values():
+            record.trusted = False
 
     def moved_from(self, trial: int, cause: str | None = None) -> list[Gpu]:
         """List the GPUs that are aside since this trial failed there, if given with this error."""
@@ -103,6 +109,14 @@ class GpuHealth:
         """List the GPUs that are aside on suspicion alone."""
         return [gpu for gpu, aside in self.aside.items() if not (aside.evident or aside.proven)]
 
+    def drop_suspicion(self, gpus: Collection[Gpu]) -> None:
+        """Put an error down to the points if these GPUs were set aside in vain, and not just once.
+
+        Otherwise an error that strikes everywhere would send the trials round the GPUs for ever.
+        """
+        again = (gpu for gpu in gpus if self._records[gpu].rests > 1)
+        self._innocent |= {error_pattern(self.aside[gpu].cause) for gpu in again}
+
     def bring_back(self, gpu: Gpu, blameless: bool) -> None:
         del self.aside[gpu]
         self._records[gpu].on_probation = not blameless
@@ -121,11 +135,12 @@ class GpuHealth:
         pattern = error_pattern(cause)
         if record.on_probation:
             return True
+        strikes = {n: error for n, error in strikes.items() if error_pattern(error) == pattern}
         # The other GPUs of its slot have failed with it, and say nothing either way.
         others = {g: r for g, r in self._records.items() if r.strikes != record.strikes}
         sound = (r for g, r in others.items() if r.worked and g not in self.aside)
         if any(pattern not in map(error_pattern, other.strikes.values()) for other in sound):
-            enough = _STRIKES if record.worked and CHECK not in strikes else _STRIKES_IF_UNTRIED
+            enough = _STRIKES if record.trusted and CHECK not in strikes else _STRIKES_IF_UNTRIED
             if last_resort and record.longest <= SHORT and strikes.keys() - self._moved:
                 enough //= 2
             return len(strikes) >= enough
