@@ -100,6 +100,7 @@ def test_curves_that_teach_nothing_do_no_harm(drive, losses):
     assert len(driver.state.trials) == 14 and driver.state.best.score == min(losses)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_clock_that_jumps_back_gives_no_trial_a_negative_pace(drive):
     driver = adaptive(drive, trials=14, max_time=10**5)
 

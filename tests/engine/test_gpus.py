@@ -50,6 +50,9 @@ class Rig:
         self._hear(name, [m.Usage(seconds, 0, {"busy": 1}, **usage), outcome, m.Released()])
         return self.settle()
 
+    def end_on(self, gpu, outcome=DONE):
+        self.end(next(key for key, gpus in self.settle().items() if gpus == gpu), outcome)
+
     def finish(self, outcome_of=lambda work, gpus: DONE, **usage):
         """End the oldest trial, until none is left."""
         while running := self.settle():
@@ -168,8 +171,7 @@ def test_a_gpu_that_worked_before_a_resume_is_suspected_as_soon_as_a_new_one(rig
     sweep.settle(), sweep.end(0), sweep.end(1), sweep.driver.kill()
     sweep = rig(2, trials=12)
     sweep.driver.now += 60
-    for gpu, outcome in ("0", DONE), ("1", BUG), ("1", BUG):
-        sweep.end(next(key for key, gpus in sweep.settle().items() if gpus == gpu), outcome)
+    sweep.end_on("0"), sweep.end_on("1", BUG), sweep.end_on("1", BUG)
     assert sweep.driver.engine.planning.aside == {("n", "1")}
 
 
@@ -275,9 +277,8 @@ def test_a_task_that_breaks_is_not_sent_round_the_gpus_for_ever(rig):
 
 def test_two_unlike_errors_do_not_set_a_gpu_aside(rig):
     sweep = rig(2, trials=12)
-    sweep.settle()
-    for gpu, outcome in ("0", DONE), ("1", BUG), ("1", m.Outcome("failed", "OSError: stale")):
-        sweep.end(next(key for key, gpus in sweep.settle().items() if gpus == gpu), outcome)
+    sweep.end_on("0"), sweep.end_on("1", BUG)
+    sweep.end_on("1", m.Outcome("failed", "OSError: stale"))
     assert not sweep.driver.engine.planning.aside
 
 
